@@ -1,0 +1,3 @@
+libib_rma_core_la_SOURCES += \
+    src/base/error.cpp \
+    src/base/error.hpp
