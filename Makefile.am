@@ -1,0 +1,69 @@
+# Each directory's Makefile.mk appends to the variables that are started here.
+
+AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/src
+common_flags = $(WARNING_FLAGS) -pthread -fvisibility=hidden
+AM_CFLAGS = $(common_flags) $(OPTIMIZE_FLAGS) $(SANITIZER_FLAGS)
+# A preloaded library loads before the sanitizers' run time, so softhca takes these flags.
+UNSANITIZED_CXXFLAGS = -std=c++20 $(common_flags) -fvisibility-inlines-hidden $(OPTIMIZE_FLAGS)
+AM_CXXFLAGS = $(UNSANITIZED_CXXFLAGS) $(SANITIZER_FLAGS)
+# Optimising Catch2's macros costs more time than the tests take to run.
+TEST_CXXFLAGS = $(AM_CXXFLAGS) -O0 -g1
+
+bin_PROGRAMS =
+bin_SCRIPTS =
+lib_LTLIBRARIES =
+pkglib_LTLIBRARIES =
+noinst_LTLIBRARIES = libib_rma_core.la
+noinst_HEADERS =
+dist_man_MANS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = autogen.sh COPYRIGHT docs examples include maint src/netmod
+
+libib_rma_core_la_SOURCES =
+libib_rma_core_la_LIBADD = -libverbs
+
+include src/base/Makefile.mk
+include src/verbs/Makefile.mk
+include src/memory/Makefile.mk
+include src/transport/Makefile.mk
+include src/match/Makefile.mk
+include src/p2p/Makefile.mk
+include src/rma/Makefile.mk
+include src/api/Makefile.mk
+include src/softhca/Makefile.mk
+
+if BUILD_TESTS
+check_LTLIBRARIES += libcatch_main.la
+libcatch_main_la_SOURCES = test/unit/main.cpp
+libcatch_main_la_CXXFLAGS = -std=c++20 -O0
+
+check_PROGRAMS += unit_tests
+TESTS += unit_tests
+unit_tests_SOURCES =
+unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/test/unit
+unit_tests_CXXFLAGS = $(TEST_CXXFLAGS)
+unit_tests_LDADD = libcatch_main.la libib_rma_core.la
+
+include test/unit/support/Makefile.mk
+include test/unit/base/Makefile.mk
+include test/unit/verbs/Makefile.mk
+include test/unit/memory/Makefile.mk
+include test/unit/transport/Makefile.mk
+include test/unit/match/Makefile.mk
+include test/unit/p2p/Makefile.mk
+include test/unit/rma/Makefile.mk
+include test/unit/api/Makefile.mk
+include test/verbs/Makefile.mk
+endif
+
+LOG_COMPILER = $(abs_top_builddir)/softhca
+# softhca's library comes before AddressSanitizer's in the search order, and replaces none of it.
+AM_TESTS_ENVIRONMENT = export ASAN_OPTIONS="verify_asan_link_order=0:$$ASAN_OPTIONS";
+
+# Builds the tests without running them.
+.PHONY: check-programs
+check-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
