@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <thread>
+
+#include "memory/pages.hpp"
+
+namespace ib_rma {
+
+struct Release {
+    AddressRange pages;
+    bool unmapped;  // or else the mapping stays, emptied
+};
+
+// Carries releases from the monitor's thread to one reader at a time. The writer never waits, since
+// the reader may itself be the thread that the kernel holds until the writer has read an event.
+class ReleaseLog {
+public:
+    static constexpr uint64_t kCapacity = 4096;
+
+    // A releasing thread runs on the moment its event is read, so a batch opens before the read.
+    void open_batch() { ++epoch_; }
+    void close_batch() { ++epoch_; }
+
+    void append(const Release& release) {
+        const uint64_t written = written_.load(std::memory_order_relaxed);
+        if (written - read_.load(std::memory_order_acquire) == kCapacity) {
+            overflowed_ = true;
+            return;
+        }
+        releases_[written % kCapacity] = release;
+        written_.store(written + 1, std::memory_order_release);
+    }
+
+    bool has_news() const { return epoch_.load(std::memory_order_acquire) != seen_epoch_; }
+
+    // Visits every release that returned to its caller before now. If some were lost, the whole
+    // address space counts as unmapped.
+    template <class Visit>
+    void drain(Visit visit) {
+        const uint64_t epoch = epoch_;
+        while (epoch % 2 == 1 && epoch_ == epoch) {
+            std::this_thread::yield();
+        }
+        seen_epoch_ = epoch + epoch % 2;
+        const uint64_t written = written_.load(std::memory_order_acquire);
+        for (uint64_t next = read_.load(std::memory_order_relaxed); next != written; ++next) {
+            visit(releases_[next % kCapacity]);
+        }
+        read_.store(written, std::memory_order_release);
+        if (overflowed_.exchange(false)) {
+            visit(Release{{0, UINTPTR_MAX}, true});
+        }
+    }
+
+private:
+    std::atomic<uint64_t> epoch_{0};  // odd while a batch is open
+    uint64_t seen_epoch_ = 0;
+    std::atomic<uint64_t> written_{0};
+    std::atomic<uint64_t> read_{0};
+    std::atomic<bool> overflowed_{false};
+    std::array<Release, kCapacity> releases_{};
+};
+
+}  // namespace ib_rma

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "verbs/access.hpp"
+#include "verbs/handles.hpp"
+#include "verbs/port_address.hpp"
+#include "verbs/port_choice.hpp"
+
+namespace ib_rma {
+
+struct DeviceLimits {
+    uint32_t max_msg_sz;
+    uint32_t mtu_bytes;
+    uint32_t max_sge;
+    uint32_t max_sge_rd;
+    uint32_t max_cqe;
+    uint32_t max_qp;
+    uint32_t max_qp_wr;
+    uint32_t max_srq_wr;
+    uint8_t initiator_depth;  // reads and atomics that a queue pair may have outstanding
+    uint8_t responder_depth;  // and that it can serve
+    bool has_srq;
+    ibv_atomic_cap atomics;
+};
+
+struct QueuePairConfig {
+    ibv_cq* send_cq = nullptr;
+    ibv_cq* recv_cq = nullptr;
+    ibv_srq* srq = nullptr;  // if set, recv_depth and recv_sge are ignored
+    uint32_t send_depth = 0;
+    uint32_t recv_depth = 0;
+    uint32_t send_sge = 1;
+    uint32_t recv_sge = 1;
+    uint32_t inline_bytes = 0;  // a wish: less may be granted
+    void* context = nullptr;    // becomes qp_context
+};
+
+struct CreatedQueuePair {
+    QueuePair qp;
+    ibv_qp_cap granted;
+};
+
+struct ConnectConfig {
+    PortAddress remote{};
+    uint32_t remote_qpn = 0;
+    uint32_t local_psn = 0;  // the low 24 bits count
+    uint32_t remote_psn = 0;
+    uint8_t rd_atomic = UINT8_MAX;  // lowered to what both ends allow
+    uint8_t timeout = 18;           // 4.096 us * 2^timeout for each try: 1.07 s
+    uint8_t retry_count = 7;
+    uint8_t rnr_retry = 7;       // 7 never gives up
+    uint8_t min_rnr_timer = 12;  // 0.64 ms
+};
+
+// The chosen port of an open adapter, and the factory of all that lives on it. Any thread may call
+// it. What it makes must be destroyed before it is. Failures throw Error.
+class Adapter {
+public:
+    // Throws NoAdapter if the host has no usable port.
+    explicit Adapter(const AdapterConfig& config = {});
+
+    // Its async_fd does not block.
+    ibv_context* context() const { return context_.get(); }
+    ibv_pd* pd() const { return pd_.get(); }
+    const std::string& name() const { return choice_.port.adapter; }
+    uint8_t port() const { return static_cast<uint8_t>(choice_.port.number); }
+    const DeviceLimits& limits() const { return limits_; }
+    const PortAddress& address() const { return address_; }
+    const PortChoice& choice() const { return choice_; }
+    int usable_adapters() const { return choice_.usable_adapters; }
+    std::string describe() const;
+
+    // True on kernels where fork() is safe only if libibverbs hides registered pages from it.
+    bool hides_pages_from_fork() const { return hides_pages_from_fork_; }
+
+    // Its descriptor does not block.
+    CompletionChannel create_channel() const;
+    CompletionQueue create_cq(uint32_t entries, ibv_comp_channel* channel = nullptr,
+                              void* cq_context = nullptr) const;
+    SharedReceiveQueue create_srq(uint32_t depth, uint32_t sge = 1) const;
+    // In state INIT. Atomic access is left out on an adapter without atomics.
+    CreatedQueuePair create_rc_qp(const QueuePairConfig& config, Access remote_access) const;
+    // In state RTS.
+    CreatedQueuePair create_ud_qp(const QueuePairConfig& config, uint32_t qkey) const;
+    AddressHandle create_ah(const PortAddress& remote) const;
+
+    // Takes an RC queue pair from INIT through RTR to RTS.
+    void connect(ibv_qp* qp, const ConnectConfig& config) const;
+
+    // Atomic access is left out on an adapter without atomics.
+    MemoryRegion register_memory(const void* address, size_t length, Access access) const;
+    // On failure the result is empty and errno says why.
+    MemoryRegion try_register_memory(const void* address, size_t length,
+                                     Access access) const noexcept;
+
+private:
+    CreatedQueuePair create_qp(ibv_qp_type type, const QueuePairConfig& config) const;
+    void modify(ibv_qp* qp, ibv_qp_attr& attributes, int mask, const std::string& step) const;
+    ibv_ah_attr route_to(const PortAddress& remote) const;
+    unsigned supported_flags(Access access) const;
+    [[noreturn]] void refuse(int error, const std::string& action, size_t bytes = 0) const;
+
+    PortChoice choice_;
+    bool hides_pages_from_fork_;
+    DeviceContext context_;
+    ProtectionDomain pd_;
+    DeviceLimits limits_{};
+    PortAddress address_{};
+    mutable std::atomic<uint32_t> rc_inline_limit_{UINT32_MAX};
+    mutable std::atomic<uint32_t> ud_inline_limit_{UINT32_MAX};
+};
+
+}  // namespace ib_rma

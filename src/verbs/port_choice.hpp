@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "verbs/inventory.hpp"
+
+namespace ib_rma {
+
+// This host has no usable port, and no setting asked for a particular one.
+class NoAdapter : public Error {
+public:
+    using Error::Error;
+};
+
+// The defaults leave each choice open.
+struct AdapterConfig {
+    std::string adapter;
+    int port = 0;
+    int gid_index = -1;
+    int pkey = 0;  // the partition, with or without its membership bit
+    int service_level = 0;
+    int traffic_class = -1;  // by default 106 on RoCE v2, otherwise 0
+};
+
+struct PortVerdict {
+    std::string port;    // "mlx5_0:1"
+    std::string reason;  // why it was not chosen
+};
+
+struct PortChoice {
+    PortInfo port;
+    GidEntry gid;
+    uint16_t pkey_index = 0;
+    uint8_t service_level = 0;
+    uint8_t traffic_class = 0;
+    int usable_adapters = 0;  // on this host, whatever the settings say
+    std::vector<PortVerdict> rejected;
+
+    PortAddress address() const;
+};
+
+// The result does not depend on the order of the inventory. Throws NoAdapter, or Error for a
+// setting that cannot be met.
+PortChoice choose_port(const Inventory& inventory, const AdapterConfig& config);
+
+std::string port_name(const PortInfo& port);
+
+}  // namespace ib_rma
