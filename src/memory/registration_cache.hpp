@@ -137,7 +137,7 @@ private:
     struct Pin {
         AddressRange bytes;
         Access access;
-        Region* region;  // null from an invalidation until the next use
+        Region* region;  // null from an invalidation until it is renewed
     };
 
     std::unique_lock<std::mutex> lock();
@@ -154,7 +154,7 @@ private:
     void detach(Region& region) noexcept;
     void destroy(Region& region) noexcept;
     bool evict_one() noexcept;
-    void trim(size_t more_bytes, size_t more_entries) noexcept;
+    bool make_room(AddressRange pages, Access access) noexcept;
     bool catch_up();
     void apply_releases();
     void invalidate(AddressRange pages);

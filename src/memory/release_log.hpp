@@ -14,6 +14,8 @@ struct Release {
     bool unmapped;  // or else the mapping stays, emptied
 };
 
+constexpr Release kEverythingUnmapped{{0, UINTPTR_MAX}, true};
+
 // Carries releases from the monitor's thread to one reader at a time. The writer never waits, since
 // the reader may itself be the thread that the kernel holds until the writer has read an event.
 class ReleaseLog {
@@ -44,15 +46,15 @@ public:
         while (epoch % 2 == 1 && epoch_ == epoch) {
             std::this_thread::yield();
         }
-        seen_epoch_ = epoch + epoch % 2;
         const uint64_t written = written_.load(std::memory_order_acquire);
         for (uint64_t next = read_.load(std::memory_order_relaxed); next != written; ++next) {
             visit(releases_[next % kCapacity]);
         }
         read_.store(written, std::memory_order_release);
         if (overflowed_.exchange(false)) {
-            visit(Release{{0, UINTPTR_MAX}, true});
+            visit(kEverythingUnmapped);
         }
+        seen_epoch_ = epoch + epoch % 2;
     }
 
 private:

@@ -1,9 +1,15 @@
 libib_rma_core_la_SOURCES += \
     src/verbs/access.hpp \
+    src/verbs/adapter.cpp \
     src/verbs/adapter.hpp \
     src/verbs/handles.hpp \
+    src/verbs/inventory.cpp \
     src/verbs/inventory.hpp \
+    src/verbs/memlock.cpp \
     src/verbs/memlock.hpp \
+    src/verbs/port_address.cpp \
     src/verbs/port_address.hpp \
+    src/verbs/port_choice.cpp \
     src/verbs/port_choice.hpp \
+    src/verbs/words.cpp \
     src/verbs/words.hpp

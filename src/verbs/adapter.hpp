@@ -74,8 +74,8 @@ public:
     int usable_adapters() const { return choice_.usable_adapters; }
     std::string describe() const;
 
-    // True on kernels where fork() is safe only if libibverbs hides registered pages from it.
-    bool hides_pages_from_fork() const { return hides_pages_from_fork_; }
+    // Whether fork() leaves pinned pages with the parent. If not, libibverbs hides them from it.
+    bool kernel_is_fork_safe() const { return kernel_is_fork_safe_; }
 
     // Its descriptor does not block.
     CompletionChannel create_channel() const;
@@ -105,7 +105,7 @@ private:
     [[noreturn]] void refuse(int error, const std::string& action, size_t bytes = 0) const;
 
     PortChoice choice_;
-    bool hides_pages_from_fork_;
+    bool kernel_is_fork_safe_;
     DeviceContext context_;
     ProtectionDomain pd_;
     DeviceLimits limits_{};

@@ -23,7 +23,7 @@ struct PortInfo {
     uint64_t adapter_guid = 0;
     int number = 0;
     std::string problem;  // why it could not be examined; empty if it could
-    bool iwarp = false;
+    ibv_transport_type transport = IBV_TRANSPORT_IB;  // which RoCE uses too
     ibv_port_state state = IBV_PORT_NOP;
     LinkLayer link_layer = LinkLayer::kInfiniBand;
     uint32_t megabits_per_second = 0;
@@ -44,6 +44,7 @@ struct Inventory {
 // Prints nothing and does not throw for want of adapters or kernel support.
 Inventory take_inventory();
 
+// Throws Error if it is gone or cannot be opened.
 DeviceContext open_adapter(const std::string& name);
 
 }  // namespace ib_rma

@@ -9,7 +9,7 @@
 
 namespace ib_rma {
 
-// This host has no usable port, and no setting asked for a particular one.
+// This host has no usable port, and no setting names an adapter.
 class NoAdapter : public Error {
 public:
     using Error::Error;

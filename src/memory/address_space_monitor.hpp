@@ -1,0 +1,76 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "memory/descriptor.hpp"
+#include "memory/mapping_table.hpp"
+#include "memory/release_log.hpp"
+
+namespace ib_rma {
+
+// Has the kernel report, through userfaultfd, each release of pages in the mappings it watches, and
+// writes the reports to a log from a thread of its own. Calls must not overlap.
+class AddressSpaceMonitor {
+public:
+    // Each watched mapping may be one that the kernel would otherwise have merged with the next,
+    // as when the heap grows. This keeps them well under vm.max_map_count.
+    static constexpr size_t kMaxWatched = 8192;
+
+    // Throws Error, saying why, where the kernel will not report releases.
+    explicit AddressSpaceMonitor(ReleaseLog& log);
+    AddressSpaceMonitor(const AddressSpaceMonitor&) = delete;
+    AddressSpaceMonitor& operator=(const AddressSpaceMonitor&) = delete;
+    ~AddressSpaceMonitor();
+
+    // Whether every later release of these pages will be logged.
+    bool watch(AddressRange pages);
+
+    // The log's reader passes on what has been unmapped: a new mapping there starts unwatched.
+    void forget(AddressRange pages);
+
+    // Whether another thread may have released pages that the log does not show yet.
+    bool release_in_flight() const;
+
+private:
+    // A mapping that could not be watched. Nothing reports its end, so the verdict is checked
+    // again, at doubling intervals.
+    struct Refusal {
+        AddressRange pages;
+        unsigned interval = 0;
+        unsigned countdown = 0;
+    };
+
+    struct UnmapPage {
+        void operator()(void* page) const noexcept;
+    };
+
+    static void* run(void* monitor);
+    static void prepare_for_fork();
+    void start_thread();
+    bool read_events();
+    bool register_pages(AddressRange pages) const;
+    std::optional<uintptr_t> end_of_watched(uintptr_t address) const;
+    std::optional<uintptr_t> watch_mapping(uintptr_t address);
+    Refusal* find_refusal(uintptr_t address);
+    void note_refusal(AddressRange pages);
+    void unwatch_all() const;
+
+    ReleaseLog& log_;
+    Descriptor events_;
+    Descriptor stop_;
+    MappingTable mappings_;
+    std::unique_ptr<void, UnmapPage> probe_page_;
+    std::map<uintptr_t, uintptr_t> watched_;  // disjoint; begin to end
+    std::array<Refusal, 16> refusals_{};
+    size_t refusals_made_ = 0;
+    pthread_t thread_{};
+    bool in_forked_child_ = false;
+};
+
+}  // namespace ib_rma

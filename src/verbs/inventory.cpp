@@ -1,0 +1,167 @@
+#include "verbs/inventory.hpp"
+
+#include <endian.h>
+
+#include <bit>
+#include <cerrno>
+#include <span>
+
+#include "base/error.hpp"
+
+namespace ib_rma {
+namespace {
+
+class DeviceList {
+public:
+    DeviceList() : devices_(ibv_get_device_list(&count_)), error_(devices_ ? 0 : errno) {}
+
+    int error() const { return error_; }
+    std::span<ibv_device*> devices() const {
+        return {devices_.get(), devices_ ? static_cast<size_t>(count_) : 0};
+    }
+
+private:
+    int count_ = 0;
+    std::unique_ptr<ibv_device*, VerbsDeleter<ibv_free_device_list>> devices_;
+    int error_;
+};
+
+std::string open_problem(int error) {
+    return concat("cannot be opened: ", errno_text(error),
+                  "; check that /dev/infiniband exists and may be read and written");
+}
+
+// Both fields have one bit set, whose position is a code.
+uint32_t megabits_per_second(const ibv_port_attr& port) {
+    constexpr std::array<uint32_t, 5> kLanes{1, 4, 8, 12, 2};
+    constexpr std::array<uint32_t, 8> kLaneSpeeds{2500,  5000,  10000, 10000,
+                                                  14000, 25000, 50000, 100000};
+    const auto width = static_cast<size_t>(std::countr_zero(port.active_width));
+    const auto speed = static_cast<size_t>(std::countr_zero(port.active_speed));
+    return width < kLanes.size() && speed < kLaneSpeeds.size() ? kLanes[width] * kLaneSpeeds[speed]
+                                                               : 0;
+}
+
+GidType gid_type(const PortInfo& port, const ibv_gid_entry& entry) {
+    if (port.link_layer == LinkLayer::kInfiniBand) {
+        return GidType::kInfiniBand;
+    }
+    return entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? GidType::kRoceV2 : GidType::kRoceV1;
+}
+
+// A RoCE table also lists addresses of interfaces that are down or in another network namespace.
+std::string try_address_handle(ibv_pd* pd, const ibv_gid_entry& entry, int port, int index) {
+    ibv_ah_attr route{};
+    route.port_num = static_cast<uint8_t>(port);
+    route.is_global = 1;
+    route.grh.dgid = entry.gid;
+    route.grh.sgid_index = static_cast<uint8_t>(index);
+    route.grh.hop_limit = UINT8_MAX;
+    const AddressHandle handle(ibv_create_ah(pd, &route));
+    return handle ? "" : concat("ibv_create_ah: ", errno_text(errno));
+}
+
+void read_gids(ibv_pd* pd, int table_length, PortInfo& port) {
+    // A route names its source GID in eight bits.
+    for (int index = 0; index < std::min(table_length, UINT8_MAX + 1); ++index) {
+        ibv_gid_entry entry{};
+        if (ibv_query_gid_ex(pd->context, port.number, index, &entry, 0) != 0 ||
+            entry.gid.global.interface_id == 0) {
+            continue;
+        }
+        port.gids.push_back({index, std::bit_cast<Gid>(entry.gid), gid_type(port, entry),
+                             port.link_layer == LinkLayer::kEthernet
+                                 ? try_address_handle(pd, entry, port.number, index)
+                                 : ""});
+    }
+}
+
+void read_pkeys(ibv_context* context, int table_length, PortInfo& port) {
+    for (int index = 0; index < table_length; ++index) {
+        __be16 pkey = 0;
+        const int error = ibv_query_pkey(context, static_cast<uint8_t>(port.number), index, &pkey);
+        port.pkeys.push_back(error == 0 ? be16toh(pkey) : 0);
+    }
+}
+
+void examine_port(ibv_pd* pd, PortInfo& port) {
+    ibv_port_attr attributes{};
+    if (const int error =
+            ibv_query_port(pd->context, static_cast<uint8_t>(port.number), &attributes)) {
+        port.problem = concat("ibv_query_port: ", errno_text(error));
+        return;
+    }
+    port.state = attributes.state;
+    port.link_layer = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ? LinkLayer::kEthernet
+                                                                       : LinkLayer::kInfiniBand;
+    port.megabits_per_second = megabits_per_second(attributes);
+    port.lid = attributes.lid;
+    port.mtu = attributes.active_mtu;
+    port.needs_global_route = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
+    port.max_msg_sz = attributes.max_msg_sz;
+    if (port.state == IBV_PORT_ACTIVE && port.transport == IBV_TRANSPORT_IB) {
+        read_gids(pd, attributes.gid_tbl_len, port);
+        read_pkeys(pd->context, attributes.pkey_tbl_len, port);
+    }
+}
+
+void examine_adapter(ibv_device* device, std::vector<PortInfo>& ports) {
+    PortInfo adapter;
+    adapter.adapter = ibv_get_device_name(device);
+    adapter.transport = device->transport_type;
+    const auto give_up = [&](std::string problem) {
+        adapter.problem = std::move(problem);
+        ports.push_back(adapter);
+    };
+
+    const DeviceContext context(ibv_open_device(device));
+    if (!context) {
+        return give_up(open_problem(errno));
+    }
+    ibv_device_attr attributes{};
+    if (const int error = ibv_query_device(context.get(), &attributes)) {
+        return give_up(concat("ibv_query_device: ", errno_text(error)));
+    }
+    const ProtectionDomain pd(ibv_alloc_pd(context.get()));
+    if (!pd) {
+        return give_up(concat("ibv_alloc_pd: ", errno_text(errno)));
+    }
+    adapter.adapter_guid = be64toh(attributes.node_guid);
+    for (int number = 1; number <= attributes.phys_port_cnt; ++number) {
+        PortInfo& port = ports.emplace_back(adapter);
+        port.number = number;
+        examine_port(pd.get(), port);
+    }
+}
+
+}  // namespace
+
+Inventory take_inventory() {
+    Inventory inventory;
+    const DeviceList list;
+    if (list.error() == ENOSYS) {
+        inventory.problem = "the kernel has no RDMA support loaded (module ib_uverbs)";
+    } else if (list.error() != 0) {
+        inventory.problem = concat("ibv_get_device_list: ", errno_text(list.error()));
+    }
+    for (ibv_device* device : list.devices()) {
+        examine_adapter(device, inventory.ports);
+    }
+    return inventory;
+}
+
+DeviceContext open_adapter(const std::string& name) {
+    const DeviceList list;
+    int error = list.error() != 0 ? list.error() : ENODEV;
+    for (ibv_device* device : list.devices()) {
+        if (name == ibv_get_device_name(device)) {
+            if (DeviceContext context{ibv_open_device(device)}) {
+                return context;
+            }
+            error = errno;
+        }
+    }
+    fail("adapter ", name, " on host ", host_name(), " ", open_problem(error));
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,325 @@
+#include "verbs/port_choice.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <tuple>
+
+namespace ib_rma {
+namespace {
+
+constexpr int kFullMember = 0x8000;
+constexpr int kPartitionBits = 0x7fff;
+constexpr int kDefaultPartition = 0x7fff;
+constexpr int kMaxServiceLevel = 15;
+constexpr uint8_t kRoceV2TrafficClass = 106;  // DSCP 26, capable of congestion notification
+
+using Ports = std::vector<const PortInfo*>;
+
+template <class Items, class Text>
+std::string join(const Items& items, const char* separator, Text text) {
+    std::string joined;
+    for (const auto& item : items) {
+        joined += concat(joined.empty() ? "" : separator, text(item));
+    }
+    return joined.empty() ? "none" : joined;
+}
+
+std::string hex(int value) {
+    return concat("0x", std::hex, value);
+}
+
+template <class Value>
+[[noreturn]] void refuse(const char* setting, const Value& value, const std::string& advice) {
+    fail("MPIR_CVAR_CH4_IB_RMA_", setting, "=", value, " cannot be used on host ", host_name(),
+         ". ", advice);
+}
+
+void check_range(const char* setting, int value, int lowest, int highest) {
+    if (value < lowest || value > highest) {
+        refuse(setting, value, concat("Valid values: ", lowest, " to ", highest));
+    }
+}
+
+// Lower is better.
+int gid_rank(const GidEntry& entry) {
+    if (entry.type != GidType::kRoceV2) {
+        return entry.type == GidType::kRoceV1 ? 4 : 0;
+    }
+    const Gid& gid = entry.gid;
+    if (is_ipv4(gid)) {
+        return gid[12] == 169 && gid[13] == 254 ? 3 : 0;
+    }
+    return gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80 ? 2 : 1;
+}
+
+std::string gid_text(const GidEntry& entry) {
+    constexpr std::array kTypes{"", ", RoCE v1", ", RoCE v2"};
+    return concat(entry.index, " (", to_string(entry.gid), kTypes[static_cast<size_t>(entry.type)],
+                  ")");
+}
+
+// Best first. RoCE tables are filled in no fixed order, so the address itself breaks ties: hosts
+// that share several subnets then agree on one.
+std::vector<GidEntry> working_gids(const PortInfo& port) {
+    std::vector<GidEntry> gids;
+    std::copy_if(port.gids.begin(), port.gids.end(), std::back_inserter(gids),
+                 [](const GidEntry& entry) { return entry.problem.empty(); });
+    const auto key = [](const GidEntry& entry) {
+        return std::tuple(gid_rank(entry), entry.type == GidType::kInfiniBand ? Gid{} : entry.gid,
+                          entry.index);
+    };
+    std::sort(gids.begin(), gids.end(),
+              [&](const GidEntry& left, const GidEntry& right) { return key(left) < key(right); });
+    return gids;
+}
+
+std::optional<GidEntry> choose_gid(const PortInfo& port, int wanted_index) {
+    for (const GidEntry& entry : working_gids(port)) {
+        if (wanted_index < 0 || entry.index == wanted_index) {
+            return entry;
+        }
+    }
+    return std::nullopt;
+}
+
+// Two limited members of a partition cannot talk to each other.
+std::set<int> full_partitions(const PortInfo& port) {
+    std::set<int> partitions;
+    for (const int pkey : port.pkeys) {
+        if (pkey > kFullMember) {
+            partitions.insert(pkey & kPartitionBits);
+        }
+    }
+    return partitions;
+}
+
+// By value and not by index, since hosts may order their tables differently.
+std::optional<uint16_t> choose_pkey_index(const PortInfo& port, int wanted_pkey) {
+    if (wanted_pkey == 0) {
+        if (port.link_layer == LinkLayer::kEthernet) {
+            return 0;
+        }
+        const std::set<int> partitions = full_partitions(port);
+        wanted_pkey = partitions.empty() || partitions.contains(kDefaultPartition)
+                          ? kDefaultPartition
+                          : *partitions.begin();
+    }
+    const auto found = std::find(port.pkeys.begin(), port.pkeys.end(), wanted_pkey | kFullMember);
+    if (found == port.pkeys.end() || *found == kFullMember) {
+        return std::nullopt;
+    }
+    return static_cast<uint16_t>(found - port.pkeys.begin());
+}
+
+// Why no setting can make the port work; empty if it works.
+std::string defect(const PortInfo& port) {
+    if (!port.problem.empty()) {
+        return port.problem;
+    }
+    if (port.transport != IBV_TRANSPORT_IB) {
+        return port.transport == IBV_TRANSPORT_IWARP ? "iWARP is not supported"
+                                                     : "neither InfiniBand nor RoCE";
+    }
+    if (port.state == IBV_PORT_INIT || port.state == IBV_PORT_ARMED) {
+        return "the link is up but not active; is a subnet manager running?";
+    }
+    if (port.state != IBV_PORT_ACTIVE) {
+        return "the link is down";
+    }
+    if (port.link_layer == LinkLayer::kInfiniBand && port.lid == 0 && !port.needs_global_route) {
+        return "no LID; is a subnet manager running?";
+    }
+    if (port.gids.empty()) {
+        return "no GID; does its network interface have an IP address?";
+    }
+    if (!choose_gid(port, -1)) {
+        return "no GID works: " + join(port.gids, ", ", [](const GidEntry& entry) {
+                   return concat(gid_text(entry), " ", entry.problem);
+               });
+    }
+    return choose_pkey_index(port, 0) ? "" : "not a full member of any partition";
+}
+
+std::string defects(const Ports& ports) {
+    return join(ports, "; ",
+                [](const PortInfo* port) { return port_name(*port) + ": " + defect(*port); });
+}
+
+int count_adapters(const Ports& ports) {
+    std::set<std::string> names;
+    for (const PortInfo* port : ports) {
+        names.insert(port->adapter);
+    }
+    return static_cast<int>(names.size());
+}
+
+[[noreturn]] void report_no_adapter(const Inventory& inventory, const Ports& ports) {
+    std::string found = inventory.problem;
+    if (found.empty()) {
+        found = ports.empty() ? "libibverbs lists no adapter" : defects(ports);
+    }
+    throw NoAdapter(concat(
+        "no usable RDMA adapter on host ", host_name(),
+        ". Looked for an active InfiniBand or RoCE port, and found: ", found,
+        ". Check the adapter with ibv_devinfo, and that its kernel driver and libibverbs provider "
+        "(package ibverbs-providers) are installed"));
+}
+
+// Narrows the ports down, one setting after another, and keeps the reasons.
+class Selection {
+public:
+    explicit Selection(const Inventory& inventory) {
+        for (const PortInfo& port : inventory.ports) {
+            all_.push_back(&port);
+        }
+        std::sort(all_.begin(), all_.end(), [](const PortInfo* left, const PortInfo* right) {
+            return std::tie(left->adapter, left->number) < std::tie(right->adapter, right->number);
+        });
+        for (const PortInfo* port : all_) {
+            if (const std::string reason = defect(*port); reason.empty()) {
+                remaining_.push_back(port);
+            } else {
+                reject(*port, reason);
+            }
+        }
+    }
+
+    const Ports& all() const { return all_; }
+    const Ports& remaining() const { return remaining_; }
+    const std::vector<PortVerdict>& rejected() const { return rejected_; }
+
+    void reject(const PortInfo& port, const std::string& reason) {
+        rejected_.push_back({port_name(port), reason});
+    }
+
+    // `valid` says which values of the setting a port would accept.
+    template <class Value, class Fits, class Valid>
+    void require(const char* setting, const Value& value, Fits fits, Valid valid) {
+        if (std::none_of(remaining_.begin(), remaining_.end(), fits)) {
+            Ports unusable;
+            std::copy_if(all_.begin(), all_.end(), std::back_inserter(unusable),
+                         [](const PortInfo* port) { return !defect(*port).empty(); });
+            const std::string values = join(remaining_, "; ", [&](const PortInfo* port) {
+                return concat(valid(*port), " for ", port_name(*port));
+            });
+            refuse(setting, value,
+                   concat("Valid values: ", values,
+                          unusable.empty() ? "" : ". Not usable: " + defects(unusable)));
+        }
+        std::erase_if(remaining_, [&](const PortInfo* port) {
+            if (fits(port)) {
+                return false;
+            }
+            reject(*port, concat("excluded by MPIR_CVAR_CH4_IB_RMA_", setting, "=", value));
+            return true;
+        });
+    }
+
+private:
+    Ports all_;
+    Ports remaining_;
+    std::vector<PortVerdict> rejected_;
+};
+
+void apply_settings(Selection& selection, const AdapterConfig& config) {
+    if (!config.adapter.empty()) {
+        selection.require(
+            "ADAPTER", config.adapter,
+            [&](const PortInfo* port) { return port->adapter == config.adapter; },
+            [](const PortInfo& port) { return port.adapter; });
+    }
+    if (config.port != 0) {
+        selection.require(
+            "PORT", config.port, [&](const PortInfo* port) { return port->number == config.port; },
+            [](const PortInfo& port) { return port.number; });
+    }
+    if (config.gid_index != -1) {
+        selection.require(
+            "GID_INDEX", config.gid_index,
+            [&](const PortInfo* port) { return choose_gid(*port, config.gid_index).has_value(); },
+            [](const PortInfo& port) { return join(working_gids(port), ", ", gid_text); });
+    }
+    if (config.pkey != 0) {
+        selection.require(
+            "PKEY", hex(config.pkey),
+            [&](const PortInfo* port) { return choose_pkey_index(*port, config.pkey).has_value(); },
+            [](const PortInfo& port) {
+                return join(full_partitions(port), ", ",
+                            [](int partition) { return hex(partition | kFullMember); });
+            });
+    }
+}
+
+// Lower is better. kLostOn says in words what each element compares.
+auto merit(const PortInfo& port, const AdapterConfig& config) {
+    return std::array<int64_t, 3>{-int64_t{port.megabits_per_second},
+                                  port.link_layer == LinkLayer::kInfiniBand ? 0 : 1,
+                                  gid_rank(choose_gid(port, config.gid_index).value())};
+}
+
+constexpr std::array kLostOn{"slower than ", "Ethernet, and no faster than ",
+                             "has a less widely routable GID than ",
+                             "as good as, but named after "};
+
+}  // namespace
+
+std::string port_name(const PortInfo& port) {
+    return port.number == 0 ? port.adapter : concat(port.adapter, ":", port.number);
+}
+
+PortAddress PortChoice::address() const {
+    PortAddress address{};
+    address.gid = gid.gid;
+    address.lid = port.link_layer == LinkLayer::kInfiniBand ? port.lid : 0;
+    address.mtu = static_cast<uint8_t>(port.mtu);
+    address.link_layer = port.link_layer;
+    address.flags = (port.needs_global_route ? PortAddress::kNeedsGlobalRoute : 0) |
+                    (gid.type == GidType::kRoceV2 ? PortAddress::kRoceV2 : 0);
+    return address;
+}
+
+PortChoice choose_port(const Inventory& inventory, const AdapterConfig& config) {
+    check_range("PORT", config.port, 0, UINT8_MAX);
+    check_range("GID_INDEX", config.gid_index, -1, UINT8_MAX);
+    check_range("PKEY", config.pkey, 0, UINT16_MAX);
+    check_range("SERVICE_LEVEL", config.service_level, 0, kMaxServiceLevel);
+    check_range("TRAFFIC_CLASS", config.traffic_class, -1, UINT8_MAX);
+
+    Selection selection(inventory);
+    if (selection.remaining().empty() && config.adapter.empty()) {
+        report_no_adapter(inventory, selection.all());
+    }
+    PortChoice choice;
+    choice.usable_adapters = count_adapters(selection.remaining());
+    apply_settings(selection, config);
+
+    const Ports& ports = selection.remaining();
+    const PortInfo* best =
+        *std::min_element(ports.begin(), ports.end(), [&](const auto* left, const auto* right) {
+            return merit(*left, config) < merit(*right, config);
+        });
+    const auto winner = merit(*best, config);
+    for (const PortInfo* port : ports) {
+        if (port != best) {
+            const auto loser = merit(*port, config);
+            const auto element =
+                std::mismatch(winner.begin(), winner.end(), loser.begin()).first - winner.begin();
+            selection.reject(*port, kLostOn.at(element) + port_name(*best));
+        }
+    }
+
+    choice.port = *best;
+    choice.gid = choose_gid(*best, config.gid_index).value();
+    choice.pkey_index = choose_pkey_index(*best, config.pkey).value();
+    choice.service_level = static_cast<uint8_t>(config.service_level);
+    if (config.traffic_class >= 0) {
+        choice.traffic_class = static_cast<uint8_t>(config.traffic_class);
+    } else if (choice.gid.type == GidType::kRoceV2) {
+        choice.traffic_class = kRoceV2TrafficClass;
+    }
+    choice.rejected = selection.rejected();
+    return choice;
+}
+
+}  // namespace ib_rma
