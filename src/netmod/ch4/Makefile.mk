@@ -1,0 +1,26 @@
+## Included by MPICH's Makefile.am, once maint/graft has put this directory in its tree.
+
+if BUILD_CH4_NETMOD_IB_RMA
+
+AM_CPPFLAGS += -I$(top_srcdir)/modules/ib-rma/include
+
+mpi_core_sources += \
+    src/mpid/ch4/netmod/ib_rma/func_table.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_am.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_coll.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_datatype.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_init.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_rma.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_settings.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_spawn.c
+
+errnames_txt_files += src/mpid/ch4/netmod/ib_rma/errnames.txt
+
+external_subdirs += modules/ib-rma
+pmpi_convenience_libs += modules/ib-rma/libib_rma_core.la
+
+## -fvisibility=hidden does not cover instances of the standard library's templates.
+external_ldflags += -Wl,--exclude-libs,libib_rma_core.a
+
+endif

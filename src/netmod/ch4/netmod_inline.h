@@ -1,0 +1,46 @@
+/* The entries that MPICH inlines. Every file of MPICH includes this one, so they hold no logic. */
+#ifndef NETMOD_INLINE_H_INCLUDED
+#define NETMOD_INLINE_H_INCLUDED
+
+#include "ib_rma_noinline.h"
+
+/* Defines MPIDI_NM_<name> as a call of MPIDI_IB_RMA_<name>. */
+#define MPIDI_IB_RMA_FORWARD(type, name, parameters, arguments) \
+    MPL_STATIC_INLINE_PREFIX type MPIDI_NM_##name parameters {  \
+        return MPIDI_IB_RMA_##name arguments;                   \
+    }
+
+MPIDI_IB_RMA_BASIC_ENTRIES(MPIDI_IB_RMA_FORWARD)
+
+#ifdef MPIDI_ENABLE_AM_ONLY
+#include "netmod_am_fallback.h"
+#else
+MPIDI_IB_RMA_NATIVE_ENTRIES(MPIDI_IB_RMA_FORWARD)
+
+/* MPICH's generic versions serve the rest. Those of the collectives above are renamed away. */
+#define MPIDI_NM_mpi_allgather MPIDI_IB_RMA_unused_allgather
+#define MPIDI_NM_mpi_allreduce MPIDI_IB_RMA_unused_allreduce
+#define MPIDI_NM_mpi_alltoall MPIDI_IB_RMA_unused_alltoall
+#define MPIDI_NM_mpi_barrier MPIDI_IB_RMA_unused_barrier
+#define MPIDI_NM_mpi_bcast MPIDI_IB_RMA_unused_bcast
+#define MPIDI_NM_mpi_reduce MPIDI_IB_RMA_unused_reduce
+#include "netmod_am_fallback_coll.h"
+#undef MPIDI_NM_mpi_allgather
+#undef MPIDI_NM_mpi_allreduce
+#undef MPIDI_NM_mpi_alltoall
+#undef MPIDI_NM_mpi_barrier
+#undef MPIDI_NM_mpi_bcast
+#undef MPIDI_NM_mpi_reduce
+
+#include "netmod_am_fallback_part.h"
+#endif
+
+MPL_STATIC_INLINE_PREFIX int MPIDI_NM_rank_is_local(int target, MPIR_Comm* comm) {
+    return MPIDIU_rank_is_local(target, comm);
+}
+
+MPL_STATIC_INLINE_PREFIX void MPIDI_NM_am_request_init(MPIR_Request* req) {}
+
+MPL_STATIC_INLINE_PREFIX void MPIDI_NM_am_request_finalize(MPIR_Request* req) {}
+
+#endif
