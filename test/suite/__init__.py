@@ -1,0 +1,1 @@
+"""Builds and runs tests from MPICH's own suite."""

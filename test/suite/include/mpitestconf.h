@@ -1,0 +1,33 @@
+/* What the configure script of MPICH's test suite would find with gcc on Linux. */
+#pragma once
+
+#define HAVE_DOUBLE__COMPLEX 1
+#define HAVE_FLOAT__COMPLEX 1
+#define HAVE_GETRUSAGE 1
+#define HAVE_H_ADDR_LIST 1
+#define HAVE_LONG_DOUBLE 1
+#define HAVE_LONG_DOUBLE__COMPLEX 1
+#define HAVE_LONG_LONG 1
+#define HAVE_MEMORY_H 1
+#define HAVE_MPI_IO 1
+#define HAVE_MPI_WIN_CREATE 1
+#define HAVE_STDARG_H 1
+#define HAVE_STDINT_H 1
+#define HAVE_STDLIB_H 1
+#define HAVE_STRINGS_H 1
+#define HAVE_STRING_H 1
+#define HAVE_SYS_RESOURCE_H 1
+#define HAVE_SYS_TIME_H 1
+#define HAVE_UNISTD_H 1
+#define HAVE__BOOL 1
+#define MPIO_USES_MPI_REQUEST 1
+#define POINTERINT_t long
+#define SIZEOF_INT __SIZEOF_INT__
+#define SIZEOF_LONG __SIZEOF_LONG__
+#define SIZEOF_LONG_LONG __SIZEOF_LONG_LONG__
+#define SIZEOF_MPI_OFFSET 8
+#define SIZEOF_SHORT __SIZEOF_SHORT__
+#define SIZEOF_VOID_P __SIZEOF_POINTER__
+#define STDC_HEADERS 1
+#define THREAD_PACKAGE_NAME THREAD_PACKAGE_POSIX
+#define USE_LONG_DOUBLE_COMPLEX 1
