@@ -1,0 +1,62 @@
+# exports.map decides what the library shows.
+softhca_flags = $(UNSANITIZED_CXXFLAGS) -fvisibility=default -fno-semantic-interposition
+
+noinst_LTLIBRARIES += libsofthca_fabric.la
+libsofthca_fabric_la_CXXFLAGS = $(softhca_flags)
+libsofthca_fabric_la_SOURCES = \
+    src/softhca/config.cpp \
+    src/softhca/config.hpp \
+    src/softhca/descriptor.hpp \
+    src/softhca/fabric.cpp \
+    src/softhca/fabric.hpp \
+    src/softhca/layout.hpp \
+    src/softhca/report.cpp \
+    src/softhca/report.hpp \
+    src/softhca/sync.cpp \
+    src/softhca/sync.hpp
+
+pkglib_LTLIBRARIES += libsofthca.la
+libsofthca_la_CXXFLAGS = $(softhca_flags)
+libsofthca_la_LDFLAGS = -module -avoid-version -shared \
+    -Wl,--version-script=$(top_srcdir)/src/softhca/exports.map
+libsofthca_la_LIBADD = libsofthca_fabric.la
+EXTRA_libsofthca_la_DEPENDENCIES = src/softhca/exports.map
+EXTRA_DIST += src/softhca/exports.map
+libsofthca_la_SOURCES = \
+    src/softhca/api_device.cpp \
+    src/softhca/api_names.cpp \
+    src/softhca/api_objects.cpp \
+    src/softhca/completion_queue.cpp \
+    src/softhca/completion_queue.hpp \
+    src/softhca/context.cpp \
+    src/softhca/context.hpp \
+    src/softhca/delivery.cpp \
+    src/softhca/delivery.hpp \
+    src/softhca/engine.cpp \
+    src/softhca/engine.hpp \
+    src/softhca/entry_point.hpp \
+    src/softhca/event_queue.cpp \
+    src/softhca/event_queue.hpp \
+    src/softhca/memory_region.cpp \
+    src/softhca/memory_region.hpp \
+    src/softhca/port.cpp \
+    src/softhca/port.hpp \
+    src/softhca/queue_pair.cpp \
+    src/softhca/queue_pair.hpp \
+    src/softhca/random.hpp \
+    src/softhca/receive_queue.cpp \
+    src/softhca/receive_queue.hpp \
+    src/softhca/request.hpp \
+    src/softhca/send_queue.cpp \
+    src/softhca/send_queue.hpp \
+    src/softhca/transfer.cpp \
+    src/softhca/transfer.hpp \
+    src/softhca/transitions.cpp \
+    src/softhca/transitions.hpp
+
+bin_PROGRAMS += softhca
+softhca_SOURCES = src/softhca/launcher.cpp
+softhca_CPPFLAGS = $(AM_CPPFLAGS) -DSOFTHCA_BINDIR='"$(bindir)"' -DSOFTHCA_LIBDIR='"$(pkglibdir)"'
+softhca_CXXFLAGS = $(UNSANITIZED_CXXFLAGS)
+softhca_LDADD = libsofthca_fabric.la
+EXTRA_softhca_DEPENDENCIES = libsofthca.la

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <mutex>
+
+#include "softhca/context.hpp"
+
+namespace softhca {
+
+struct CompletionChannel : ibv_comp_channel {
+    explicit CompletionChannel(Context& owner) : ibv_comp_channel{&owner.context, -1, 0} {
+        fd = events.fd();
+    }
+    static CompletionChannel& of(ibv_comp_channel* channel) {
+        return *static_cast<CompletionChannel*>(channel);
+    }
+    void close() const { users.require_unused(); }
+
+    EventQueue events;
+    UseCount users;
+};
+
+// Adds a completion to a queue of any process, and wakes that process's engine if an event is due.
+void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool solicited);
+
+class CompletionQueue final : public ibv_cq, private Engine::Client {
+public:
+    CompletionQueue(Context& owner, int depth, void* user_context, ibv_comp_channel* events,
+                    int vector);
+    void close();
+
+    static CompletionQueue& of(ibv_cq* cq) { return *static_cast<CompletionQueue*>(cq); }
+
+    int poll(int most, ibv_wc* results) {
+        if (shared_->head.load(std::memory_order_relaxed) ==
+            shared_->tail.load(std::memory_order_relaxed)) {
+            return overrun() ? -EOVERFLOW : 0;
+        }
+        return take(most, results);
+    }
+    void arm(bool solicited_only);
+    void push(const Completion& completion) {
+        complete(owner_.slot(), *shared_, completion, false);
+    }
+    // Removes a queue pair's completions, as if they had been polled.
+    void purge(uint32_t qp_number);
+
+    bool overrun() const { return shared_->overrun.load(std::memory_order_relaxed); }
+    Offset offset() const { return offset_; }
+    UseCount& users() { return users_; }
+
+private:
+    int take(int most, ibv_wc* results);
+    void attend() override;
+
+    Context& owner_;
+    size_t bytes_ = 0;
+    Offset offset_ = 0;
+    SharedCq* shared_ = nullptr;
+    std::mutex consumers_;
+    UseCount users_;
+    bool overrun_reported_ = false;
+};
+
+}  // namespace softhca

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <span>
+
+#include "softhca/port.hpp"
+#include "softhca/sync.hpp"
+
+namespace softhca {
+
+// A send work request, from its posting to its completion. In the send queue its gather list
+// follows it, and then its inline data.
+struct Request {
+    uint64_t wr_id;
+    ibv_wr_opcode opcode;
+    unsigned flags;
+    __be32 immediate;
+    uint32_t num_sge;
+    uint64_t length;
+
+    uint64_t remote_address;
+    uint32_t rkey;
+    uint64_t compare_add;
+    uint64_t swap;
+
+    Route route;  // this and the next two are for datagrams
+    uint32_t remote_qp;
+    uint32_t qkey;
+
+    ibv_wc_status status;
+    Nanos due;     // of the next step, execution or completion; 0 for at once
+    bool overdue;  // a read that the responder has accepted, and will serve after later requests
+
+    std::span<ibv_sge> sges() { return {reinterpret_cast<ibv_sge*>(this + 1), num_sge}; }
+
+    bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
+    bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+    bool is_write() const {
+        return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+    }
+    bool is_read() const { return opcode == IBV_WR_RDMA_READ; }
+    bool is_atomic() const {
+        return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+    }
+    bool has_immediate() const {
+        return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+    }
+    bool takes_receive() const { return is_send() || has_immediate(); }
+    bool fetches() const { return is_read() || is_atomic(); }
+};
+
+// What a queue pair's requests need to know about it.
+struct Connection {
+    uint32_t qp_number = 0;
+    uint32_t pd = 0;
+    bool reliable = false;
+    const Port* port = nullptr;
+    uint16_t pkey = 0;
+    Route route{};
+    uint32_t psn = 0;
+    ibv_qp_attr attributes{};  // as last set
+};
+
+constexpr uint32_t k24Bits = 0xffffff;  // the width of QP and packet sequence numbers
+
+}  // namespace softhca
