@@ -1,0 +1,106 @@
+"""Reads the RUN comments by which the programs in test/mpi say how to run them."""
+
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Optional
+
+from harness import HarnessError
+from harness.mpi import LAYOUTS
+from harness.process import Outcome
+
+# The adapters to run on. All but rxe, which is Soft-RoCE in the guest, are softhca's.
+BEDS = ("ib", "roce", "adversarial", "none", "rxe")
+DEFAULT_BEDS = ("ib", "roce", "adversarial", "rxe")
+
+WITHOUT_COMMENT = ["ranks=4 on=ib,rxe",
+                   "name=shm ranks=4 layout=cliques on=ib,adversarial",
+                   "name=am ranks=4 layout=cliques on=ib MPIR_CVAR_CH4_IB_RMA_MODE=am"]
+
+
+@dataclass
+class Directive:
+    """One RUN comment. docs/testing.md explains each field."""
+    source: Path
+    name: str
+    ranks: int = 2
+    on: tuple[str, ...] = DEFAULT_BEDS
+    layout: str = "nolocal"
+    env: dict[str, str] = field(default_factory=dict)
+    args: list[str] = field(default_factory=list)
+    softhca: list[str] = field(default_factory=list)
+    cores: Optional[int] = None
+    memlock: Optional[int] = None
+    timeout: int = 60
+    expect: list[re.Pattern[str]] = field(default_factory=list)
+    reject: list[re.Pattern[str]] = field(default_factory=list)
+    fails: bool = False
+    ours: bool = False
+    full: bool = False
+
+    def judge(self, outcome: Outcome) -> Optional[str]:
+        """What is wrong with the outcome."""
+        if outcome.status is None:
+            return "timed out"
+        if (outcome.status != 0) != self.fails:
+            return f"exit status {outcome.status}" + (", where a failure was due" * self.fails)
+        for pattern in self.expect:
+            if not pattern.search(outcome.output):
+                return f"the output lacks /{pattern.pattern}/"
+        for pattern in self.reject:
+            if pattern.search(outcome.output):
+                return f"the output has /{pattern.pattern}/"
+        if not self.fails and '#include "check.h"' in self.source.read_text():
+            lines = outcome.output.splitlines()
+            if "No Errors" not in lines or (len(lines) > 1 and not self.expect):
+                return "the output is not just 'No Errors'"
+        return None
+
+
+def one_of(value: str, valid: tuple[str, ...]) -> str:
+    if value not in valid:
+        raise ValueError(f"'{value}' is not one of {', '.join(valid)}")
+    return value
+
+
+def parse(source: Path, text: str) -> Directive:
+    directive = Directive(source, source.stem)
+    for word in shlex.split(text):
+        key, _, value = word.partition("=")
+        if word in ("fails", "ours", "full"):
+            setattr(directive, word, True)
+        elif key in ("ranks", "cores", "memlock", "timeout"):
+            setattr(directive, key, int(value))
+        elif key in ("args", "softhca"):
+            setattr(directive, key, shlex.split(value))
+        elif key in ("expect", "reject"):
+            getattr(directive, key).append(re.compile(value, re.MULTILINE))
+        elif key == "name":
+            directive.name += f".{value}"
+        elif key == "on":
+            directive.on = tuple(one_of(bed, BEDS) for bed in value.split(","))
+        elif key == "layout":
+            directive.layout = one_of(value, tuple(LAYOUTS))
+        elif re.match(r"[A-Z][A-Z0-9_]*=", word):
+            directive.env[key] = value
+        else:
+            raise ValueError(f"'{word}' is not understood; see docs/testing.md")
+    if directive.fails and not directive.expect:
+        raise ValueError("'fails' needs an expect= that tells this failure from any other")
+    if directive.memlock is not None and directive.on != ("rxe",):
+        raise ValueError("memlock= needs on=rxe: nothing else pins memory")
+    return directive
+
+
+def read(source: Path) -> list[Directive]:
+    text = re.sub(r"\n// {6}(?=\S)", " ", source.read_text())  # joins continuation lines
+    try:
+        directives = [parse(source, line) for line in
+                      re.findall(r"^// RUN:(.*)$", text, re.MULTILINE) or WITHOUT_COMMENT]
+    except (ValueError, re.error) as error:
+        raise HarnessError(f"{source}: in a RUN comment, {error}") from None
+    runs = [(directive.name, bed) for directive in directives for bed in directive.on]
+    if len(set(runs)) != len(runs):
+        raise HarnessError(f"{source}: two RUN comments share a name and a bed; add name=")
+    return directives

@@ -1,0 +1,107 @@
+// The packets that an operation costs on Soft-RoCE, in both directions, averaged over many.
+// To measure another, write its function and add a row to `costs`.
+//
+// RUN: ranks=2 on=rxe expect='1 MiB message'
+#include <unistd.h>
+
+#include "check.h"
+
+static char buffer[MIB];
+static MPI_Win win;
+
+/* Both ranks call each of these, which performs `times` operations. */
+
+static void ping_pong(int times, int bytes) {
+    for (int i = 0; i < times; i++) {
+        if (i % 2 == rank) {
+            MPI_Send(buffer, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD);
+        } else {
+            MPI_Recv(buffer, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        }
+    }
+}
+
+static void put_and_flush(int times, int bytes) {
+    if (rank == 0) {
+        MPI_Win_lock_all(0, win);
+        for (int i = 0; i < times; i++) {
+            MPI_Put(buffer, bytes, MPI_BYTE, 1, 0, bytes, MPI_BYTE, win);
+            MPI_Win_flush(1, win);
+        }
+        MPI_Win_unlock_all(win);
+    }
+}
+
+static void get_and_flush(int times, int bytes) {
+    if (rank == 0) {
+        MPI_Win_lock_all(0, win);
+        for (int i = 0; i < times; i++) {
+            MPI_Get(buffer, bytes, MPI_BYTE, 1, 0, bytes, MPI_BYTE, win);
+            MPI_Win_flush(1, win);
+        }
+        MPI_Win_unlock_all(win);
+    }
+}
+
+/* `least` is what the operation cannot do without: below it, the measurement is broken. */
+static const struct cost {
+    const char* name;
+    void (*perform)(int times, int bytes);
+    int bytes;
+    int times;
+    double least, most;
+} costs[] = {
+    {"8-byte message", ping_pong, 8, 1000, 1, 2},
+    {"8-byte put and flush", put_and_flush, 8, 1000, 2, 2},
+    {"8-byte get and flush", get_and_flush, 8, 1000, 2, 2},
+    {"1 MiB message", ping_pong, MIB, 10, 256, 270},
+};
+
+/* Room for rare packets, such as a retransmission when the host stalls the guest. */
+static const double tolerance = 0.05;
+
+/* Rank 0's result counts. The ranks share the adapter, so it sees both directions. */
+static long long packets_so_far(void) {
+    char text[32] = "";
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0) {
+        /* Acknowledgements may still be due, and the kernel caches the count for 10 ms. */
+        usleep(50000);
+        FILE* file = fopen("/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts", "r");
+        CHECK(file != NULL);
+        CHECK(fgets(text, sizeof text, file) != NULL);
+        fclose(file);
+        give_turn(1);
+    } else {
+        await_turn(0);
+    }
+    return strtoll(text, NULL, 10);
+}
+
+static long long packets_for(const struct cost* cost, int times) {
+    long long before = packets_so_far();
+    cost->perform(times, cost->bytes);
+    return packets_so_far() - before;
+}
+
+int main(void) {
+    void* memory;
+    bool within = true;
+    test_start(2);
+    MPI_Win_allocate(MIB, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &win);
+    for (const struct cost* cost = costs; cost < costs + LENGTH(costs); cost++) {
+        int few = cost->times / 5;
+        cost->perform(few, cost->bytes);
+        /* The difference of two runs leaves out the barriers, and the locks around a loop. */
+        long long base = packets_for(cost, few);
+        double each = (double)(packets_for(cost, few + cost->times) - base) / cost->times;
+        if (rank == 0) {
+            printf("%-32s %7.2f packets (allowed: %g to %g)\n", cost->name, each, cost->least,
+                   cost->most);
+            within = within && each >= cost->least - tolerance && each <= cost->most + tolerance;
+        }
+    }
+    CHECK(within);
+    MPI_Win_free(&win);
+    return test_end();
+}
