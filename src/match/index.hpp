@@ -30,9 +30,8 @@ public:
 
     // Nodes are admitted, and filed, oldest first.
     void admit(MatchNode& node) {
-        if (free_ == kNoEntry) {
-            entries_.emplace_back().links[0].next = kNoEntry;
-            free_ = static_cast<uint32_t>(entries_.size() - 1);
+        if (free_ == kNoEntry) [[unlikely]] {
+            add_entry();
         }
         node.entry = free_;
         Entry& entry = entries_[free_];
@@ -84,7 +83,7 @@ public:
     }
 
 private:
-    static constexpr size_t kInitialSlots = 64;
+    static constexpr size_t kInitialSlots = 256;
 
     struct Slot {
         Envelope key{};
@@ -121,6 +120,11 @@ private:
         }
         slots_[hole].oldest = kNoEntry;
         --keys_;
+    }
+
+    [[gnu::noinline]] void add_entry() {
+        entries_.emplace_back().links[0].next = kNoEntry;
+        free_ = static_cast<uint32_t>(entries_.size() - 1);
     }
 
     [[gnu::noinline]] void grow() {

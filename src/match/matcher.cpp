@@ -44,7 +44,7 @@ PostedNode* Matcher::take_later_posted(Envelope message) {
     return node;
 }
 
-PostedNode* Matcher::look_up_posted(const Envelope& message) {
+[[gnu::flatten, gnu::noinline]] PostedNode* Matcher::look_up_posted(const Envelope& message) {
     posted_.for_each_unindexed([this](PostedNode& node) {
         posted_index_.admit(node);
         posted_index_.file(node, 0, node.envelope);
@@ -66,7 +66,7 @@ PostedNode* Matcher::look_up_posted(const Envelope& message) {
     return earliest == nullptr ? nullptr : static_cast<PostedNode*>(earliest->node);
 }
 
-void Matcher::unindex(PostedNode& node) {
+[[gnu::flatten]] void Matcher::unindex(PostedNode& node) {
     posted_index_.unfile(node, 0, node.envelope);
     posted_index_.dismiss(node);
     --indexed_posted_[shape_of(node.envelope)];
@@ -80,7 +80,8 @@ UnexpectedNode* Matcher::find_later_unexpected(Envelope pattern) {
                 [&](const Envelope& message) { return matches(pattern, message); });
 }
 
-UnexpectedNode* Matcher::look_up_unexpected(const Envelope& pattern) {
+[[gnu::flatten, gnu::noinline]] UnexpectedNode* Matcher::look_up_unexpected(
+    const Envelope& pattern) {
     const auto file = [this](const UnexpectedNode& node, Shape shape) {
         unexpected_index_.file(node, shape, pattern_for(node.envelope, shape));
     };
@@ -106,7 +107,7 @@ UnexpectedNode* Matcher::look_up_unexpected(const Envelope& pattern) {
     return entry == nullptr ? nullptr : static_cast<UnexpectedNode*>(entry->node);
 }
 
-void Matcher::unindex(UnexpectedNode& node) {
+[[gnu::flatten]] void Matcher::unindex(UnexpectedNode& node) {
     for_each_shape(searched_shapes_, [&](Shape shape) {
         unexpected_index_.unfile(node, shape, pattern_for(node.envelope, shape));
     });

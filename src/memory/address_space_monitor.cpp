@@ -115,7 +115,9 @@ void AddressSpaceMonitor::prepare_for_fork() {
                        for (AddressSpaceMonitor* monitor : live_monitors().all) {
                            monitor->in_forked_child_ = true;
                            monitor->events_.close();
+                           monitor->log_.abandon();
                        }
+                       LibraryThread::none_survived_fork();
                        live_monitors().mutex.unlock();
                    });
 }
@@ -161,18 +163,18 @@ bool AddressSpaceMonitor::read_events() {
     std::array<uffd_msg, 16> events{};
     log_.open_batch();
     const ssize_t bytes = read(events_.get(), events.data(), sizeof events);
-    const bool open = bytes >= 0 || errno == EAGAIN || errno == EINTR;
+    if (bytes < 0 && errno != EAGAIN && errno != EINTR) {
+        log_.abandon();
+        return false;
+    }
     const size_t count = bytes > 0 ? static_cast<size_t>(bytes) / sizeof(uffd_msg) : 0;
     for (const uffd_msg& event : std::span(events.data(), count)) {
         if (const auto release = release_of(event)) {
             log_.append(*release);
         }
     }
-    if (!open) {
-        log_.append(kEverythingUnmapped);
-    }
     log_.close_batch();
-    return open;
+    return true;
 }
 
 // No page is ever write-protected, so this mode brings the events and no page faults.

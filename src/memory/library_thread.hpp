@@ -20,6 +20,8 @@ public:
         return __atomic_load_n(process_threads_, __ATOMIC_ACQUIRE) - ours != 1;
     }
 
+    static void none_survived_fork() { count_ = 0; }
+
 private:
     static inline std::atomic<unsigned> count_{0};
     static const unsigned* const process_threads_;

@@ -79,7 +79,7 @@ public:
     Region* acquire(const void* address, size_t length, Access access) {
         const AddressRange bytes = AddressRange::of(address, length);
         Region* region = last_used_;
-        if (region != nullptr && region->serves(bytes, access) && length != 0 &&
+        if (region != nullptr && region->serves(bytes, access) && bytes.begin < bytes.end &&
             !LibraryThread::program_has_threads() && !releases_->has_news()) [[likely]] {
             ++region->users_;
             ++statistics_.hits;

@@ -14,8 +14,6 @@ struct Release {
     bool unmapped;  // or else the mapping stays, emptied
 };
 
-constexpr Release kEverythingUnmapped{{0, UINTPTR_MAX}, true};
-
 // Carries releases from the monitor's thread to one reader at a time. The writer never waits, since
 // the reader may itself be the thread that the kernel holds until the writer has read an event.
 class ReleaseLog {
@@ -36,6 +34,12 @@ public:
         written_.store(written + 1, std::memory_order_release);
     }
 
+    // For a writer that stops for good, even within a batch: what happens next is unknown.
+    void abandon() {
+        overflowed_ = true;
+        epoch_ = (epoch_ | 1) + 1;
+    }
+
     bool has_news() const { return epoch_.load(std::memory_order_acquire) != seen_epoch_; }
 
     // Visits every release that returned to its caller before now. If some were lost, the whole
@@ -52,7 +56,7 @@ public:
         }
         read_.store(written, std::memory_order_release);
         if (overflowed_.exchange(false)) {
-            visit(kEverythingUnmapped);
+            visit(Release{{0, UINTPTR_MAX}, true});
         }
         seen_epoch_ = epoch + epoch % 2;
     }

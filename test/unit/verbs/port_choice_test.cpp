@@ -1,0 +1,211 @@
+#include "verbs/port_choice.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <catch2/catch.hpp>
+#include <random>
+
+namespace ib_rma {
+namespace {
+
+using Catch::Contains;
+
+GidEntry gid(int index, const char* text, GidType type = GidType::kRoceV2) {
+    GidEntry entry{index, {}, type, ""};
+    REQUIRE(inet_pton(AF_INET6, text, entry.gid.data()) == 1);
+    return entry;
+}
+
+PortInfo infiniband(const char* adapter, int number, uint32_t gigabits) {
+    PortInfo port;
+    port.adapter = adapter;
+    port.number = number;
+    port.state = IBV_PORT_ACTIVE;
+    port.megabits_per_second = gigabits * 1000;
+    port.lid = 7;
+    port.mtu = IBV_MTU_4096;
+    port.gids = {gid(0, "fe80::2:c903:1:1", GidType::kInfiniBand)};
+    port.pkeys = {0xffff};
+    return port;
+}
+
+PortInfo ethernet(const char* adapter, int number, uint32_t gigabits) {
+    PortInfo port = infiniband(adapter, number, gigabits);
+    port.link_layer = LinkLayer::kEthernet;
+    port.lid = 0;
+    port.gids = {gid(0, "fe80::1"), gid(1, "::ffff:192.0.2.1")};
+    return port;
+}
+
+template <class Change>
+PortInfo changed(PortInfo port, Change change) {
+    change(port);
+    return port;
+}
+
+PortChoice choose(std::vector<PortInfo> ports, const AdapterConfig& config = {}) {
+    return choose_port({std::move(ports), ""}, config);
+}
+
+// The message of the refusal, prefixed by its type.
+std::string refusal(const Inventory& inventory, const AdapterConfig& config = {}) {
+    try {
+        return "chose " + port_name(choose_port(inventory, config).port);
+    } catch (const NoAdapter& error) {
+        return concat("NoAdapter: ", error.what());
+    } catch (const Error& error) {
+        return concat("Error: ", error.what());
+    }
+}
+
+std::string verdicts(const PortChoice& choice) {
+    std::string text;
+    for (const PortVerdict& verdict : choice.rejected) {
+        text += verdict.port + " " + verdict.reason + "\n";
+    }
+    return text;
+}
+
+TEST_CASE("the best port is chosen in whatever order ports are listed", "[verbs]") {
+    std::vector<PortInfo> ports{
+        changed(infiniband("a", 1, 400), [](auto& port) { port.state = IBV_PORT_DOWN; }),
+        changed(ethernet("b", 1, 400), [](auto& port) { port.transport = IBV_TRANSPORT_IWARP; }),
+        ethernet("c", 1, 100),
+        infiniband("d", 1, 56),
+        infiniband("d", 2, 100),
+        infiniband("e", 1, 100),
+    };
+    std::shuffle(ports.begin(), ports.end(), std::mt19937(GENERATE(range(0U, 10U))));
+    const PortChoice choice = choose(ports);
+    CHECK(port_name(choice.port) == "d:2");
+    CHECK(choice.usable_adapters == 3);
+    CHECK(verdicts(choice) ==
+          "a:1 the link is down\n"
+          "b:1 iWARP is not supported\n"
+          "c:1 Ethernet, and no faster than d:2\n"
+          "d:1 slower than d:2\n"
+          "e:1 as good as, but named after d:2\n");
+}
+
+TEST_CASE("speed counts first, and a configured address breaks a tie", "[verbs]") {
+    CHECK(choose({infiniband("a", 1, 40), ethernet("b", 1, 100)}).port.adapter == "b");
+    const PortInfo bare = changed(ethernet("a", 1, 100), [](auto& port) { port.gids.pop_back(); });
+    CHECK(choose({bare, ethernet("b", 1, 100)}).port.adapter == "b");
+}
+
+TEST_CASE("GIDs are preferred by kind and value, not by index", "[verbs]") {
+    PortInfo port = ethernet("a", 1, 25);
+    port.gids = {gid(9, "::ffff:192.0.2.1"),   gid(8, "::ffff:198.51.100.1"),
+                 gid(7, "2001:db8::1"),        gid(6, "fe80::1"),
+                 gid(5, "::ffff:169.254.0.9"), gid(4, "::ffff:192.0.2.1", GidType::kRoceV1)};
+    std::reverse(port.gids.begin(), port.gids.end());
+    for (auto best = port.gids.rbegin(); best != port.gids.rend(); ++best) {
+        const PortChoice choice = choose({port});
+        CHECK(choice.gid.index == best->index);
+        CHECK(choice.traffic_class == (best->type == GidType::kRoceV2 ? 106 : 0));
+        best->problem = "ibv_create_ah: No such device";
+    }
+    CHECK_THAT(refusal({{port}, ""}), Contains("no GID works") && Contains("No such device"));
+}
+
+TEST_CASE("a partition is chosen by full membership, at any index", "[verbs]") {
+    PortInfo port = infiniband("a", 1, 100);
+    port.pkeys = {0x7fff, 0x8000, 0x8012, 0x8005, 0};
+    CHECK(choose({port}).pkey_index == 3);
+    AdapterConfig config;
+    config.pkey = GENERATE(0x12, 0x8012);
+    CHECK(choose({port}, config).pkey_index == 2);
+    port.pkeys.push_back(0xffff);
+    CHECK(choose({port}).pkey_index == 5);
+    port.pkeys = {0x7fff, 0x8000};
+    CHECK_THAT(refusal({{port}, ""}), Contains("not a full member"));
+}
+
+TEST_CASE("settings override the choice, or are refused with the valid values", "[verbs]") {
+    const Inventory inventory{
+        {infiniband("fast", 1, 200), ethernet("slow", 1, 10), ethernet("slow", 2, 10),
+         changed(infiniband("idle", 1, 200), [](auto& port) { port.state = IBV_PORT_INIT; })},
+        ""};
+    AdapterConfig config;
+    const auto refused = [](const std::string& setting) {
+        return Catch::StartsWith("Error: MPIR_CVAR_CH4_IB_RMA_" + setting);
+    };
+
+    SECTION("all of them") {
+        const PortChoice choice = choose_port(inventory, {"slow", 2, 0, 0xffff, 5, 0});
+        CHECK(port_name(choice.port) == "slow:2");
+        CHECK(choice.gid.index == 0);
+        CHECK(choice.service_level == 5);
+        CHECK(choice.traffic_class == 0);
+        CHECK(choice.usable_adapters == 2);
+        CHECK_THAT(verdicts(choice), Contains("fast:1 excluded by MPIR_CVAR_CH4_IB_RMA_ADAPTER"));
+    }
+    SECTION("adapter") {
+        config.adapter = GENERATE("typo", "idle");
+        CHECK_THAT(refusal(inventory, config), refused("ADAPTER=" + config.adapter) &&
+                                                   Contains("Valid values: fast") &&
+                                                   Contains("idle:1: the link is up but not"));
+        CHECK_THAT(refusal({}, config), refused("ADAPTER") && Contains("Valid values: none"));
+    }
+    SECTION("port") {
+        config.port = 3;
+        CHECK_THAT(refusal(inventory, config), refused("PORT=3") && Contains("2 for slow:2"));
+    }
+    SECTION("GID") {
+        config.gid_index = 2;
+        CHECK_THAT(refusal(inventory, config),
+                   refused("GID_INDEX=2") && Contains("1 (::ffff:192.0.2.1, RoCE v2)"));
+    }
+    SECTION("partition") {
+        config.pkey = GENERATE(0x8000, 0x8001);
+        CHECK_THAT(refusal(inventory, config), refused("PKEY=0x800") && Contains("0xffff for"));
+    }
+    SECTION("service level") {
+        config.service_level = 16;
+        CHECK_THAT(refusal(inventory, config), refused("SERVICE_LEVEL=16") && Contains("0 to 15"));
+    }
+    SECTION("traffic class") {
+        config.traffic_class = 256;
+        CHECK_THAT(refusal(inventory, config), refused("TRAFFIC_CLASS=256") && Contains("to 255"));
+    }
+}
+
+TEST_CASE("a host without a usable port says what was sought and found", "[verbs]") {
+    const auto no_adapter = [](const std::string& found) {
+        return [=](const std::string& text) {
+            CHECK_THAT(text, Catch::StartsWith("NoAdapter") && Contains(host_name()) &&
+                                 Contains("active InfiniBand or RoCE port") && Contains(found) &&
+                                 Contains("ibv_devinfo"));
+        };
+    };
+    no_adapter("lists no adapter")(refusal({}));
+    no_adapter("no kernel")(refusal({{}, "no kernel"}));
+    no_adapter("a:1: no LID")(
+        refusal({{changed(infiniband("a", 1, 100), [](auto& port) { port.lid = 0; })}, ""}));
+    no_adapter("IP address")(
+        refusal({{changed(ethernet("a", 1, 100), [](auto& port) { port.gids.clear(); })}, ""}));
+}
+
+TEST_CASE("a global route is used on RoCE, between subnets and on demand", "[verbs]") {
+    const PortAddress local = choose({infiniband("a", 1, 100)}).address();
+    PortAddress remote = local;
+    remote.gid[15] = 2;
+    CHECK_FALSE(needs_global_route(local, remote));
+    remote.gid[7] = 1;
+    CHECK(needs_global_route(local, remote));
+
+    const PortAddress demanding = choose({changed(infiniband("a", 1, 100), [](auto& port) {
+                                      port.needs_global_route = true;
+                                  })}).address();
+    CHECK(needs_global_route(local, demanding));
+    CHECK(needs_global_route(demanding, local));
+
+    const PortAddress roce = choose({ethernet("a", 1, 100)}).address();
+    CHECK(needs_global_route(roce, roce));
+    CHECK_THROWS_WITH(check_reachable(local, roce),
+                      Contains("InfiniBand, LID 7") && Contains("RoCE v2 over IPv4"));
+}
+
+}  // namespace
+}  // namespace ib_rma
