@@ -21,7 +21,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh COPYRIGHT docs examples include maint src/netmod
+EXTRA_DIST = autogen.sh COPYRIGHT docs examples include maint src/netmod test/maint
 
 libib_rma_core_la_SOURCES =
 libib_rma_core_la_LIBADD = -libverbs

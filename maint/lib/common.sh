@@ -12,19 +12,26 @@ say() {
     printf '[%2d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*"
 }
 
-# step TITLE LOG COMMAND...: announces COMMAND and runs it, in a subshell under `set -e`, with
-# its output in LOG. If it fails, shows the end of LOG and ends the script.
+# strictly COMMAND...: runs COMMAND in a subshell under `set -e` and sets the caller's $status.
+# Bash would ignore `set -e` inside a command that is tested with `if` or `||`.
+strictly() {
+    local -
+    set +e
+    (
+        set -e
+        "$@"
+    )
+    status=$?
+}
+
+# step TITLE LOG COMMAND...: announces COMMAND and runs it strictly, with its output in LOG. If it
+# fails, shows the end of LOG and ends the script.
 step() {
     local title=$1 log=$2 status=0
     shift 2
     say "$title"
     mkdir -p "$(dirname "$log")"
-    # Bash ignores `set -e` inside a command whose status is tested, but not inside a job.
-    (
-        set -e
-        "$@"
-    ) </dev/null >"$log" 2>&1 &
-    wait $! || status=$?
+    strictly "$@" </dev/null >"$log" 2>&1
     if ((status != 0)); then
         tail -n 40 "$log" >&2
         die "\"$title\" failed with status $status; the whole log is $log"
