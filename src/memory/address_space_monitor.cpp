@@ -81,18 +81,28 @@ AddressSpaceMonitor::AddressSpaceMonitor(ReleaseLog& log)
     if (ioctl(events_.get(), UFFDIO_API, &api) != 0) {
         fail("this kernel's userfaultfd does not report unmapping: ", errno_text(errno));
     }
-    void* page = mmap(nullptr, page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* page = mmap(nullptr, 2 * page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) {
         fail("mmap: ", errno_text(errno));
     }
     probe_page_.reset(page);
-    if (!register_pages(AddressRange::of(page, page_size()))) {
+    std::unique_ptr<void, UnmapPage> trial_page(static_cast<char*>(page) + page_size());
+    if (!register_pages(AddressRange::of(page, 2 * page_size()))) {
         fail("this kernel's userfaultfd has no write-protect mode: ", errno_text(errno));
     }
     start_thread();
+    trial_page.reset();
+    if (probe_ == Probe::kNone) {
+        stop_thread();
+        fail("this kernel's userfaultfd failed to report a trial munmap");
+    }
 }
 
 AddressSpaceMonitor::~AddressSpaceMonitor() {
+    stop_thread();
+}
+
+void AddressSpaceMonitor::stop_thread() {
     {
         const std::lock_guard lock(live_monitors().mutex);
         std::erase(live_monitors().all, this);
@@ -148,8 +158,13 @@ void* AddressSpaceMonitor::run(void* monitor) {
     auto& self = *static_cast<AddressSpaceMonitor*>(monitor);
     std::array<pollfd, 2> waits{{{self.events_.get(), POLLIN, 0}, {self.stop_.get(), POLLIN, 0}}};
     while (waits[1].revents == 0) {
-        if (poll(waits.data(), waits.size(), -1) > 0 && waits[0].revents != 0 &&
-            !self.read_events()) {
+        if (poll(waits.data(), waits.size(), -1) <= 0 || waits[0].revents == 0) {
+            continue;
+        }
+        if (self.probe_ == Probe::kNone) {
+            self.choose_probe();
+        }
+        if (!self.read_events()) {
             return nullptr;
         }
     }
@@ -183,11 +198,27 @@ bool AddressSpaceMonitor::register_pages(AddressRange pages) const {
     return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
-// The kernel refuses this request from the start of a release until its event has been read.
+// The kernel answers EAGAIN from the start of a release until its event has been read. It does so
+// before it finds an empty request invalid, which spares the walk through the page tables.
+int AddressSpaceMonitor::try_probe(Probe probe) const {
+    uffdio_writeprotect request{
+        {reinterpret_cast<uintptr_t>(probe_page_.get()), probe == Probe::kEmpty ? 0 : page_size()},
+        UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+    return ioctl(events_.get(), UFFDIO_WRITEPROTECT, &request) == 0 ? 0 : errno;
+}
+
+// No interface promises that order, so it is tried while the constructor's munmap is held.
+void AddressSpaceMonitor::choose_probe() {
+    for (const Probe probe : {Probe::kOnePage, Probe::kEmpty}) {
+        if (try_probe(probe) == EAGAIN) {
+            probe_ = probe;
+        }
+    }
+}
+
 bool AddressSpaceMonitor::release_in_flight() const {
-    uffdio_writeprotect request{{reinterpret_cast<uintptr_t>(probe_page_.get()), page_size()},
-                                UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-    return ioctl(events_.get(), UFFDIO_WRITEPROTECT, &request) != 0;
+    const Probe probe = probe_;
+    return try_probe(probe) != (probe == Probe::kEmpty ? EINVAL : 0);
 }
 
 bool AddressSpaceMonitor::watch(AddressRange pages) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -50,10 +51,15 @@ private:
         void operator()(void* page) const noexcept;
     };
 
+    enum class Probe : uint8_t { kNone, kOnePage, kEmpty };
+
     static void* run(void* monitor);
     static void prepare_for_fork();
     void start_thread();
+    void stop_thread();
     bool read_events();
+    int try_probe(Probe probe) const;
+    void choose_probe();
     bool register_pages(AddressRange pages) const;
     std::optional<uintptr_t> end_of_watched(uintptr_t address) const;
     std::optional<uintptr_t> watch_mapping(uintptr_t address);
@@ -66,6 +72,7 @@ private:
     Descriptor stop_;
     MappingTable mappings_;
     std::unique_ptr<void, UnmapPage> probe_page_;
+    std::atomic<Probe> probe_{Probe::kNone};
     std::map<uintptr_t, uintptr_t> watched_;  // disjoint; begin to end
     std::array<Refusal, 16> refusals_{};
     size_t refusals_made_ = 0;

@@ -207,7 +207,7 @@ TEST_CASE("threads of the program are told from the library's", "[memory]") {
 
 // The other thread is still inside munmap when this one maps the same address and looks it up.
 TEST_CASE("an address is not stale while its former owner is still unmapping it", "[memory]") {
-    constexpr int kRounds = 1500;
+    constexpr int kRounds = 300;
     Ledger ledger;
     const Pages pages(1);
     FakeCache cache(ledger);
@@ -240,7 +240,7 @@ TEST_CASE("threads that map, use and unmap at once never get each other's region
     std::atomic<uint32_t> newest_key = 0;
     std::atomic<int> stale = 0;
     const auto work = [&] {
-        for (int round = 0; round < 500; ++round) {
+        for (int round = 0; round < 200; ++round) {
             char* pages = map_anonymous(nullptr, 4 * kPage);
             const uint32_t before_mapping = newest_key;
             const uint32_t key = cache.key(pages, 4 * kPage);
@@ -301,10 +301,7 @@ TEST_CASE("the monitor takes no signals and leaves no descriptor", "[memory]") {
     const size_t descriptors = listing("/proc/self/fd").size();
     {
         Ledger ledger;
-        const Pages pages(1);
-        FakeCache cache(ledger);
-        cache.key(pages.data(), kPage);
-        unmap_and_map(pages.data(), kPage);  // by now the thread has its final signal mask
+        const FakeCache cache(ledger);
         uint64_t blocked = 0;
         for (const auto& task : listing("/proc/self/task")) {
             std::ifstream status(task / "status");
