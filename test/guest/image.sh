@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Makes and caches what the guest starts from: Debian's kernel, an initramfs, and the saved state
 # of a machine that has already booted. Sourced by `run`, after machine.sh.
+# shellcheck disable=SC2154
 
 readonly GUEST_MODULES=(virtio_pci virtio_console 9pnet_virtio 9p overlay dummy crc32_generic
     ib_uverbs rdma_rxe)
@@ -77,9 +78,9 @@ ensure_image() {
         cat "$GUEST_SOURCE"/{init,image.sh,machine.sh}
         stat -L -c '%s %Y' "$(command -v qemu-system-x86_64)"
         grep -m1 '^model name' /proc/cpuinfo
-        echo "$kvm $cpus $memory"
+        echo "$kvm"
     } | cksum | cut -d' ' -f1)
-    image=$cache/image-$key
+    image=$cache/image-$key-$cpus-$memory
     [[ -e $image/state ]] && return
 
     mkdir -p "$cache"
@@ -88,11 +89,12 @@ ensure_image() {
     if [[ ! -e $image/state ]]; then
         [[ -d $kernel ]] || make_kernel "$kernel"
         note "booting the guest and saving its state (once)"
+        find "$cache" -maxdepth 1 -name 'image-*' -not -name "image-$key-*" -exec rm -rf {} +
         rm -rf "$image"
         mkdir "$image"
         ln "$kernel/vmlinuz" "$image/vmlinuz"
         make_initramfs "$kernel" "$image/initramfs"
-        # /dev/kvm can open and yet run nothing, inside another virtual machine for one.
+        # Inside another virtual machine, /dev/kvm may open and yet run nothing.
         if [[ $kvm == yes ]] && boot_and_save "$image" kvm 20; then
             echo kvm >"$image/accelerator"
         elif boot_and_save "$image" tcg 300; then

@@ -73,4 +73,5 @@ def run_all(jobs: Sequence[Job], work: Path) -> Iterator[Outcome]:
                               Path(scratch, index).read_text(errors="replace"),
                               int(microseconds) / 1e6)
         errors.seek(0)
-        yield from [Outcome(125, f"the guest stopped:\n{errors.read()}", 0)] * (len(jobs) - finished)
+        stopped = Outcome(125, f"the guest stopped:\n{errors.read()}", 0)
+        yield from [stopped] * (len(jobs) - finished)

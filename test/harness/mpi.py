@@ -15,7 +15,7 @@ DEFAULT_PREFIX = ROOT / "build/prefix"
 CORES = len(os.sched_getaffinity(0))
 
 # Which ranks MPICH takes to share a node, and so to reach each other by shared memory.
-LAYOUTS = {
+LAYOUTS: dict[str, dict[str, str]] = {
     "nolocal": {"MPIR_CVAR_NOLOCAL": "1"},
     "cliques": {"MPIR_CVAR_NUM_CLIQUES": "2"},
     "node": {},

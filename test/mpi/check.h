@@ -89,7 +89,7 @@ static inline uint64_t hash(uint64_t value) {
 
 /* Each word differs from every other, so that misplaced and stale data both show. */
 static inline uint64_t pattern_word(uint64_t seed, size_t offset) {
-    return hash((seed << 32) + offset);
+    return hash(seed * 0x100000000U + offset);
 }
 
 static inline void fill(void* buffer, size_t bytes, uint64_t seed) {

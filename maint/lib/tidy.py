@@ -1,0 +1,105 @@
+#!/usr/bin/env python3
+"""Runs clang-tidy on the given files, skipping those that passed and have not changed since."""
+
+import functools
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PASSED = ROOT / "build/lint/tidy"
+
+# A tenth of the default budget for each function, which keeps the whole tree affordable.
+ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500"]
+
+
+@functools.cache
+def mpich_flags() -> list[str]:
+    """How MPICH's build preprocesses its own sources."""
+    objects = ROOT / "build/mpich"
+    rule = "tidy-flags: ; @echo $(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS)"
+    shown = subprocess.run(["make", "-s", "-o", "Makefile", "--eval", rule, "tidy-flags"],
+                           cwd=objects, capture_output=True, text=True, check=True).stdout
+    flags = []
+    for word in shlex.split(shown):
+        # As system headers, so that MPICH's own code raises no warnings.
+        flags += ["-isystem", str(objects / word[2:])] if word.startswith("-I") else [word]
+    return flags
+
+
+def compiler_flags(source: Path) -> list[str]:
+    name = source.as_posix()
+    if name.startswith("src/netmod/"):
+        return [f"-I{source.parent}", "-Iinclude", *mpich_flags()]
+    if source.suffix == ".c":
+        return ["-std=gnu11", "-isystem", "build/prefix/include"]
+    makefile = source.with_name("Makefile.mk")
+    paths = re.findall(r"-D(\w+)='\"", makefile.read_text()) if makefile.exists() else []
+    return ["-std=c++20", "-Iinclude", "-Isrc", "-Itest/unit", "-Itest",
+            *(f'-D{macro}="/"' for macro in paths)]
+
+
+def command_for(source: Path) -> list[str]:
+    checks = []
+    if source.parts[0] == "test" and source.suffix == ".cpp":
+        # The analyzer spends minutes in Catch2's macros, and tests use objects after a move.
+        checks = ["--checks=-clang-analyzer-*,-bugprone-use-after-move"]
+    return ["clang-tidy", "--quiet", *checks, str(source), "--", *compiler_flags(source),
+            *ANALYZER_BUDGET]
+
+
+def files_behind(source: Path, command: list[str]) -> list[Path]:
+    """The source, the headers of ours that it reaches, and the configuration that applies."""
+    directories = [Path(word[2:]) for word in command if word.startswith("-I")]
+    found = [source]
+    for path in found:
+        for name in re.findall(r'^\s*#\s*include\s*["<](.+)[">]', path.read_text(), re.MULTILINE):
+            places = [path.parent, *directories]
+            candidates = (Path(os.path.normpath(place / name)) for place in places)
+            found += [each for each in candidates if each.is_file() and each not in found][:1]
+    return found + [each / ".clang-tidy" for each in source.parents
+                    if (each / ".clang-tidy").exists()]
+
+
+def check(source: Path, version: bytes) -> bool:
+    command = command_for(source)
+    digest = hashlib.sha1(version + shlex.join(command).encode())
+    for path in files_behind(source, command):
+        digest.update(path.read_bytes())
+    stamp = PASSED / source
+    if stamp.exists() and stamp.read_text() == digest.hexdigest():
+        return True
+    start = time.monotonic()
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode != 0:
+        messages = re.sub(r"(?m)^\d+ warnings? generated\.\n", "", result.stdout)
+        print(f"{messages}FAIL  {source}\n", end="", flush=True)
+        return False
+    print(f"ok    {time.monotonic() - start:5.1f} s  {source}\n", end="", flush=True)
+    stamp.parent.mkdir(parents=True, exist_ok=True)
+    stamp.write_text(digest.hexdigest())
+    return True
+
+
+def main() -> int:
+    sources = [Path(name).resolve().relative_to(ROOT) for name in sys.argv[1:]]
+    if not sources:
+        sys.exit("Usage: maint/lib/tidy.py FILE...")
+    os.chdir(ROOT)
+    version = subprocess.check_output(["clang-tidy", "--version"])
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(functools.partial(check, version=version), sources))
+    failures = [str(source) for source, passed in zip(sources, results) if not passed]
+    if failures:
+        print("clang-tidy objects to:", *failures)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
