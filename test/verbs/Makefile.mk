@@ -1,0 +1,12 @@
+check_PROGRAMS += verbs_tests
+verbs_tests_SOURCES = \
+    test/verbs/refusal_test.cpp \
+    test/verbs/rig.cpp \
+    test/verbs/rig.hpp \
+    test/verbs/softhca_test.cpp \
+    test/verbs/transfer_test.cpp
+verbs_tests_CXXFLAGS = $(TEST_CXXFLAGS)
+verbs_tests_LDADD = libcatch_main.la -libverbs
+
+TESTS += test/verbs/run
+EXTRA_DIST += test/verbs/run
