@@ -1,0 +1,7 @@
+libib_rma_core_la_SOURCES += \
+    src/api/boundary.hpp \
+    src/api/p2p.cpp \
+    src/api/process.cpp \
+    src/api/rma.cpp \
+    src/api/settings.cpp \
+    src/api/types.cpp

@@ -1,0 +1,3 @@
+libib_rma_core_la_SOURCES += \
+    src/rma/window.cpp \
+    src/rma/window.hpp

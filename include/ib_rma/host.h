@@ -1,0 +1,49 @@
+/* What the core asks of the MPI library above it. It calls these only from inside a call on the
+ * lane concerned, never from a thread of its own. They may send, but must not poll. */
+#ifndef IB_RMA_HOST_H
+#define IB_RMA_HOST_H
+
+#include "ib_rma/types.h"
+
+/* NOLINTBEGIN(modernize-*): this is C */
+/* Room for the core's state of one receive, inside the host's request. */
+typedef struct {
+    uint64_t words[8];
+} ib_rma_receive;
+
+typedef struct {
+    int32_t source;
+    int32_t tag;
+    size_t size; /* as sent: more than was received, if the buffer was too small */
+} ib_rma_status;
+
+typedef struct {
+    int handler;
+    int source_lane;
+    int target_lane;
+    const void* header; /* aligned to 8 bytes, and valid during the call */
+    size_t size;        /* of the data */
+} ib_rma_active_message;
+
+typedef struct {
+    /* The request's buffer is free and, for a synchronous send, matched. */
+    void (*send_done)(void* request);
+    /* Makes the one request that all sends held for the same packet share. */
+    void* (*create_shared_request)(int lane);
+    /* A posted receive can no longer be cancelled. Only those that do not end at once get this. */
+    void (*receive_matched)(ib_rma_receive* receive);
+    void (*receive_done)(ib_rma_receive* receive, const ib_rma_status* status, size_t received);
+
+    void (*am_sent)(void* request, int handler);
+    /* A message that came in one piece. */
+    void (*am_arrived)(const ib_rma_active_message* message, const void* data);
+    /* A longer one: says where its data goes, of which any excess is dropped, and returns a token
+     * for am_end. No other active message of that peer comes between the two. */
+    void* (*am_begin)(const ib_rma_active_message* message, ib_rma_buffer* destination);
+    void (*am_end)(void* token, size_t received);
+
+    uint32_t matched_tag_bits; /* the others travel with a message but do not affect matching */
+} ib_rma_host;
+/* NOLINTEND(modernize-*) */
+
+#endif

@@ -1,0 +1,53 @@
+/* Tagged messages and active messages. Each kind keeps its order between two lanes. */
+#ifndef IB_RMA_P2P_H
+#define IB_RMA_P2P_H
+
+#include "ib_rma/host.h"
+
+/* NOLINTBEGIN(modernize-*): this is C */
+typedef struct ib_rma_message ib_rma_message; /* one that a probe has claimed */
+
+typedef struct {
+    uint32_t context; /* below 2^24 */
+    int32_t source;
+    int32_t tag;
+} ib_rma_envelope;
+
+enum { IB_RMA_SENT = 0, IB_RMA_HELD, IB_RMA_NOT_SENT };
+typedef struct {
+    int outcome;   /* one of the above, or IB_RMA_ERROR */
+    void* request; /* if held: the shared request, which completes by the lane's next poll */
+} ib_rma_attempt;
+
+enum { IB_RMA_POSTED = 0, IB_RMA_MATCHED };
+enum { IB_RMA_AM_MAX_HEADER = 4096, IB_RMA_AM_PACKET = 8192 };
+/* NOLINTEND(modernize-*) */
+
+/* Sends contiguous data with no request of its own, if it can. The buffer is then free at once. */
+IB_RMA_FUNCTION ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
+                                               uint32_t context, int32_t source, int32_t tag);
+/* Sends anything. The host's send_done gets `request`, perhaps before this returns. */
+IB_RMA_FUNCTION int ib_rma_send(ib_rma_lane* lane, ib_rma_peer* peer, const ib_rma_buffer* data,
+                                const ib_rma_envelope* envelope, bool synchronous, void* request);
+
+/* Returns IB_RMA_POSTED, IB_RMA_MATCHED (receive_done may have come already) or IB_RMA_ERROR. */
+IB_RMA_FUNCTION int ib_rma_post_receive(ib_rma_lane* lane, ib_rma_receive* receive,
+                                        const ib_rma_buffer* buffer, uint32_t context,
+                                        int32_t source, int32_t tag);
+/* False if it has been matched. If true, no callback comes. */
+IB_RMA_FUNCTION bool ib_rma_cancel_receive(ib_rma_lane* lane, ib_rma_receive* receive);
+
+/* Returns 1 if a message matches, 0 if none does, or IB_RMA_ERROR. If `claimed` is not null, the
+ * message leaves the queue and waits for ib_rma_receive_claimed. */
+IB_RMA_FUNCTION int ib_rma_probe(ib_rma_lane* lane, const ib_rma_envelope* pattern,
+                                 ib_rma_status* status, ib_rma_message** claimed);
+IB_RMA_FUNCTION int ib_rma_receive_claimed(ib_rma_lane* lane, ib_rma_receive* receive,
+                                           const ib_rma_buffer* buffer, ib_rma_message* message);
+
+/* Copies the header. `handler` is below 256. Unless `request` is null, the host's am_sent gets it
+ * when the data is free, perhaps before this returns. */
+IB_RMA_FUNCTION int ib_rma_am_send(ib_rma_lane* lane, ib_rma_peer* peer, int handler,
+                                   const void* header, size_t header_size,
+                                   const ib_rma_buffer* data, void* request);
+
+#endif

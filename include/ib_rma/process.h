@@ -1,0 +1,48 @@
+/* Opening the adapter, finding peers and making progress. */
+#ifndef IB_RMA_PROCESS_H
+#define IB_RMA_PROCESS_H
+
+#include "ib_rma/host.h"
+
+/* NOLINTBEGIN(modernize-*): this is C */
+/* Which machine a process is on, and which of its cores it may use. */
+typedef struct {
+    uint32_t machine;
+    uint32_t cores;
+} ib_rma_placement;
+
+enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_LANES = 64 };
+/* NOLINTEND(modernize-*) */
+
+/* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if the host has none. */
+IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
+                                ib_rma_process** process);
+/* Drops whatever is still queued: the caller makes sure that no peer needs it. */
+IB_RMA_FUNCTION void ib_rma_close(ib_rma_process* process);
+
+IB_RMA_FUNCTION void ib_rma_own_card(const ib_rma_process* process, ib_rma_card* card);
+IB_RMA_FUNCTION ib_rma_lane* ib_rma_lane_of(ib_rma_process* process, int index);
+/* Does not wait. The same arguments give the same peer; null is a failure. `rank` is for messages.
+ */
+IB_RMA_FUNCTION ib_rma_peer* ib_rma_connect(ib_rma_lane* lane, const ib_rma_card* card, int rank,
+                                            int remote_lane);
+
+/* Returns 1 if anything happened, 0 if not, or IB_RMA_ERROR, after which the lane is unusable. */
+IB_RMA_FUNCTION int ib_rma_poll(ib_rma_lane* lane);
+/* Polls all lanes while `barrier` blocks on another thread, and returns what it returns. Peers that
+ * are through first close their adapters, so transport errors from then on are not reported. */
+IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(void),
+                                       int* barrier_result);
+
+/* Keeps memory registered until it is unpinned, if it can be pinned at all. */
+IB_RMA_FUNCTION void ib_rma_pin(ib_rma_process* process, const void* address, size_t size);
+IB_RMA_FUNCTION void ib_rma_unpin(ib_rma_process* process, const void* address);
+
+IB_RMA_FUNCTION void ib_rma_own_placement(ib_rma_placement* placement);
+/* Whether idle polls should call ib_rma_yield, given the placements of all ranks of the job, which
+ * lie `stride` bytes apart. */
+IB_RMA_FUNCTION bool ib_rma_should_yield(const ib_rma_placement* placements, int count,
+                                         size_t stride);
+IB_RMA_FUNCTION void ib_rma_yield(void);
+
+#endif

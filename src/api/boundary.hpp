@@ -1,0 +1,68 @@
+// What the functions of the C interface share: their objects, and the catching of exceptions.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ib_rma/host.h"
+#include "p2p/active_messages.hpp"
+#include "p2p/receiver.hpp"
+#include "p2p/sender.hpp"
+#include "transport/fabric.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming): C names these
+struct ib_rma_lane {
+    ib_rma_lane(ib_rma_process& owner, int index);
+
+    ib_rma::Fabric& fabric;
+    ib_rma::Engine& engine;
+    ib_rma::Sender sender;
+    ib_rma::Receiver receiver;
+    ib_rma::ActiveMessages active_messages;
+};
+
+struct ib_rma_process {
+    ib_rma_process(const ib_rma::Settings& settings, const ib_rma_host& services,
+                   const ib_rma::Job& job);
+    ib_rma_process(const ib_rma_process&) = delete;
+    ib_rma_process& operator=(const ib_rma_process&) = delete;
+    ~ib_rma_process() { fabric.shut_down(); }
+
+    ib_rma_host host;
+    ib_rma::Fabric fabric;
+    ib_rma::ZeroCopy zero_copy;
+    std::vector<std::unique_ptr<ib_rma_lane>> lanes;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace ib_rma {
+
+// The settings that the next process opens with.
+Settings& current_settings();
+// Adds a closing process's counters to those that are read from now on.
+void retire_counters(const Counters& counters);
+void count_idle_yield();
+
+// Keeps the exception being handled for ib_rma_error().
+[[gnu::cold]] void record_error() noexcept;
+
+template <class Result, class Body>
+Result guarded(Result on_error, Body body) noexcept {
+    try {
+        return body();
+    } catch (...) {
+        record_error();
+        return on_error;
+    }
+}
+
+template <class Body>
+int guarded(Body body) noexcept {
+    return guarded<int>(IB_RMA_ERROR, [&] { return body(), 0; });
+}
+
+inline Connection& connection_of(ib_rma_peer* peer) {
+    return *reinterpret_cast<Connection*>(peer);
+}
+
+}  // namespace ib_rma

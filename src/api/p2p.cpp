@@ -1,0 +1,87 @@
+#include "ib_rma/p2p.h"
+
+#include "api/boundary.hpp"
+
+using namespace ib_rma;  // NOLINT(google-build-using-namespace)
+
+static_assert(IB_RMA_ANY_SOURCE == kAnySource && IB_RMA_ANY_TAG == kAnyTag);
+static_assert(IB_RMA_AM_MAX_HEADER == ActiveMessages::kMaxHeader &&
+              IB_RMA_AM_PACKET + kFrameOverhead <= kLeastMaxFrame);
+
+namespace {
+
+Envelope to_envelope(const ib_rma_envelope& envelope) {
+    return {envelope.context, envelope.source, envelope.tag};
+}
+
+}  // namespace
+
+ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size, uint32_t context,
+                               int32_t source, int32_t tag) {
+    return guarded<ib_rma_attempt>({IB_RMA_ERROR, nullptr}, [&]() -> ib_rma_attempt {
+        Connection& to = connection_of(peer);
+        switch (Sender::try_send(to, data, size, {context, source, tag})) {
+            case Sender::Outcome::kSent:
+                return {IB_RMA_SENT, nullptr};
+            case Sender::Outcome::kHeld:
+                return {IB_RMA_HELD, to.batch_token()};
+            default:
+                return {IB_RMA_NOT_SENT, nullptr};
+        }
+    });
+}
+
+int ib_rma_send(ib_rma_lane* lane, ib_rma_peer* peer, const ib_rma_buffer* data,
+                const ib_rma_envelope* envelope, bool synchronous, void* request) {
+    return guarded([&] {
+        lane->sender.send(connection_of(peer), to_buffer(*data), to_envelope(*envelope),
+                          synchronous, request);
+    });
+}
+
+int ib_rma_post_receive(ib_rma_lane* lane, ib_rma_receive* receive, const ib_rma_buffer* buffer,
+                        uint32_t context, int32_t source, int32_t tag) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        return lane->receiver.post(Receive::start(receive, to_buffer(*buffer)),
+                                   {context, source, tag})
+                   ? IB_RMA_MATCHED
+                   : IB_RMA_POSTED;
+    });
+}
+
+bool ib_rma_cancel_receive(ib_rma_lane* lane, ib_rma_receive* receive) {
+    return lane->receiver.cancel(Receive::in(receive));
+}
+
+int ib_rma_probe(ib_rma_lane* lane, const ib_rma_envelope* pattern, ib_rma_status* status,
+                 ib_rma_message** claimed) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        Message* message = lane->receiver.probe(to_envelope(*pattern));
+        if (message == nullptr) {
+            return 0;
+        }
+        *status = message->status;
+        if (claimed != nullptr) {
+            lane->receiver.claim(*message);
+            *claimed = reinterpret_cast<ib_rma_message*>(message);
+        }
+        return 1;
+    });
+}
+
+int ib_rma_receive_claimed(ib_rma_lane* lane, ib_rma_receive* receive, const ib_rma_buffer* buffer,
+                           ib_rma_message* message) {
+    return guarded([&] {
+        lane->receiver.deliver(*reinterpret_cast<Message*>(message),
+                               Receive::start(receive, to_buffer(*buffer)));
+    });
+}
+
+int ib_rma_am_send(ib_rma_lane* lane, ib_rma_peer* peer, int handler, const void* header,
+                   size_t header_size, const ib_rma_buffer* data, void* request) {
+    return guarded([&] {
+        lane->active_messages.send(connection_of(peer), static_cast<uint8_t>(handler),
+                                   {static_cast<const std::byte*>(header), header_size},
+                                   to_buffer(*data), request);
+    });
+}

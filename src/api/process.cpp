@@ -1,0 +1,128 @@
+#include "ib_rma/process.h"
+
+#include <sched.h>
+
+#include <bit>
+#include <future>
+
+#include "api/boundary.hpp"
+#include "base/placement.hpp"
+
+using namespace ib_rma;  // NOLINT(google-build-using-namespace)
+
+ib_rma_lane::ib_rma_lane(ib_rma_process& owner, int index)
+    : fabric(owner.fabric),
+      engine(fabric.engine(index)),
+      sender(engine, owner.zero_copy, owner.host),
+      receiver(engine, owner.zero_copy, owner.host),
+      active_messages(engine, owner.host) {}
+
+ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& services,
+                               const Job& job)
+    : host(services), fabric(settings, job), zero_copy(fabric.cache(), settings) {
+    for (int index = 0; index < job.lanes; ++index) {
+        lanes.push_back(std::make_unique<ib_rma_lane>(*this, index));
+    }
+}
+
+int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
+                ib_rma_process** process) {
+    return guarded<int>(IB_RMA_ERROR, [&]() -> int {
+        if (lanes < 1 || lanes > IB_RMA_MAX_LANES) {
+            fail(lanes, " VCIs are not supported: set MPIR_CVAR_CH4_NUM_VCIS from 1 to ",
+                 int{IB_RMA_MAX_LANES}, ".");
+        }
+        try {
+            *process = new ib_rma_process(current_settings(), *host, {rank, job_size, lanes});
+        } catch (const NoAdapter&) {
+            record_error();
+            return IB_RMA_NO_ADAPTER;
+        }
+        return 0;
+    });
+}
+
+void ib_rma_close(ib_rma_process* process) {
+    guarded([&] { retire_counters(process->fabric.counters()); });
+    delete process;
+}
+
+void ib_rma_own_card(const ib_rma_process* process, ib_rma_card* card) {
+    *card = std::bit_cast<ib_rma_card>(process->fabric.card());
+}
+
+ib_rma_lane* ib_rma_lane_of(ib_rma_process* process, int index) {
+    return process->lanes[index].get();
+}
+
+ib_rma_peer* ib_rma_connect(ib_rma_lane* lane, const ib_rma_card* card, int rank, int remote_lane) {
+    return guarded<ib_rma_peer*>(nullptr, [&] {
+        return reinterpret_cast<ib_rma_peer*>(&lane->engine.connect(
+            std::bit_cast<Card>(*card), rank, static_cast<uint8_t>(remote_lane)));
+    });
+}
+
+int ib_rma_poll(ib_rma_lane* lane) {
+    return guarded<int>(IB_RMA_ERROR, [&] { return lane->fabric.poll(lane->engine) ? 1 : 0; });
+}
+
+int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), int* barrier_result) {
+    using namespace std::chrono_literals;
+    // How much later than a peer's the barrier may end here.
+    constexpr auto kBarrierSkew = 5s;
+    return guarded([&] {
+        std::future<int> result = std::async(std::launch::async, barrier);
+        try {
+            for (bool busy = true;
+                 result.wait_for(busy ? 0us : 200us) != std::future_status::ready;) {
+                busy = false;
+                for (const auto& lane : process->lanes) {
+                    busy |= process->fabric.poll(lane->engine);
+                }
+            }
+        } catch (...) {
+            if (result.wait_for(kBarrierSkew) != std::future_status::ready) {
+                // Its destructor would wait for a barrier that may never end.
+                static auto* const unfinished = new std::future<int>();
+                *unfinished = std::move(result);
+                throw;
+            }
+        }
+        *barrier_result = result.get();
+    });
+}
+
+void ib_rma_pin(ib_rma_process* process, const void* address, size_t size) {
+    guarded([&] { process->fabric.cache().pin(address, size); });
+}
+
+void ib_rma_unpin(ib_rma_process* process, const void* address) {
+    process->fabric.cache().unpin(address);
+}
+
+void ib_rma_own_placement(ib_rma_placement* placement) {
+    *placement = std::bit_cast<ib_rma_placement>(guarded(Placement{}, own_placement));
+}
+
+bool ib_rma_should_yield(const ib_rma_placement* placements, int count, size_t stride) {
+    if (current_settings().yield != Yield::kAuto) {
+        return current_settings().yield == Yield::kAlways;
+    }
+    return guarded(true, [&] {
+        const Placement own = own_placement();
+        std::vector<Placement> neighbours;
+        for (size_t rank = 0; rank < static_cast<size_t>(count); ++rank) {
+            Placement other{};
+            std::memcpy(&other, to_pointer(address_of(placements) + rank * stride), sizeof(other));
+            if (other.machine == own.machine) {
+                neighbours.push_back(other);
+            }
+        }
+        return ranks_outnumber_cores(own, core_counts(), neighbours);
+    });
+}
+
+void ib_rma_yield() {
+    count_idle_yield();
+    sched_yield();
+}

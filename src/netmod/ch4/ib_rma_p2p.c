@@ -1,0 +1,308 @@
+/* Point-to-point: MPICH's requests around the core's sends and receives. */
+#include "ib_rma_glue.h"
+
+_Static_assert(MPI_ANY_SOURCE == IB_RMA_ANY_SOURCE && MPI_ANY_TAG == IB_RMA_ANY_TAG, "wildcards");
+
+typedef union {
+    ib_rma_receive receive;
+    ib_rma_message* claimed; /* by a matching probe */
+} request_state_t;
+_Static_assert(sizeof(request_state_t) <= sizeof(MPIDI_IB_RMA_request_t), "it overlays that");
+
+/* Expands to the VCIs of the sender and of the receiver. */
+#define SEND_VCIS(comm, rank, tag)                                     \
+    MPIDI_get_vci(SRC_VCI_FROM_SENDER, comm, (comm)->rank, rank, tag), \
+        MPIDI_get_vci(DST_VCI_FROM_SENDER, comm, (comm)->rank, rank, tag)
+
+static int receive_vci(MPIR_Comm* comm, int source, int tag) {
+    return MPIDI_get_vci(DST_VCI_FROM_RECVER, comm, source, comm->rank, tag);
+}
+
+static bool on_active_messages(void) {
+    return unlikely(MPIDI_IB_RMA_global.mode == IB_RMA_MODE_AM);
+}
+
+static request_state_t* state_of(MPIR_Request* request) {
+    return (request_state_t*)&request->dev.ch4.netmod.ib_rma;
+}
+
+static MPIR_Request* request_of(ib_rma_receive* receive) {
+    return (MPIR_Request*)((char*)receive - offsetof(MPIR_Request, dev.ch4.netmod.ib_rma));
+}
+
+static MPIR_Request* create_request(MPIR_Request_kind_t kind, int vci, int references) {
+    MPIR_Request* request = NULL;
+    MPIDI_CH4_REQUEST_CREATE(request, kind, vci, references);
+    MPIR_Assertp(request != NULL);
+    return request;
+}
+
+static void send_done(void* request) {
+    MPIDIU_request_complete(request);
+}
+
+/* Each send that joins the packet adds the reference that its caller will release. */
+static void* create_shared_request(int lane) {
+    return create_request(MPIR_REQUEST_KIND__SEND, lane, 1);
+}
+
+static void receive_matched(ib_rma_receive* receive) {
+#ifndef MPIDI_CH4_DIRECT_NETMOD
+    int cancelled = 0;
+    MPIDI_anysrc_try_cancel_partner(request_of(receive), &cancelled);
+#endif
+}
+
+static void set_status(MPI_Status* status, const ib_rma_status* message, size_t count) {
+    status->MPI_SOURCE = message->source;
+    status->MPI_TAG = message->tag;
+    MPIR_STATUS_SET_COUNT(*status, count);
+}
+
+static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
+    MPIR_Request* request = request_of(receive);
+    set_status(&request->status, status, received);
+    if (unlikely(status->size > received)) {
+        request->status.MPI_ERROR = MPIR_Err_create_code(
+            MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, MPI_ERR_TRUNCATE, "**truncate",
+            "**truncate %d %d %d %d", status->source, status->tag, (int)MPL_MIN(received, INT_MAX),
+            (int)MPL_MIN(status->size, INT_MAX));
+    }
+#ifndef MPIDI_CH4_DIRECT_NETMOD
+    if (unlikely(MPIDI_REQUEST_ANYSOURCE_PARTNER(request) != NULL)) {
+        receive_matched(receive); /* does nothing the second time */
+        MPIDI_anysrc_free_partner(request);
+    }
+#endif
+    MPIDIU_request_complete(request);
+}
+
+void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host) {
+    host->send_done = send_done;
+    host->create_shared_request = create_shared_request;
+    host->receive_matched = receive_matched;
+    host->receive_done = receive_done;
+    host->matched_tag_bits = MPIR_TAG_MASK_ERROR_BITS(INT32_MAX);
+}
+
+static __attribute__((noinline)) MPIR_Request* send_with_request(
+    const void* buf, MPI_Aint count, MPI_Datatype datatype, int tag, MPIR_Comm* comm,
+    int context_offset, ib_rma_peer* peer, bool synchronous, int vci) {
+    const ib_rma_buffer data = MPIDI_IB_RMA_buffer(buf, count, datatype);
+    const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank, tag};
+    MPIR_Request* request = create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
+    MPIDI_IB_RMA_must(
+        ib_rma_send(MPIDI_IB_RMA_LANE(vci), peer, &data, &envelope, synchronous, request));
+    return request;
+}
+
+static inline __attribute__((always_inline)) void start_send(const void* buf, MPI_Aint count,
+                                                             MPI_Datatype datatype, int tag,
+                                                             MPIR_Comm* comm, int context_offset,
+                                                             MPIDI_av_entry_t* av, bool synchronous,
+                                                             int vci, int remote_vci,
+                                                             MPIR_Request** request) {
+    MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
+    ib_rma_peer* peer = MPIDI_IB_RMA_peer(av, vci, remote_vci);
+    ib_rma_attempt attempt = {IB_RMA_NOT_SENT, NULL};
+    if (likely(!synchronous && HANDLE_IS_BUILTIN(datatype))) {
+        attempt = ib_rma_try_send(peer, buf, count * MPIR_Datatype_get_basic_size(datatype),
+                                  comm->context_id + context_offset, comm->rank, tag);
+    }
+    if (likely(attempt.outcome == IB_RMA_SENT)) {
+        *request = MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND);
+    } else if (attempt.outcome == IB_RMA_HELD) {
+        *request = attempt.request;
+        MPIR_Request_add_ref(*request);
+    } else {
+        MPIDI_IB_RMA_must(attempt.outcome);
+        *request = send_with_request(buf, count, datatype, tag, comm, context_offset, peer,
+                                     synchronous, vci);
+    }
+    MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
+}
+
+/* MPICH's own protocols on active messages use VCI 0 throughout. */
+#define RETURN_GENERIC(call)                             \
+    do {                                                 \
+        MPID_THREAD_CS_ENTER_REC_VCI(MPIDI_VCI(0).lock); \
+        const int generic_errno = (call);                \
+        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(0).lock);     \
+        return generic_errno;                            \
+    } while (0)
+
+static __attribute__((noinline)) int send_generically(const void* buf, MPI_Aint count,
+                                                      MPI_Datatype datatype, int rank, int tag,
+                                                      MPIR_Comm* comm, int context_offset,
+                                                      MPIDI_av_entry_t* addr,
+                                                      MPIR_Request** req_p) {
+    RETURN_GENERIC(
+        MPIDIG_mpi_isend(buf, count, datatype, rank, tag, comm, context_offset, addr, 0, 0, req_p));
+}
+
+int MPIDI_IB_RMA_mpi_isend(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                           int tag, MPIR_Comm* comm, int context_offset, MPIDI_av_entry_t* addr,
+                           MPIR_Request** req_p) {
+    if (on_active_messages()) {
+        return send_generically(buf, count, datatype, rank, tag, comm, context_offset, addr, req_p);
+    }
+    start_send(buf, count, datatype, tag, comm, context_offset, addr, false,
+               SEND_VCIS(comm, rank, tag), req_p);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_issend(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                            int tag, MPIR_Comm* comm, int context_offset, MPIDI_av_entry_t* addr,
+                            MPIR_Request** req_p) {
+    if (on_active_messages()) {
+        RETURN_GENERIC(MPIDIG_mpi_issend(buf, count, datatype, rank, tag, comm, context_offset,
+                                         addr, 0, 0, req_p));
+    }
+    start_send(buf, count, datatype, tag, comm, context_offset, addr, true,
+               SEND_VCIS(comm, rank, tag), req_p);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_isend_coll(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                            int tag, MPIR_Comm* comm, int context_offset, MPIDI_av_entry_t* addr,
+                            MPIR_Request** req_p, MPIR_Errflag_t* errflag) {
+    if (on_active_messages()) {
+        RETURN_GENERIC(MPIDIG_isend_coll(buf, count, datatype, rank, tag, comm, context_offset,
+                                         addr, 0, 0, req_p, errflag));
+    }
+    int marked_tag = tag;
+    if (unlikely(*errflag == MPIR_ERR_PROC_FAILED)) {
+        MPIR_TAG_SET_PROC_FAILURE_BIT(marked_tag);
+    } else if (unlikely(*errflag != MPIR_ERR_NONE)) {
+        MPIR_TAG_SET_ERROR_BIT(marked_tag);
+    }
+    start_send(buf, count, datatype, marked_tag, comm, context_offset, addr, false,
+               SEND_VCIS(comm, rank, tag), req_p);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_cancel_send(MPIR_Request* sreq) {
+    return MPI_SUCCESS; /* MPI lets a cancellation fail; the send then completes as usual */
+}
+
+int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                           MPIR_Comm* comm, int context_offset, MPIDI_av_entry_t* addr,
+                           MPIR_Request** req_p, MPIR_Request* partner) {
+    if (on_active_messages()) {
+        RETURN_GENERIC(MPIDIG_mpi_irecv(buf, count, datatype, rank, tag, comm, context_offset, 0,
+                                        req_p, 0, partner));
+    }
+    const int vci = receive_vci(comm, rank, tag);
+    MPID_THREAD_CS_ENTER_REC_VCI(MPIDI_VCI(vci).lock);
+    MPIR_Request* request = *req_p = create_request(MPIR_REQUEST_KIND__RECV, vci, 2);
+    /* CH4 itself deals with the partner of a receive that completes within this call. */
+    MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
+    ib_rma_receive* receive = &state_of(request)->receive;
+    int outcome = IB_RMA_POSTED;
+    if (likely(MPIDI_IB_RMA_LANE(vci) != NULL)) {
+        const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
+        outcome = MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_LANE(vci), receive, &buffer,
+                                                        comm->recvcontext_id + context_offset, rank,
+                                                        tag));
+    } else {
+        *receive = (ib_rma_receive){0}; /* a wildcard that no other node exists to match */
+    }
+    if (unlikely(partner != NULL) && !MPIR_Request_is_complete(request)) {
+        MPIDI_REQUEST_SET_LOCAL(request, 0, partner);
+        if (outcome == IB_RMA_MATCHED) {
+            receive_matched(receive);
+        }
+    }
+    MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_cancel_recv(MPIR_Request* rreq) {
+    if (on_active_messages()) {
+        return MPIDIG_mpi_cancel_recv(rreq);
+    }
+    ib_rma_receive* receive = &state_of(rreq)->receive;
+    static const ib_rma_receive never_posted;
+    if (!MPIR_Request_is_complete(rreq) &&
+        (memcmp(receive, &never_posted, sizeof(never_posted)) == 0 ||
+         ib_rma_cancel_receive(MPIDI_IB_RMA_LANE(MPIDI_Request_get_vci(rreq)), receive))) {
+        MPIR_STATUS_SET_CANCEL_BIT(rreq->status, TRUE);
+        MPIR_STATUS_SET_COUNT(rreq->status, 0);
+        MPIDIU_request_complete(rreq);
+    }
+    return MPI_SUCCESS;
+}
+
+static int probe(int source, int tag, MPIR_Comm* comm, int context_offset, MPIR_Request** message,
+                 MPI_Status* status) {
+    const int vci = receive_vci(comm, source, tag);
+    if (MPIDI_IB_RMA_LANE(vci) == NULL) {
+        return 0;
+    }
+    const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, source, tag};
+    ib_rma_status found;
+    ib_rma_message* claimed = NULL;
+    MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
+    const int flag = MPIDI_IB_RMA_must(
+        ib_rma_probe(MPIDI_IB_RMA_LANE(vci), &pattern, &found, message != NULL ? &claimed : NULL));
+    if (flag && message != NULL) {
+        *message = create_request(MPIR_REQUEST_KIND__MPROBE, vci, 2);
+        state_of(*message)->claimed = claimed;
+        (*message)->comm = comm;
+        MPIR_Comm_add_ref(comm);
+    }
+    MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
+    if (flag && status != MPI_STATUS_IGNORE) {
+        set_status(status, &found, found.size);
+        MPIR_STATUS_SET_CANCEL_BIT(*status, FALSE);
+    }
+    return flag;
+}
+
+int MPIDI_IB_RMA_mpi_iprobe(int source, int tag, MPIR_Comm* comm, int context_offset,
+                            MPIDI_av_entry_t* addr, int* flag, MPI_Status* status) {
+    if (on_active_messages()) {
+        RETURN_GENERIC(MPIDIG_mpi_iprobe(source, tag, comm, context_offset, 0, flag, status));
+    }
+    *flag = probe(source, tag, comm, context_offset, NULL, status);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_improbe(int source, int tag, MPIR_Comm* comm, int context_offset,
+                             MPIDI_av_entry_t* addr, int* flag, MPIR_Request** message_p,
+                             MPI_Status* status) {
+    if (on_active_messages()) {
+        RETURN_GENERIC(
+            MPIDIG_mpi_improbe(source, tag, comm, context_offset, 0, flag, message_p, status));
+    }
+    *message_p = NULL;
+    *flag = probe(source, tag, comm, context_offset, message_p, status);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
+                            MPIR_Request* message) {
+    if (on_active_messages()) {
+        RETURN_GENERIC(MPIDIG_mpi_imrecv(buf, count, datatype, message));
+    }
+    const int vci = MPIDI_Request_get_vci(message);
+    const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
+    request_state_t* state = state_of(message);
+    MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
+    MPIDI_IB_RMA_must(
+        ib_rma_receive_claimed(MPIDI_IB_RMA_LANE(vci), &state->receive, &buffer, state->claimed));
+    MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_psend_init(const void* buf, int partitions, MPI_Aint count,
+                                MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
+                                MPIR_Info* info, MPIDI_av_entry_t* av, MPIR_Request** req_p) {
+    return MPIDIG_mpi_psend_init(buf, partitions, count, datatype, rank, tag, comm, info, req_p);
+}
+
+int MPIDI_IB_RMA_mpi_precv_init(void* buf, int partitions, MPI_Aint count, MPI_Datatype datatype,
+                                int rank, int tag, MPIR_Comm* comm, MPIR_Info* info,
+                                MPIDI_av_entry_t* av, MPIR_Request** req_p) {
+    return MPIDIG_mpi_precv_init(buf, partitions, count, datatype, rank, tag, comm, info, req_p);
+}

@@ -1,0 +1,125 @@
+#include "p2p/fetcher.hpp"
+
+#include <algorithm>
+
+namespace ib_rma {
+
+Fetcher::Fetcher(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
+    : zero_copy_(zero_copy), host_(host) {
+    engine.handle<DataFrame, &Fetcher::on_data>(*this);
+}
+
+Fetcher::~Fetcher() {
+    handles_.for_each([](Incoming& message) { message.abandon(); });
+}
+
+void Fetcher::fetch(Connection& from, Receive& receive, const ib_rma_status& status,
+                    uint64_t sender, const Offer& offer) {
+    if (status.size == 0 || receive.buffer.size == 0) {
+        send_done(from, sender);
+        receive.complete(host_, status);
+        return;
+    }
+    Incoming& message = *pool_.get(*this, from, receive, status, sender, offer);
+    if (!message.start_reading()) {
+        message.request_frames();
+    }
+}
+
+void Fetcher::on_data(Connection& from, const DataFrame& frame) {
+    Incoming* message = handles_.find(frame.receiver);
+    if (message == nullptr) {
+        from.reject("data that no receive awaits");
+    }
+    message->take(from, payload_of(frame));
+}
+
+bool Fetcher::Incoming::start_reading() {
+    if ((offer_.flags & Offer::kReadable) == 0) {
+        return false;
+    }
+    if (offer_.run_count > status_.size) {
+        from_.reject("a datatype with more blocks than bytes");
+    }
+    region_ = fetcher_.zero_copy_.lease(wanted_, Access::kLocalWrite);
+    if (!region_) {
+        return false;
+    }
+    if (offer_.run_count == 0) {
+        read_data();
+        return true;
+    }
+    runs_.resize(offer_.run_count);
+    const Buffer runs{address_of(runs_.data()), runs_.size() * sizeof(Run)};
+    runs_region_ = fetcher_.zero_copy_.lease(runs, Access::kLocalWrite);
+    if (!runs_region_) {
+        region_.reset();
+        return false;
+    }
+    start(from_, IBV_WR_RDMA_READ, {Cursor(runs), runs_region_->lkey},
+          {Cursor({offer_.runs_address, runs.size}), offer_.runs_rkey});
+    return true;
+}
+
+void Fetcher::Incoming::read_data() {
+    ++from_.counters().rendezvous_read;
+    if (wanted_.layout != nullptr || !runs_.empty()) {
+        ++from_.counters().rendezvous_gather;
+    }
+    start(from_, IBV_WR_RDMA_READ, {Cursor(wanted_), region_->lkey},
+          {Cursor(offer_.address, wanted_.size, runs_, offer_.extent), offer_.rkey});
+}
+
+void Fetcher::Incoming::completed() {
+    if (runs_region_) {
+        runs_region_.reset();
+        // The adapter checks where the runs point; an empty one would never end.
+        if (std::ranges::any_of(runs_, [](const Run& run) { return run.length == 0; })) {
+            from_.reject("a datatype with an empty block");
+        }
+        read_data();
+        return;
+    }
+    send_done(from_, sender_);
+    finish();
+}
+
+void Fetcher::Incoming::request_frames() {
+    ++from_.counters().rendezvous_pipeline;
+    handle_ = fetcher_.handles_.add(*this);
+    unfilled_ = Cursor(wanted_);
+    from_.send_frame(
+        ClearToSendFrame{header_for<ClearToSendFrame>(), sender_, handle_, wanted_.size});
+}
+
+void Fetcher::Incoming::take(Connection& from, std::span<const std::byte> data) {
+    if (&from != &from_ || data.size() > unfilled_.remaining()) {
+        from.reject("data that was not asked for");
+    }
+    unfilled_.scatter(data.data(), data.size());
+    if (unfilled_.remaining() == 0) {
+        finish();
+    }
+}
+
+void Fetcher::Incoming::finish() {
+    const ib_rma_host& host = fetcher_.host_;
+    Receive& receive = receive_;
+    const ib_rma_status status = status_;
+    release();
+    receive.complete(host, status);
+}
+
+void Fetcher::Incoming::abandon() noexcept {
+    receive_.release_layout();
+    release();
+}
+
+void Fetcher::Incoming::release() noexcept {
+    if (handle_ != 0) {
+        fetcher_.handles_.remove(handle_);
+    }
+    fetcher_.pool_.put(this);
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <vector>
+
+#include "base/handle_table.hpp"
+#include "memory/object_pool.hpp"
+#include "p2p/frames.hpp"
+#include "p2p/receive.hpp"
+#include "transport/engine.hpp"
+#include "transport/transfer.hpp"
+#include "transport/zero_copy.hpp"
+
+namespace ib_rma {
+
+// Brings in the data of announced messages once they are matched: by RDMA read where both buffers
+// allow it, which needs nothing of the sender, and otherwise by asking for data frames.
+class Fetcher {
+public:
+    Fetcher(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host);
+    Fetcher(const Fetcher&) = delete;
+    Fetcher& operator=(const Fetcher&) = delete;
+    ~Fetcher();
+
+    void fetch(Connection& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
+               const Offer& offer);
+
+private:
+    class Incoming final : public Transfer {
+    public:
+        Incoming(Fetcher& fetcher, Connection& from, Receive& receive, const ib_rma_status& status,
+                 uint64_t sender, const Offer& offer)
+            : fetcher_(fetcher),
+              from_(from),
+              receive_(receive),
+              status_(status),
+              sender_(sender),
+              offer_(offer),
+              wanted_(receive.buffer.first(status.size)) {}
+
+        bool start_reading();
+        void request_frames();
+        void take(Connection& from, std::span<const std::byte> data);
+        void abandon() noexcept override;
+
+    private:
+        void read_data();
+        void completed() override;
+        void finish();
+        void release() noexcept;
+
+        Fetcher& fetcher_;
+        Connection& from_;
+        Receive& receive_;
+        ib_rma_status status_;
+        uint64_t sender_;
+        Offer offer_;
+        Buffer wanted_;
+        RegionLease region_;
+        std::vector<Run> runs_;  // the sender's layout
+        RegionLease runs_region_;
+        uint64_t handle_ = 0;  // while data frames are expected
+        Cursor unfilled_;
+    };
+
+    void on_data(Connection& from, const DataFrame& frame);
+
+    const ZeroCopy& zero_copy_;
+    const ib_rma_host& host_;
+    ObjectPool<Incoming> pool_;
+    HandleTable<Incoming> handles_;
+};
+
+inline void send_done(Connection& to, uint64_t sender) {
+    to.send_frame(SendDoneFrame{header_for<SendDoneFrame>(), sender});
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,93 @@
+// The frames of point-to-point traffic. `sender` and `receiver` are handles of that side's state.
+#pragma once
+
+#include <cstdint>
+
+#include "match/envelope.hpp"
+#include "transport/frame.hpp"
+
+namespace ib_rma {
+
+// The first three frames start a message; their header's word is its context.
+inline constexpr uint32_t kMostContexts = 1U << 24;
+
+struct EagerFrame {
+    static constexpr FrameType kType = FrameType::kEager;
+    FrameHeader header;
+    int32_t source;
+    int32_t tag;
+};
+
+struct EagerSyncFrame {
+    static constexpr FrameType kType = FrameType::kEagerSync;
+    FrameHeader header;
+    int32_t source;
+    int32_t tag;
+    uint64_t sender;
+};
+
+// The sender's registered data. With `run_count` runs it is a layout, which the receiver reads
+// first.
+struct Offer {
+    static constexpr uint32_t kReadable = 1;
+    static constexpr uint32_t kOutOfCredit = 2;
+
+    uint64_t address;
+    uint64_t runs_address;
+    int64_t extent;
+    uint32_t rkey;
+    uint32_t runs_rkey;
+    uint32_t run_count;
+    uint32_t flags;
+};
+
+// The envelope of a message whose data stays with the sender until it is matched.
+struct AnnounceFrame {
+    static constexpr FrameType kType = FrameType::kAnnounce;
+    FrameHeader header;
+    int32_t source;
+    int32_t tag;
+    uint64_t sender;
+    uint64_t size;
+    Offer offer;
+};
+
+// Asks for the first `size` bytes of an announced message, as data frames.
+struct ClearToSendFrame {
+    static constexpr FrameType kType = FrameType::kClearToSend;
+    FrameHeader header;
+    uint64_t sender;
+    uint64_t receiver;
+    uint64_t size;
+};
+
+struct DataFrame {
+    static constexpr FrameType kType = FrameType::kData;
+    FrameHeader header;
+    uint64_t receiver;
+};
+
+// The receiver has matched the message and needs nothing more of it.
+struct SendDoneFrame {
+    static constexpr FrameType kType = FrameType::kSendDone;
+    FrameHeader header;
+    uint64_t sender;
+};
+
+// The payload is the host's header, padded, and the start of the data. The header's word is the
+// handler times 2^16 plus the length of the host's header.
+struct ActiveMessageFrame {
+    static constexpr FrameType kType = FrameType::kActiveMessage;
+    FrameHeader header;
+    uint64_t size;
+};
+
+using ActiveMessageDataFrame = BareFrame<FrameType::kActiveMessageData>;
+
+// What an eager message costs in credit: its payload and the record that keeps it if unexpected.
+inline constexpr size_t kEnvelopeCost = 144;
+constexpr size_t credit_for(size_t size) {
+    return size + kEnvelopeCost;
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,128 @@
+#include "p2p/receiver.hpp"
+
+#include <type_traits>
+
+namespace ib_rma {
+
+// The rest of the cost is the allocator's.
+static_assert(sizeof(Message) + 24 <= kEnvelopeCost);
+
+Receiver::Receiver(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
+    : host_(host), fetcher_(engine, zero_copy, host) {
+    engine.handle<EagerFrame, &Receiver::on_eager<EagerFrame>>(*this);
+    engine.handle<EagerSyncFrame, &Receiver::on_eager<EagerSyncFrame>>(*this);
+    engine.handle<AnnounceFrame, &Receiver::on_announce>(*this);
+}
+
+Receiver::~Receiver() {
+    matcher_.for_each_unexpected([this](UnexpectedNode& node) {
+        matcher_.remove_unexpected(node);
+        discard(static_cast<Message&>(node));
+    });
+    matcher_.for_each_posted([this](PostedNode& node) { cancel(static_cast<Receive&>(node)); });
+}
+
+bool Receiver::cancel(Receive& receive) {
+    if (!receive.is_posted) {
+        return false;
+    }
+    receive.is_posted = false;
+    matcher_.remove_posted(receive);
+    receive.release_layout();
+    return true;
+}
+
+inline Receive* Receiver::match(Connection& from, Envelope envelope) {
+    auto* receive = static_cast<Receive*>(matcher_.match_arrival(envelope));
+    if (receive != nullptr) {
+        receive->is_posted = false;
+        ++from.counters().recv_expected;
+    }
+    return receive;
+}
+
+inline void Receiver::deliver_eager(Connection& from, Receive& receive, const ib_rma_status& status,
+                                    uint64_t sender, const std::byte* data) {
+    unpack(data, receive.buffer.first(status.size));
+    from.return_credit(credit_for(status.size));
+    if (sender != 0) [[unlikely]] {
+        send_done(from, sender);
+    }
+    receive.complete(host_, status);
+}
+
+template <class Frame>
+void Receiver::on_eager(Connection& from, const Frame& frame) {
+    const std::span<const std::byte> data = payload_of(frame);
+    const ib_rma_status status{frame.source, frame.tag, data.size()};
+    uint64_t sender = 0;
+    if constexpr (std::is_same_v<Frame, EagerSyncFrame>) {
+        sender = frame.sender;
+    }
+    if (Receive* receive = match(from, envelope_of(frame))) [[likely]] {
+        deliver_eager(from, *receive, status, sender, data.data());
+    } else {
+        keep_eager(from, envelope_of(frame), status, sender, data.data());
+    }
+}
+
+void Receiver::on_announce(Connection& from, const AnnounceFrame& frame) {
+    if ((frame.offer.flags & Offer::kOutOfCredit) != 0) {
+        from.widen_credit();
+    }
+    const ib_rma_status status{frame.source, frame.tag, frame.size};
+    if (Receive* receive = match(from, envelope_of(frame))) {
+        host_.receive_matched(receive->storage());
+        fetcher_.fetch(from, *receive, status, frame.sender, frame.offer);
+        return;
+    }
+    Message& message = keep(from, envelope_of(frame), status, frame.sender);
+    message.is_announced = true;
+    message.offer = frame.offer;
+}
+
+Message& Receiver::keep(Connection& from, Envelope envelope, const ib_rma_status& status,
+                        uint64_t sender) {
+    Message& message = *messages_.get();
+    message.envelope = envelope;
+    message.from = &from;
+    message.status = status;
+    message.sender = sender;
+    message.is_announced = false;
+    message.large = nullptr;
+    matcher_.add_unexpected(message);
+    ++from.counters().recv_unexpected;
+    return message;
+}
+
+void Receiver::keep_eager(Connection& from, Envelope envelope, const ib_rma_status& status,
+                          uint64_t sender, const std::byte* data) {
+    Message& message = keep(from, envelope, status, sender);
+    if (status.size <= Message::kSmall) {
+        message.small = {};
+        copy_bytes(message.small.data(), data, status.size);
+        return;
+    }
+    // From the heap, which reuses freed memory for any size. Pools of each size would each keep
+    // their peak, and together outgrow the limit on unexpected data.
+    message.large = new std::byte[status.size];
+    std::memcpy(message.large, data, status.size);
+}
+
+void Receiver::deliver(Message& claimed, Receive& receive) {
+    if (claimed.is_announced) {
+        fetcher_.fetch(*claimed.from, receive, claimed.status, claimed.sender, claimed.offer);
+    } else {
+        deliver_eager(*claimed.from, receive, claimed.status, claimed.sender, claimed.data());
+    }
+    discard(claimed);
+}
+
+void Receiver::discard(Message& message) noexcept {
+    if (!message.is_announced && message.status.size > Message::kSmall) {
+        delete[] message.large;
+    }
+    messages_.put(&message);
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+
+#include "p2p/fetcher.hpp"
+
+namespace ib_rma {
+
+// A message that came before its receive: its data if it was eager, and else its sender's offer.
+struct Message : UnexpectedNode {
+    static constexpr size_t kSmall = 48;
+
+    const std::byte* data() const { return status.size <= kSmall ? small.data() : large; }
+
+    Connection* from;
+    ib_rma_status status;
+    uint64_t sender;  // 0 unless the sender waits for an answer
+    bool is_announced;
+    union {
+        std::array<std::byte, kSmall> small;
+        std::byte* large;
+        Offer offer;
+    };
+};
+
+// The receiving half of tagged messages, for one engine.
+class Receiver {
+public:
+    Receiver(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host);
+    Receiver(const Receiver&) = delete;
+    Receiver& operator=(const Receiver&) = delete;
+    ~Receiver();
+
+    // True if a message was waiting, in which case the receive may be complete already.
+    bool post(Receive& receive, Envelope pattern) {
+        receive.envelope = masked(pattern);
+        if (UnexpectedNode* node = matcher_.find_unexpected(receive.envelope)) {
+            auto& message = static_cast<Message&>(*node);
+            claim(message);
+            deliver(message, receive);
+            return true;
+        }
+        receive.is_posted = true;
+        matcher_.add_posted(receive);
+        return false;
+    }
+    bool cancel(Receive& receive);
+
+    Message* probe(Envelope pattern) {
+        return static_cast<Message*>(matcher_.find_unexpected(masked(pattern)));
+    }
+    void claim(Message& message) { matcher_.remove_unexpected(message); }
+    void deliver(Message& claimed, Receive& receive);
+
+private:
+    Envelope masked(Envelope envelope) const {
+        if (envelope.tag != kAnyTag) {
+            envelope.tag &= static_cast<int32_t>(host_.matched_tag_bits);
+        }
+        return envelope;
+    }
+    template <class Frame>
+    Envelope envelope_of(const Frame& frame) const {
+        // Masking a tag also keeps it from being a wildcard.
+        return {frame.header.word(), frame.source & INT32_MAX,
+                frame.tag & static_cast<int32_t>(host_.matched_tag_bits & INT32_MAX)};
+    }
+
+    Receive* match(Connection& from, Envelope envelope);
+    Message& keep(Connection& from, Envelope envelope, const ib_rma_status& status,
+                  uint64_t sender);
+    void keep_eager(Connection& from, Envelope envelope, const ib_rma_status& status,
+                    uint64_t sender, const std::byte* data);
+    void deliver_eager(Connection& from, Receive& receive, const ib_rma_status& status,
+                       uint64_t sender, const std::byte* data);
+    void discard(Message& message) noexcept;
+
+    template <class Frame>
+    void on_eager(Connection& from, const Frame& frame);
+    void on_announce(Connection& from, const AnnounceFrame& frame);
+
+    const ib_rma_host& host_;
+    Matcher matcher_;
+    ObjectPool<Message> messages_;
+    Fetcher fetcher_;
+};
+
+}  // namespace ib_rma

@@ -1,0 +1,175 @@
+#include "p2p/sender.hpp"
+
+#include "p2p/stream.hpp"
+
+namespace ib_rma {
+
+static_assert(sizeof(EagerFrame) == 16 && sizeof(EagerSyncFrame) <= kFrameOverhead);
+
+Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
+    : zero_copy_(zero_copy), host_(host) {
+    engine.handle<ClearToSendFrame, &Sender::on_clear_to_send>(*this);
+    engine.handle<SendDoneFrame, &Sender::on_send_done>(*this);
+    engine.use_batch_tokens({host.create_shared_request, host.send_done});
+}
+
+Sender::~Sender() {
+    handles_.for_each([](Outgoing& message) { message.abandon(); });
+}
+
+Sender::Outcome Sender::try_send_slowly(Connection& to, const void* data, size_t size,
+                                        Envelope envelope, bool bursting) {
+    const size_t length = sizeof(EagerFrame) + size;
+    if (!to.is_clear()) {
+        return Outcome::kNotSent;
+    }
+    if (bursting && length <= kMaxHeldFrame && to.start_batch()) {
+        return hold(to, data, size, envelope);
+    }
+    std::byte* place = to.reserve(length);
+    if (place == nullptr) {
+        return Outcome::kNotSent;
+    }
+    copy_bytes(write_eager(to, place, size, envelope), data, size);
+    commit_eager(to);
+    return Outcome::kSent;
+}
+
+void Sender::commit_eager(Connection& to) {
+    ++(to.commit() ? to.counters().send_inline : to.counters().send_eager);
+}
+
+void Sender::send(Connection& to, const Buffer& data, Envelope envelope, bool synchronous,
+                  void* request) {
+    to.submit(*pool_.get(*this, to, data, envelope, synchronous, request));
+}
+
+Sender::Outgoing& Sender::awaited(Connection& from, uint64_t handle) {
+    Outgoing* message = handles_.find(handle);
+    if (message == nullptr || !message->awaits(from)) {
+        from.reject("an answer to a message that awaits none");
+    }
+    return *message;
+}
+
+void Sender::on_clear_to_send(Connection& from, const ClearToSendFrame& frame) {
+    awaited(from, frame.sender).stream(frame);
+}
+
+void Sender::on_send_done(Connection& from, const SendDoneFrame& frame) {
+    awaited(from, frame.sender).finish();
+}
+
+// The protocol is chosen only here, at the head of the queue, when limit and credit are known.
+bool Sender::Outgoing::advance(Connection& to) {
+    if (receiver_ != 0) {
+        return stream_frames(to, DataFrame{{}, receiver_}, unsent_);
+    }
+    if (!to.is_ready()) {
+        return false;
+    }
+    return data_.size <= to.eager_limit() && to.has_credit(credit_for(data_.size)) ? send_eagerly()
+                                                                                   : announce();
+}
+
+bool Sender::Outgoing::send_eagerly() {
+    const size_t size = data_.size;
+    std::byte* place =
+        to_.reserve(size + (synchronous_ ? sizeof(EagerSyncFrame) : sizeof(EagerFrame)));
+    if (place == nullptr) {
+        return false;
+    }
+    if (synchronous_) {
+        handle_ = sender_.handles_.add(*this);
+        to_.spend_credit(credit_for(size));
+        place =
+            write_frame(place, EagerSyncFrame{header_for<EagerSyncFrame>(size, envelope_.context),
+                                              envelope_.source, envelope_.tag, handle_});
+    } else {
+        place = write_eager(to_, place, size, envelope_);
+    }
+    pack(data_, place);
+    commit_eager(to_);
+    return true;
+}
+
+bool Sender::Outgoing::announce() {
+    std::byte* place = to_.reserve(sizeof(AnnounceFrame));
+    if (place == nullptr) {
+        return false;
+    }
+    handle_ = sender_.handles_.add(*this);
+    write_frame(place,
+                AnnounceFrame{header_for<AnnounceFrame>(0, envelope_.context), envelope_.source,
+                              envelope_.tag, handle_, data_.size, make_offer()});
+    to_.commit();
+    ++to_.counters().send_rendezvous;
+    return true;
+}
+
+Offer Sender::Outgoing::make_offer() {
+    Offer offer{};
+    if (data_.size <= to_.eager_limit()) {
+        // Not worth pinning, least of all when there may be a great many like it.
+        offer.flags = Offer::kOutOfCredit;
+        ++to_.counters().send_no_credit;
+        return offer;
+    }
+    data_region_ = sender_.zero_copy_.lease(data_, Access::kRemoteRead);
+    if (!data_region_) {
+        return offer;
+    }
+    if (layout_) {
+        const std::span<const Run> runs = layout_->runs();
+        runs_region_ = sender_.zero_copy_.lease({address_of(runs.data()), runs.size_bytes()},
+                                                Access::kRemoteRead);
+        if (!runs_region_) {
+            data_region_.reset();
+            return offer;
+        }
+        offer.runs_address = address_of(runs.data());
+        offer.runs_rkey = runs_region_->rkey;
+        offer.run_count = static_cast<uint32_t>(runs.size());
+        offer.extent = layout_->extent();
+    }
+    offer.address = data_.address;
+    offer.rkey = data_region_->rkey;
+    offer.flags = Offer::kReadable;
+    return offer;
+}
+
+void Sender::Outgoing::posted() {
+    if (handle_ == 0 || receiver_ != 0) {
+        finish();
+    } else {
+        awaiting_ = true;
+    }
+}
+
+void Sender::Outgoing::stream(const ClearToSendFrame& frame) {
+    if (frame.size > data_.size || frame.receiver == 0) {
+        to_.reject("a malformed request for data");
+    }
+    awaiting_ = false;
+    data_region_.reset();
+    runs_region_.reset();
+    receiver_ = frame.receiver;
+    unsent_ = Cursor(data_.first(frame.size));
+    to_.submit(*this);
+}
+
+void Sender::Outgoing::finish() {
+    const ib_rma_host& host = sender_.host_;
+    void* request = request_;
+    abandon();
+    host.send_done(request);
+}
+
+void Sender::Outgoing::abandon() noexcept {
+    if (handle_ != 0) {
+        sender_.handles_.remove(handle_);
+    }
+    sender_.pool_.put(this);
+}
+
+}  // namespace ib_rma

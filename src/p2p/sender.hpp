@@ -1,0 +1,116 @@
+#pragma once
+
+#include <array>
+
+#include "base/handle_table.hpp"
+#include "ib_rma/host.h"
+#include "memory/object_pool.hpp"
+#include "p2p/frames.hpp"
+#include "transport/engine.hpp"
+#include "transport/zero_copy.hpp"
+
+namespace ib_rma {
+
+// The sending half of tagged messages, for one engine.
+class Sender {
+public:
+    enum class Outcome { kSent, kHeld, kNotSent };
+
+    Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host);
+    Sender(const Sender&) = delete;
+    Sender& operator=(const Sender&) = delete;
+    ~Sender();
+
+    // Sends contiguous data eagerly, with no state of its own, or holds it to share a packet: then
+    // it is sent when the connection's batch token goes to the host's send_done.
+    static Outcome try_send(Connection& to, const void* data, size_t size, Envelope envelope) {
+        if (size > to.eager_limit() || !to.has_credit(credit_for(size))) [[unlikely]] {
+            return Outcome::kNotSent;
+        }
+        const size_t length = sizeof(EagerFrame) + size;
+        if (to.batch_has_room(length) && length <= kMaxHeldFrame) {
+            return hold(to, data, size, envelope);
+        }
+        const bool bursting = to.is_bursting();
+        if (!to.can_send_quickly(length) || bursting) [[unlikely]] {
+            return try_send_slowly(to, data, size, envelope, bursting);
+        }
+        alignas(kFrameAlignment) std::array<std::byte, kMaxInline> frame;  // NOLINT(*-member-init)
+        copy_bytes(write_eager(to, frame.data(), size, envelope), data, size);
+        ++to.counters().send_inline;
+        to.send_quickly(frame.data(), length);
+        return Outcome::kSent;
+    }
+
+    void send(Connection& to, const Buffer& data, Envelope envelope, bool synchronous,
+              void* request);
+
+private:
+    // A message that had to wait, or that waits for its receiver.
+    class Outgoing final : public Operation {
+    public:
+        Outgoing(Sender& sender, Connection& to, const Buffer& data, Envelope envelope,
+                 bool synchronous, void* request)
+            : sender_(sender),
+              to_(to),
+              data_(data),
+              layout_(data.layout),
+              envelope_(envelope),
+              synchronous_(synchronous),
+              request_(request) {}
+
+        bool awaits(const Connection& from) const { return &from == &to_ && awaiting_; }
+        void stream(const ClearToSendFrame& frame);
+        void finish();
+        void abandon() noexcept override;
+
+    private:
+        bool advance(Connection& to) override;
+        void posted() override;
+        bool send_eagerly();
+        bool announce();
+        Offer make_offer();
+
+        Sender& sender_;
+        Connection& to_;
+        Buffer data_;
+        LayoutRef layout_;
+        Envelope envelope_;
+        bool synchronous_;
+        bool awaiting_ = false;
+        void* request_;
+        uint64_t handle_ = 0;    // once the receiver has to answer
+        uint64_t receiver_ = 0;  // once it has asked for data frames
+        Cursor unsent_;
+        RegionLease data_region_;
+        RegionLease runs_region_;
+    };
+
+    // Returns where the payload goes.
+    static std::byte* write_eager(Connection& to, std::byte* place, size_t size,
+                                  Envelope envelope) {
+        to.spend_credit(credit_for(size));
+        return write_frame(place, EagerFrame{header_for<EagerFrame>(size, envelope.context),
+                                             envelope.source, envelope.tag});
+    }
+    static Outcome hold(Connection& to, const void* data, size_t size, Envelope envelope) {
+        ++to.counters().send_eager;
+        ++to.counters().send_batched;
+        copy_bytes(write_eager(to, to.hold(sizeof(EagerFrame) + size), size, envelope), data, size);
+        return Outcome::kHeld;
+    }
+    static Outcome try_send_slowly(Connection& to, const void* data, size_t size, Envelope envelope,
+                                   bool bursting);
+    static void commit_eager(Connection& to);
+
+    Outgoing& awaited(Connection& from, uint64_t handle);
+    void on_clear_to_send(Connection& from, const ClearToSendFrame& frame);
+    void on_send_done(Connection& from, const SendDoneFrame& frame);
+
+    const ZeroCopy& zero_copy_;
+    const ib_rma_host& host_;
+    ObjectPool<Outgoing> pool_;
+    HandleTable<Outgoing> handles_;
+};
+
+}  // namespace ib_rma

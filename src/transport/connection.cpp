@@ -1,0 +1,338 @@
+#include "transport/connection.hpp"
+
+#include <algorithm>
+#include <boost/container/small_vector.hpp>
+
+#include "base/error.hpp"
+#include "transport/engine.hpp"
+
+namespace ib_rma {
+namespace {
+
+// A starved sender's credit doubles, from the first of these up to the second.
+constexpr size_t kLeastWidening = size_t{32} << 10;
+constexpr size_t kWidestWindow = size_t{1} << 20;
+
+}  // namespace
+
+// A frame that had to wait. It is on the heap because any number of them may.
+class Connection::FrameCopy final : public Operation {
+public:
+    explicit FrameCopy(size_t padded_length) : bytes_(padded_length) {}
+    std::byte* data() { return bytes_.data(); }
+
+    bool advance(Connection& connection) override {
+        std::byte* place = connection.reserve(bytes_.size());
+        if (place != nullptr) {
+            std::ranges::copy(bytes_, place);
+            connection.commit();
+        }
+        return place != nullptr;
+    }
+    void posted() override { delete this; }
+    void abandon() noexcept override { delete this; }
+
+private:
+    boost::container::small_vector<std::byte, 64> bytes_;
+};
+
+Connection::Connection(Engine& engine, Link& link, uint32_t index)
+    : state_(engine.state_),
+      burst_threshold_(engine.config().burst_threshold),
+      qp_(link.qp.get()),
+      engine_(engine),
+      link_(link),
+      index_(index),
+      depth_(engine.config().send_depth),
+      max_inline_(std::min(link.granted.max_inline_data, engine.config().inline_limit) &
+                  ~(kFrameAlignment - 1)),
+      window_(engine.config().initial_credit),
+      credit_alarm_(window_ / 4) {
+    request_.wr_id = Engine::send_id(index_, 0);
+    request_.sg_list = &piece_;
+    request_.num_sge = 1;
+    request_.send_flags = IBV_SEND_INLINE;
+}
+
+std::string Connection::describe() const {
+    return engine_.connector_.describe(link_);
+}
+
+void Connection::reject(const char* what) const {
+    fail("the connection from ", describe(), " delivered ", what,
+         ". Either the two ranks run different builds of MPI, or memory has been overwritten.");
+}
+
+void Connection::refuse(int error) const {
+    fail("the adapter refused a work request from ", describe(), ": ", errno_text(error),
+         ". Look for adapter faults in dmesg.");
+}
+
+bool Connection::become_ready() {
+    const Link::State state = link_.state.load(std::memory_order_acquire);
+    if (state == Link::State::kFailed) {
+        throw Error(link_.failure);
+    }
+    if (state == Link::State::kOpening) {
+        return false;
+    }
+    max_frame_ = std::min(link_.remote_max_frame, engine_.config().max_frame);
+    eager_limit_ = std::min(engine_.config().eager_limit, max_frame_ - kFrameOverhead);
+    credit_ += link_.remote_eager_credit;
+    return true;
+}
+
+uint32_t Connection::free_slots() {
+    if (!is_ready() || engine_.completion_room_ <= 0) {
+        return 0;
+    }
+    return depth_ - static_cast<uint32_t>(posted_ - completed_);
+}
+
+uint32_t Connection::room() {
+    if (batch_ != nullptr) {
+        flush_batch();
+    }
+    return free_slots();
+}
+
+SendBuffer* Connection::take_buffer() {
+    return engine_.send_buffers_.take(buffers_);
+}
+
+void Connection::update_quick_limit() {
+    // The request that must be signalled, like anything else out of the ordinary, goes the long
+    // way.
+    quick_until_ = std::min(signalled_ + depth_ / 4 - 1, completed_ + depth_);
+    const bool plain = max_frame_ != 0 && posted_ < quick_until_ && !credit_due_ && !is_waiting();
+    quick_limit_ = plain ? max_inline_ : 0;
+}
+
+void Connection::post_requests(std::span<ibv_send_wr> chain, Completion* completion) {
+    const uint64_t sequence = posted_ + chain.size();
+    for (ibv_send_wr& request : chain) {
+        request.wr_id = Engine::send_id(index_, sequence);
+        request.send_flags &= ~IBV_SEND_SIGNALED;
+        request.next = &request + 1;
+    }
+    chain.back().next = nullptr;
+    // Slots come back only with a completion, so one is asked for long before the queue fills.
+    if (completion != nullptr || sequence - signalled_ >= depth_ / 4) {
+        chain.back().send_flags |= IBV_SEND_SIGNALED;
+        signalled_ = sequence;
+        --engine_.completion_room_;
+    }
+    if (completion != nullptr) {
+        completion->sequence_ = sequence;
+        completions_.push_back(*completion);
+    }
+    post_chain(chain.front(), static_cast<uint32_t>(chain.size()));
+}
+
+void Connection::post(std::span<ibv_send_wr> chain, Completion* completion) {
+    post_requests(chain, completion);
+    update_quick_limit();
+}
+
+bool Connection::post_packet(std::byte* packet, size_t length, SendBuffer* buffer) {
+    const bool goes_inline = length <= max_inline_;
+    route(packet, length);
+    piece_.lkey = goes_inline ? 0 : buffer->lkey();
+    request_.send_flags = goes_inline ? IBV_SEND_INLINE : 0;
+    post_requests({&request_, 1}, goes_inline ? nullptr : buffer);
+    request_.send_flags = IBV_SEND_INLINE;
+    if (goes_inline && buffer != nullptr) {
+        buffer->release();
+    }
+    update_quick_limit();
+    return goes_inline;
+}
+
+std::byte* Connection::reserve(size_t length) {
+    reserved_length_ = 0;
+    if (length <= kMaxHeldFrame && (batch_has_room(length) || (credit_due_ && open_batch()))) {
+        return hold(length);
+    }
+    if (room() == 0) {
+        return nullptr;
+    }
+    reserved_length_ = length;
+    if (length <= max_inline_) {
+        reserved_buffer_ = nullptr;
+        return engine_.staging_.data();
+    }
+    reserved_buffer_ = take_buffer();
+    return reserved_buffer_ != nullptr ? reserved_buffer_->data() : nullptr;
+}
+
+bool Connection::commit() {
+    if (reserved_length_ == 0) {
+        return flush_batch();
+    }
+    return post_packet(
+        reserved_buffer_ != nullptr ? reserved_buffer_->data() : engine_.staging_.data(),
+        reserved_length_, reserved_buffer_);
+}
+
+bool Connection::start_batch() {
+    if (!open_batch()) {
+        return false;
+    }
+    batch_token_ = engine_.batch_tokens_.create(engine_.config().lane);
+    return true;
+}
+
+bool Connection::open_batch() {
+    if (room() == 0) {
+        return false;
+    }
+    batch_ = take_buffer();
+    if (batch_ == nullptr) {
+        return false;
+    }
+    // Nothing else is posted before the batch, so the slot stays free; this keeps it a completion.
+    --engine_.completion_room_;
+    batch_end_ = batch_->data() + sizeof(BatchFrame);
+    batch_room_ = kMaxRingPacket - sizeof(BatchFrame) - sizeof(CreditFrame);
+    quick_limit_ = 0;
+    wait_for_poll();
+    return true;
+}
+
+bool Connection::flush_batch() {
+    if (credit_due_) {
+        batch_end_ = write_frame(batch_end_, collect_credit());
+    }
+    SendBuffer* buffer = std::exchange(batch_, nullptr);
+    batch_room_ = 0;
+    ++engine_.completion_room_;
+
+    std::byte* packet = buffer->data();
+    auto length = static_cast<size_t>(batch_end_ - packet);
+    const auto& first = *reinterpret_cast<const FrameHeader*>(packet + sizeof(BatchFrame));
+    if (first.padded_length() + sizeof(BatchFrame) == length) {
+        packet += sizeof(BatchFrame);
+        length -= sizeof(BatchFrame);
+    } else {
+        const FrameHeader wrapper(FrameType::kBatch, length);
+        std::memcpy(packet, &wrapper, sizeof(wrapper));
+    }
+    const bool went_inline = post_packet(packet, length, buffer);
+    if (batch_token_ != nullptr) {
+        engine_.batch_tokens_.posted(std::exchange(batch_token_, nullptr));
+    }
+    return went_inline;
+}
+
+void Connection::send_copy(std::span<const std::byte> frame, std::span<const std::byte> payload) {
+    const size_t padded = round_up(frame.size() + payload.size(), kFrameAlignment);
+    const auto write = [&](std::byte* place) {
+        std::memset(place + padded - kFrameAlignment, 0, kFrameAlignment);
+        std::ranges::copy(payload, std::ranges::copy(frame, place).out);
+    };
+    if (std::byte* place = is_clear() ? reserve(padded) : nullptr; place != nullptr) {
+        write(place);
+        commit();
+        return;
+    }
+    auto* copy = new FrameCopy(padded);
+    write(copy->data());
+    submit(*copy);
+}
+
+void Connection::submit(Operation& operation) {
+    if (is_clear() && operation.advance(*this)) {
+        operation.posted();
+        return;
+    }
+    if (batch_ != nullptr) {
+        flush_batch();  // or later frames would join it and overtake
+    }
+    backlog_.push_back(operation);
+    ++counters().backlogged;
+    quick_limit_ = 0;
+    wait_for_poll();
+}
+
+void Connection::wait_for_poll() {
+    if (!in_waiting_list_) {
+        in_waiting_list_ = true;
+        engine_.waiting_.push_back(this);
+    }
+}
+
+bool Connection::resume() {
+    const uint64_t before = posted_;
+    if (batch_ != nullptr) {
+        flush_batch();
+    }
+    while (!backlog_.empty() && backlog_.front().advance(*this)) {
+        Operation& operation = backlog_.front();
+        backlog_.pop_front();
+        operation.posted();
+    }
+    update_quick_limit();
+    return posted_ != before;
+}
+
+void Connection::complete_through(uint32_t sequence) {
+    completed_ += static_cast<uint32_t>(sequence - static_cast<uint32_t>(completed_));
+    update_quick_limit();
+    while (!completions_.empty() && completions_.front().sequence_ <= completed_) {
+        Completion& completion = completions_.front();
+        completions_.pop_front();
+        completion.completed();
+    }
+}
+
+// A quarter of either kind of room rides with the next small frame; half is worth a packet.
+void Connection::review_credit() {
+    const bool half_of_ring =
+        ring_ != nullptr && ring_->reader.reclaimable() >= ring_->reader.size() / 2;
+    if (half_of_ring || (owed_credit_ != 0 && owed_credit_ >= window_ / 2)) {
+        send_frame(collect_credit());
+        update_quick_limit();
+        return;
+    }
+    credit_due_ = true;
+    credit_alarm_ = window_ / 2;
+    if (ring_ != nullptr) {
+        ring_->alarm = ring_->reader.size() / 2;
+    }
+    quick_limit_ = 0;
+}
+
+CreditFrame Connection::collect_credit() {
+    credit_due_ = false;
+    credit_alarm_ = window_ / 4;
+    uint32_t ring_bytes = 0;
+    if (ring_ != nullptr) {
+        ring_bytes = ring_->reader.reclaim();
+        ring_->alarm = ring_->reader.size() / 4;
+    }
+    return {header_for<CreditFrame>(0, ring_bytes), std::exchange(owed_credit_, 0)};
+}
+
+void Connection::widen_credit() {
+    const size_t wanted = std::min(std::max(2 * window_, kLeastWidening), kWidestWindow);
+    const size_t extra = std::min(wanted - std::min(wanted, window_), engine_.spare_credit_);
+    if (extra != 0) {
+        engine_.spare_credit_ -= extra;
+        window_ += extra;
+        owed_credit_ += extra;
+        send_frame(collect_credit());
+    }
+}
+
+void Connection::accept(const CreditFrame& frame) {
+    credit_ += frame.eager_bytes;
+    ring_writer_.add_room(frame.header.word());
+}
+
+void Connection::abandon() noexcept {
+    const auto abandon = [](auto* work) { work->abandon(); };
+    backlog_.clear_and_dispose(abandon);
+    completions_.clear_and_dispose(abandon);
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,214 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "base/counters.hpp"
+#include "transport/frame.hpp"
+#include "transport/link.hpp"
+#include "transport/ring.hpp"
+#include "transport/send_buffers.hpp"
+#include "transport/work.hpp"
+
+namespace ib_rma {
+
+class Engine;
+struct Ring;
+
+inline constexpr size_t kMaxInline = 1024;
+inline constexpr size_t kMaxHeldFrame = 512 + 16;
+inline constexpr uint32_t kMaxSge = 8;
+
+// What an engine's connections read or count on their fastest paths.
+struct EngineState {
+    uint64_t polls = 0;
+    Counters counters;
+};
+
+// One engine's end of a link: an ordered stream of frames and RDMA work, which backs up in memory
+// while the link opens or the send queue is full. Only its engine's thread may touch it.
+class Connection {
+public:
+    Connection(Engine& engine, Link& link, uint32_t index);
+    Connection(const Connection&) = delete;
+    Connection& operator=(const Connection&) = delete;
+    ~Connection() = default;
+
+    Engine& engine() const { return engine_; }
+    Counters& counters() const { return state_.counters; }
+    const Link& link() const { return link_; }
+    std::string describe() const;
+    // Throws the error for a frame that no correct peer sends.
+    [[noreturn]] void reject(const char* what) const;
+
+    // Sending in order. Anything but an Operation's advance() must first see is_clear().
+
+    bool is_ready() { return max_frame_ != 0 || become_ready(); }
+    bool is_clear() const { return backlog_.empty(); }
+    void submit(Operation& operation);
+    // Sends a whole frame now, or queues a copy.
+    template <class Frame>
+    void send_frame(const Frame& frame, std::span<const std::byte> payload = {}) {
+        send_copy({reinterpret_cast<const std::byte*>(&frame), sizeof(frame)}, payload);
+    }
+
+    // Where to write a frame, or null if it cannot leave now. Nothing may come before commit().
+    std::byte* reserve(size_t length);
+    // Posts it. True if it went inline.
+    bool commit();
+    uint32_t max_frame() const { return max_frame_; }  // 0 until the link is ready
+
+    // The shortest path: a frame in the caller's memory goes inline, with nothing else to do.
+    bool can_send_quickly(size_t length) const { return length <= quick_limit_; }
+    void send_quickly(std::byte* frame, size_t length) {
+        route(frame, length);
+        post_chain(request_, 1);
+        if (posted_ == quick_until_) [[unlikely]] {
+            quick_limit_ = 0;
+        }
+    }
+
+    // Bursts: small frames are held to share a packet, which leaves at the next poll at the latest.
+
+    // Counts one more small send, and tells whether so many came since the last poll as to hold it.
+    bool is_bursting() {
+        if (burst_poll_ != state_.polls) {
+            burst_poll_ = state_.polls;
+            burst_left_ = burst_threshold_;
+        }
+        return --burst_left_ < 0;
+    }
+    bool batch_has_room(size_t length) const { return length <= batch_room_; }
+    // Sends the open batch, if any, and starts another with a token. False if nothing can leave
+    // now.
+    bool start_batch();
+    // Where to write a frame for which the batch has room.
+    std::byte* hold(size_t length) {
+        const size_t padded = round_up(length, kFrameAlignment);
+        batch_room_ -= padded;
+        return std::exchange(batch_end_, batch_end_ + padded);
+    }
+    // What the engine's BatchTokens made for the open batch.
+    void* batch_token() const { return batch_token_; }
+
+    // RDMA.
+
+    // How many work requests may be posted now.
+    uint32_t room();
+    // Posts a linked chain of 1 to room() requests, whose wr_id and signal flag it sets.
+    void post(std::span<ibv_send_wr> chain, Completion* completion);
+    uint32_t max_inline() const { return max_inline_; }
+    SendBuffer* take_buffer();
+
+    // Credit bounds the bytes that the peer may have to keep as unexpected.
+
+    uint32_t eager_limit() const { return eager_limit_; }
+    bool has_credit(size_t bytes) const { return bytes <= credit_; }
+    void spend_credit(size_t bytes) { credit_ -= bytes; }
+    // The receiver no longer keeps what the sender paid this for.
+    void return_credit(size_t bytes) {
+        owed_credit_ += bytes;
+        if (owed_credit_ >= credit_alarm_) [[unlikely]] {
+            review_credit();
+        }
+    }
+    // The sender has run dry: give it more, if the engine has any to spare.
+    void widen_credit();
+
+private:
+    friend class Engine;
+    friend class RingSet;
+    class FrameCopy;
+
+    // Points request_ at the peer's ring or at its receive queue.
+    void route(std::byte* packet, size_t length) {
+        const size_t padded = round_up(length, kFrameAlignment);
+        piece_.addr = address_of(packet);
+        piece_.length = static_cast<uint32_t>(padded);
+        if (ring_writer_.accepts(packet, padded)) {
+            std::memcpy(packet + offsetof(FrameHeader, order), &queued_sent_, sizeof(uint16_t));
+            request_.opcode = IBV_WR_RDMA_WRITE;
+            request_.wr.rdma.remote_addr = ring_writer_.claim(padded);
+            ++counters().ring_sent;
+        } else {
+            request_.opcode = IBV_WR_SEND;
+            ++queued_sent_;
+        }
+    }
+    void post_chain(ibv_send_wr& first, uint32_t count) {
+        posted_ += count;
+        ++counters().doorbells;
+        counters().work_requests += count;
+        ibv_send_wr* refused;  // NOLINT(cppcoreguidelines-init-variables): only ever written
+        if (const int error = ibv_post_send(qp_, &first, &refused); error != 0) [[unlikely]] {
+            refuse(error);
+        }
+    }
+    [[noreturn]] void refuse(int error) const;
+
+    bool become_ready();
+    uint32_t free_slots();
+    void post_requests(std::span<ibv_send_wr> chain, Completion* completion);
+    bool post_packet(std::byte* packet, size_t length, SendBuffer* buffer);
+    bool open_batch();
+    bool flush_batch();
+    void send_copy(std::span<const std::byte> frame, std::span<const std::byte> payload);
+    void update_quick_limit();
+    void review_credit();
+    CreditFrame collect_credit();
+    void wait_for_poll();
+
+    // For the engine.
+    bool resume();  // true if anything left
+    bool is_waiting() const { return batch_ != nullptr || !backlog_.empty(); }
+    void complete_through(uint32_t sequence);
+    void accept(const CreditFrame& frame);
+    void abandon() noexcept;
+
+    size_t quick_limit_ = 0;
+    size_t credit_ = 0;
+    size_t batch_room_ = 0;
+    std::byte* batch_end_ = nullptr;
+    void* batch_token_ = nullptr;
+    EngineState& state_;
+    uint64_t burst_poll_ = UINT64_MAX;
+    int64_t burst_left_ = 0;
+    int64_t burst_threshold_;
+    uint64_t posted_ = 0;
+    uint64_t quick_until_ = 0;
+    ibv_qp* qp_;
+    RingWriter ring_writer_;
+    uint16_t queued_sent_ = 0;  // packets that went through the receive queue, each way
+    uint16_t queued_received_ = 0;
+    uint32_t eager_limit_ = 0;
+    ibv_sge piece_{};
+    ibv_send_wr request_{};
+
+    Engine& engine_;
+    Link& link_;
+    uint32_t index_;
+    uint32_t depth_;
+    uint32_t max_inline_;
+    uint32_t max_frame_ = 0;
+    uint32_t buffers_ = 0;
+    uint64_t signalled_ = 0;
+    uint64_t completed_ = 0;
+    Fifo<Operation> backlog_;
+    Fifo<Completion> completions_;
+    SendBuffer* batch_ = nullptr;
+    SendBuffer* reserved_buffer_ = nullptr;
+    size_t reserved_length_ = 0;
+    bool in_waiting_list_ = false;
+
+    bool credit_due_ = false;  // the next small frame takes a credit frame along
+    size_t window_;            // credit that the peer has in all
+    size_t owed_credit_ = 0;
+    size_t credit_alarm_;
+    Ring* ring_ = nullptr;  // that the peer writes into
+    uint32_t ring_candidacy_ = 0;
+    Clock::time_point candidate_since_ = Clock::now();
+};
+
+}  // namespace ib_rma

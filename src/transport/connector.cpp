@@ -1,0 +1,231 @@
+#include "transport/connector.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace ib_rma {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A repeat waits as long as the link has so far, within these bounds.
+constexpr Clock::duration kSoonestRepeat = 20ms;
+constexpr Clock::duration kLatestRepeat = 500ms;
+
+uint64_t random_word() {
+    std::random_device source;
+    return uint64_t{source()} << 32 | source();
+}
+
+}  // namespace
+
+Connector::Connector(const Adapter& adapter, ibv_comp_channel* channel, const Wakeup& wakeup,
+                     int rank, std::chrono::seconds timeout)
+    : adapter_(adapter),
+      wakeup_(wakeup),
+      rank_(rank),
+      timeout_(timeout),
+      random_(random_word()),
+      port_(adapter, channel) {
+    card_.key = random_word() | 1;
+    card_.ud_qpn = port_.qpn();
+    card_.port = adapter.address();
+}
+
+void Connector::add_lane(uint8_t lane, const LaneSpec& spec) {
+    const std::lock_guard lock(mutex_);
+    lanes_[lane] = spec;
+}
+
+Link& Connector::open(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane) {
+    const std::lock_guard lock(mutex_);
+    const size_t links = links_.size();
+    Link& link = find_or_create(peer, rank, lane, remote_lane);
+    if (links_.size() != links) {
+        send(link);
+        wakeup_.signal();
+    }
+    return link;
+}
+
+Link& Connector::link_of(uint32_t qpn) {
+    const std::lock_guard lock(mutex_);
+    const auto found = by_qpn_.find(qpn);
+    if (found == by_qpn_.end()) {
+        fail(adapter_.describe(), " reported a completion for the unknown queue pair ", qpn);
+    }
+    Link& link = *found->second;
+    if (link.connected && link.state == Link::State::kOpening) {
+        link.state = Link::State::kReady;
+    }
+    return link;
+}
+
+Link& Connector::find_or_create(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane) {
+    const LinkName name{peer.key, lane, remote_lane};
+    if (const auto found = links_.find(name); found != links_.end()) {
+        return *found->second;
+    }
+    const LaneSpec& spec = lanes_.at(lane);
+    auto link = std::make_unique<Link>();
+    link->peer = peer;
+    link->rank = rank;
+    link->lane = lane;
+    link->remote_lane = remote_lane;
+    link->psn = random_() & 0xffffff;
+    link->opened_at = Clock::now();
+    try {
+        check_reachable(card_.port, peer.port);
+        auto [qp, granted] = adapter_.create_rc_qp(spec.queue_pair, Access::kAll);
+        link->qp = std::move(qp);
+        link->granted = granted;
+        if (spec.queue_pair.srq == nullptr) {
+            link->own_receives = std::make_unique<ReceiveQueue>(
+                adapter_, spec.queue_pair.recv_depth, spec.max_frame);
+            link->own_receives->start(nullptr, link->qp.get());
+        }
+    } catch (const Error& error) {
+        fail("cannot connect ", describe_locked(*link), ": ", error.what());
+    }
+    ++counters_.connections;
+    by_qpn_[link->qp->qp_num] = link.get();
+    opening_.push_back(link.get());
+    return *(links_[name] = std::move(link));
+}
+
+void Connector::send(Link& link) {
+    const LaneSpec& spec = lanes_.at(link.lane);
+    Handshake message{};
+    message.magic = Handshake::kMagic;
+    message.flags = (link.connected ? Handshake::kCanReceive : 0) |
+                    (link.state == Link::State::kOpening ? Handshake::kWantsReply : 0);
+    message.source_lane = link.lane;
+    message.target_lane = link.remote_lane;
+    message.target_key = link.peer.key;
+    message.source = card_;
+    message.source_rank = rank_;
+    message.qpn = link.qp->qp_num;
+    message.psn = link.psn;
+    message.max_frame = spec.max_frame;
+    message.eager_credit = spec.eager_credit;
+    host_name().copy(message.host.data(), message.host.size() - 1);
+
+    const Clock::time_point now = Clock::now();
+    // If no buffer is free, a completion soon wakes the service thread to try again.
+    link.repeat_at = now + (port_.send(link.peer, message)
+                                ? std::clamp(now - link.opened_at, kSoonestRepeat, kLatestRepeat)
+                                : Clock::duration(1ms));
+}
+
+void Connector::handle(const Handshake& message) {
+    if (!lanes_.contains(message.target_lane)) {
+        ++counters_.handshake_ignored;
+        return;
+    }
+    Link& link = find_or_create(message.source, message.source_rank, message.target_lane,
+                                message.source_lane);
+    if (link.state == Link::State::kFailed || (link.connected && link.remote_qpn != message.qpn)) {
+        ++counters_.handshake_ignored;
+        return;
+    }
+    if (!link.connected) {
+        link.host = message.host.data();
+        link.remote_qpn = message.qpn;
+        link.remote_max_frame = message.max_frame;
+        link.remote_eager_credit = message.eager_credit;
+        adapter_.connect(link.qp.get(), {.remote = link.peer.port,
+                                         .remote_qpn = message.qpn,
+                                         .local_psn = link.psn,
+                                         .remote_psn = message.psn});
+        link.connected = true;
+    }
+    if ((message.flags & Handshake::kCanReceive) != 0) {
+        link.state = Link::State::kReady;
+    }
+    if ((message.flags & Handshake::kWantsReply) != 0 || link.state == Link::State::kOpening) {
+        send(link);
+    }
+}
+
+void Connector::run_timers() {
+    std::erase_if(opening_, [](const Link* link) { return link->state != Link::State::kOpening; });
+    const Clock::time_point now = Clock::now();
+    for (Link* link : opening_) {
+        if (now < link->repeat_at) {
+            continue;
+        }
+        if (timeout_ != 0s && now - link->opened_at > timeout_) {
+            link->failure = concat(
+                "cannot connect ", describe_locked(*link), ": no answer in ", timeout_.count(),
+                " s. The peer has died or is stopped, or the two ports cannot reach each other "
+                "(try ibv_ud_pingpong between the hosts). To wait longer, set "
+                "MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT.");
+            link->state = Link::State::kFailed;
+        } else {
+            ++counters_.handshake_retries;
+            send(*link);
+        }
+    }
+}
+
+bool Connector::progress_locked() {
+    bool arrived = false;
+    for (auto packet = port_.receive(); !packet.empty(); packet = port_.receive()) {
+        arrived = true;
+        if (const auto message = parse_handshake(packet, card_.key)) {
+            handle(*message);
+        } else {
+            ++counters_.handshake_ignored;
+        }
+    }
+    if (!opening_.empty()) {
+        run_timers();
+    }
+    return arrived;
+}
+
+bool Connector::progress() {
+    const std::lock_guard lock(mutex_);
+    return progress_locked();
+}
+
+bool Connector::try_progress() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    return lock && progress_locked();
+}
+
+std::optional<Clock::time_point> Connector::next_timer() {
+    const std::lock_guard lock(mutex_);
+    if (opening_.empty()) {
+        return std::nullopt;
+    }
+    return (*std::ranges::min_element(opening_, {}, &Link::repeat_at))->repeat_at;
+}
+
+std::string Connector::describe_locked(const Link& link) const {
+    return concat("rank ", rank_, " on ", host_name(), ", ", adapter_.describe(), ", to rank ",
+                  link.rank, link.host.empty() ? "" : " on ", link.host, " (",
+                  to_string(link.peer.port), ")");
+}
+
+std::string Connector::describe(const Link& link) {
+    const std::lock_guard lock(mutex_);
+    return describe_locked(link);
+}
+
+Counters Connector::counters() {
+    const std::lock_guard lock(mutex_);
+    return counters_;
+}
+
+void Connector::close() {
+    const std::lock_guard lock(mutex_);
+    opening_.clear();
+    by_qpn_.clear();
+    for (auto& [name, link] : links_) {
+        link->qp.reset();
+    }
+}
+
+}  // namespace ib_rma

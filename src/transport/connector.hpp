@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "base/counters.hpp"
+#include "transport/datagram_port.hpp"
+#include "transport/link.hpp"
+#include "transport/wakeup.hpp"
+
+namespace ib_rma {
+
+// Makes RC queue pairs on demand, for all engines of a process. Thread-safe.
+class Connector {
+public:
+    // A zero timeout waits for ever. `wakeup` is signalled when next_timer() has come closer.
+    Connector(const Adapter& adapter, ibv_comp_channel* channel, const Wakeup& wakeup, int rank,
+              std::chrono::seconds timeout);
+
+    // Before the card is published.
+    void add_lane(uint8_t lane, const LaneSpec& spec);
+    const Card& card() const { return card_; }
+    ibv_cq* cq() const { return port_.cq(); }
+
+    // Finds the link, or starts to make it.
+    Link& open(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane);
+    // The link that a completion came from. Traffic shows that its peer is ready.
+    Link& link_of(uint32_t qpn);
+
+    // Answers and repeats handshakes. True if any arrived.
+    bool progress();
+    // The same, unless another thread is at it.
+    bool try_progress();
+    std::optional<Clock::time_point> next_timer();
+
+    // Both ends in words, for error messages.
+    std::string describe(const Link& link);
+    Counters counters();
+    // Destroys every queue pair; the links stay.
+    void close();
+
+private:
+    using LinkName = std::tuple<uint64_t, uint8_t, uint8_t>;
+
+    bool progress_locked();
+    Link& find_or_create(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane);
+    void handle(const Handshake& message);
+    void send(Link& link);
+    void run_timers();
+    std::string describe_locked(const Link& link) const;
+
+    const Adapter& adapter_;
+    const Wakeup& wakeup_;
+    int rank_;
+    std::chrono::seconds timeout_;
+    std::mutex mutex_;
+    std::mt19937_64 random_;
+    DatagramPort port_;
+    Card card_{};
+    std::map<uint8_t, LaneSpec> lanes_;
+    std::map<LinkName, std::unique_ptr<Link>> links_;
+    std::unordered_map<uint32_t, Link*> by_qpn_;
+    std::vector<Link*> opening_;
+    Counters counters_;
+};
+
+}  // namespace ib_rma

@@ -1,0 +1,249 @@
+#include "transport/engine.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "verbs/words.hpp"
+
+namespace ib_rma {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint32_t kSignalledRequests = 1024;
+// Requests that were not signalled complete too when their queue pair fails.
+constexpr uint32_t kFlushedRequests = 2048;
+// Without an SRQ: buffers for each connection, and how many connections can fill theirs at once.
+constexpr uint32_t kOwnReceiveBuffers = 16;
+constexpr uint32_t kConnectionsWithoutSrq = 1024;
+
+constexpr int kCompletionsPerPoll = 16;
+constexpr size_t kRingPacketsPerPoll = 64;
+constexpr uint64_t kPollsPerRingReview = 4096;
+constexpr Clock::duration kRingIdleTime = 1s;
+
+EngineConfig within_limits(EngineConfig config, const DeviceLimits& limits) {
+    config.send_depth = std::min(config.send_depth, limits.max_qp_wr);
+    config.receive_buffers = limits.has_srq ? std::min(config.receive_buffers, limits.max_srq_wr)
+                                            : kOwnReceiveBuffers * kConnectionsWithoutSrq;
+    config.receive_buffers = std::min(config.receive_buffers, limits.max_cqe / 2);
+    return config;
+}
+
+}  // namespace
+
+Engine::Engine(const Adapter& adapter, Connector& connector, const EngineConfig& config,
+               ibv_comp_channel* channel)
+    : adapter_(adapter),
+      connector_(connector),
+      config_(within_limits(config, adapter.limits())),
+      cq_(adapter.create_cq(
+          std::min(config_.receive_buffers + kSignalledRequests + kFlushedRequests,
+                   adapter.limits().max_cqe),
+          channel)),
+      completion_room_(std::min(kSignalledRequests, adapter.limits().max_cqe / 4)),
+      spare_credit_(config.spare_credit),
+      send_buffers_(adapter, config.max_frame, config.send_buffers),
+      rings_(adapter, config.rings, config.ring_size) {
+    if (adapter.limits().has_srq) {
+        shared_receives_ =
+            std::make_unique<ReceiveQueue>(adapter, config_.receive_buffers, config.max_frame);
+        srq_ = adapter.create_srq(config_.receive_buffers);
+        shared_receives_->start(srq_.get(), nullptr);
+    }
+    handlers_.fill({[](void*, Connection& from, const FrameHeader&) {
+                        from.reject("a frame of an unknown type");
+                    },
+                    nullptr});
+    handle<BatchFrame, &Engine::on_batch>(*this);
+    handle<CreditFrame, &Engine::on_credit>(*this);
+    handle<RingOfferFrame, &Engine::on_ring_offer>(*this);
+    handle<RingRevokeFrame, &Engine::on_ring_revoke>(*this);
+    handle<RingReleaseFrame, &Engine::on_ring_release>(*this);
+
+    const QueuePairConfig queue_pair{.send_cq = cq(),
+                                     .recv_cq = cq(),
+                                     .srq = srq_.get(),
+                                     .send_depth = config_.send_depth,
+                                     .recv_depth = kOwnReceiveBuffers,
+                                     .send_sge = std::min(kMaxSge, adapter.limits().max_sge),
+                                     .inline_bytes = config.inline_limit};
+    connector.add_lane(config.lane, {queue_pair, config.max_frame, config.initial_credit});
+}
+
+Connection& Engine::connect(const Card& peer, int rank, uint8_t remote_lane) {
+    // Only the first call for a peer takes the connector's lock.
+    Connection*& connection = by_peer_[{peer.key, remote_lane}];
+    if (connection == nullptr) {
+        connection = &adopt(connector_.open(peer, rank, config_.lane, remote_lane));
+    }
+    return *connection;
+}
+
+Connection& Engine::adopt(Link& link) {
+    Connection*& connection = by_qpn_[link.qp->qp_num];
+    if (connection == nullptr) {
+        const auto index = static_cast<uint32_t>(connections_.size());
+        connection =
+            connections_.emplace_back(std::make_unique<Connection>(*this, link, index)).get();
+    }
+    return *connection;
+}
+
+Connection& Engine::connection_of(uint32_t qpn) {
+    Connection*& recent = recent_[qpn % recent_.size()];
+    if (recent == nullptr || recent->qp_->qp_num != qpn) [[unlikely]] {
+        const auto found = by_qpn_.find(qpn);
+        recent = found != by_qpn_.end() ? found->second : &adopt(connector_.link_of(qpn));
+    }
+    return *recent;
+}
+
+bool Engine::poll() {
+    const uint64_t polls = ++state_.polls;
+    bool busy = !waiting_.empty() && resume_waiting();
+    if (!rings_.active().empty()) {
+        bool arrived = false;
+        for (const auto& ring : rings_.active()) {
+            if (ring->reader.peek(ring->sender->queued_received_) != nullptr) {
+                arrived = drain_ring(*ring, kRingPacketsPerPoll);
+            }
+        }
+        // The caller may be waiting for just that packet; the completion queue gets every 8th turn.
+        if (arrived && polls % 8 != 0) {
+            return true;
+        }
+        busy |= arrived;
+        if (polls % kPollsPerRingReview == 0) [[unlikely]] {
+            rings_.demote_idle(kRingIdleTime);
+        }
+    }
+    return poll_completions() || busy;
+}
+
+bool Engine::resume_waiting() {
+    bool busy = false;
+    // By index, since what an operation does once posted can add to the list.
+    for (size_t i = 0; i < waiting_.size();) {
+        Connection& connection = *waiting_[i];
+        busy |= connection.resume();
+        if (connection.is_waiting()) {
+            ++i;
+        } else {
+            connection.in_waiting_list_ = false;
+            waiting_[i] = waiting_.back();
+            waiting_.pop_back();
+        }
+    }
+    return busy;
+}
+
+bool Engine::drain_ring(Ring& ring, size_t most) {
+    Connection& from = *ring.sender;
+    size_t count = 0;
+    for (; count < most; ++count) {
+        const FrameHeader* packet = ring.reader.peek(from.queued_received_);
+        if (packet == nullptr) {
+            break;
+        }
+        // From here on reclaim() leaves this packet alone.
+        ring.reader.consume(*packet);
+        dispatch(from, *packet);
+    }
+    state_.counters.ring_received += count;
+    if (ring.reader.reclaimable() >= ring.alarm) [[unlikely]] {
+        from.review_credit();
+    }
+    return count != 0;
+}
+
+bool Engine::poll_completions() {
+    std::array<ibv_wc, kCompletionsPerPoll> completions;  // NOLINT(*-member-init): an output
+    const int count = ibv_poll_cq(cq(), kCompletionsPerPoll, completions.data());
+    if (count == 0) [[likely]] {
+        return false;
+    }
+    if (count < 0) {
+        fail("cannot poll a completion queue of ", adapter_.describe(),
+             ". Look for adapter faults in dmesg.");
+    }
+    for (const ibv_wc& completion : std::span(completions).first(count)) {
+        if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+            report_failure(completion);
+        }
+        if ((completion.wr_id & 1) == 0) {
+            receive(completion);
+        } else {
+            ++completion_room_;
+            connections_[static_cast<uint32_t>(completion.wr_id) >> 1]->complete_through(
+                static_cast<uint32_t>(completion.wr_id >> 32));
+        }
+    }
+    return true;
+}
+
+void Engine::receive(const ibv_wc& completion) {
+    Connection& from = connection_of(completion.qp_num);
+    ReceiveQueue::Slot& slot = ReceiveQueue::Slot::of(completion);
+    const auto& packet = *reinterpret_cast<const FrameHeader*>(slot.data());
+    if (completion.byte_len < sizeof(packet) || packet.padded_length() != completion.byte_len)
+        [[unlikely]] {
+        from.reject("a packet whose length differs from its header's");
+    }
+    if (from.ring_ != nullptr) {
+        // This completion shows that every earlier write of the queue pair is in memory.
+        drain_ring(*from.ring_, SIZE_MAX);
+    } else if (packet.length <= kMaxRingPacket && config_.rings != 0 &&
+               from.link_.remote_lane != kServiceLane) {
+        rings_.note_small_packet(from);
+    }
+    ++from.queued_received_;
+    dispatch(from, packet);
+    slot.repost();
+}
+
+void Engine::report_failure(const ibv_wc& completion) {
+    fail((completion.wr_id & 1) != 0 ? "a transfer" : "a receive", " on the connection from ",
+         connection_of(completion.qp_num).describe(), " failed: ", status_text(completion.status));
+}
+
+void Engine::on_batch(Connection& from, const BatchFrame& batch) {
+    std::span<const std::byte> rest = payload_of(batch);
+    while (!rest.empty()) {
+        const auto& frame = *reinterpret_cast<const FrameHeader*>(rest.data());
+        // The subtraction makes a length of 0 too large.
+        if (frame.padded_length() - 1 >= rest.size() ||
+            frame.type() == static_cast<uint8_t>(FrameType::kBatch)) [[unlikely]] {
+            from.reject("a malformed batch");
+        }
+        rest = rest.subspan(frame.padded_length());
+        dispatch(from, frame);
+    }
+}
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static): handlers are members
+void Engine::on_credit(Connection& from, const CreditFrame& frame) {
+    from.accept(frame);
+}
+
+void Engine::on_ring_offer(Connection& from, const RingOfferFrame& frame) {
+    RingSet::on_offer(from, frame);
+}
+
+void Engine::on_ring_revoke(Connection& from, const RingRevokeFrame& /*frame*/) {
+    RingSet::on_revoke(from);
+}
+// NOLINTEND(readability-convert-member-functions-to-static)
+
+void Engine::on_ring_release(Connection& from, const RingReleaseFrame& /*frame*/) {
+    rings_.on_release(from);
+}
+
+void Engine::abandon() noexcept {
+    waiting_.clear();
+    for (const auto& connection : connections_) {
+        connection->abandon();
+    }
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <array>
+#include <boost/container_hash/hash.hpp>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "transport/connection.hpp"
+#include "transport/connector.hpp"
+#include "transport/ring_set.hpp"
+
+namespace ib_rma {
+
+// What a receive buffer has beyond the eager limit, for the fixed part of a frame.
+inline constexpr uint32_t kFrameOverhead = 64;
+
+struct EngineConfig {
+    uint8_t lane = 0;
+    uint32_t max_frame = kLeastMaxFrame;
+    uint32_t eager_limit = 0;
+    uint32_t inline_limit = 0;
+    uint32_t receive_buffers = 0;
+    uint32_t send_buffers = 0;  // at first
+    uint32_t send_depth = 0;
+    uint32_t rings = 0;
+    size_t ring_size = 0;
+    int64_t burst_threshold = INT64_MAX;
+    size_t initial_credit = 0;  // for each connection
+    size_t spare_credit = 0;    // for those that need more
+};
+
+// How the layer above learns that the frames it had held have left.
+struct BatchTokens {
+    void* (*create)(int lane);
+    void (*posted)(void* token);
+};
+
+// A completion queue, its buffers and its connections: all that one thread at a time needs in order
+// to communicate. Engines share no lock on the data path.
+class Engine {
+public:
+    // `channel` may be null.
+    Engine(const Adapter& adapter, Connector& connector, const EngineConfig& config,
+           ibv_comp_channel* channel);
+    Engine(const Engine&) = delete;
+    Engine& operator=(const Engine&) = delete;
+    ~Engine() = default;
+
+    const Adapter& adapter() const { return adapter_; }
+    const EngineConfig& config() const { return config_; }
+    Counters& counters() { return state_.counters; }
+    uint64_t polls() const { return state_.polls; }
+    ibv_cq* cq() const { return cq_.get(); }
+
+    // Usable at once: what is sent waits until the link is ready. `rank` is for error messages.
+    Connection& connect(const Card& peer, int rank, uint8_t remote_lane);
+
+    // Has owner.*Method(Connection&, const Frame&) called for each such frame, which is valid for
+    // that call. It may send, but must not poll.
+    template <class Frame, auto Method, class Owner>
+    void handle(Owner& owner) {
+        handlers_[static_cast<size_t>(Frame::kType)] = {
+            [](void* self, Connection& from, const FrameHeader& header) {
+                if (header.length < sizeof(Frame)) [[unlikely]] {
+                    from.reject("a frame that is too short for its type");
+                }
+                (static_cast<Owner*>(self)->*Method)(from, reinterpret_cast<const Frame&>(header));
+            },
+            &owner};
+    }
+    void use_batch_tokens(const BatchTokens& tokens) { batch_tokens_ = tokens; }
+
+    // True if anything happened.
+    bool poll();
+    // Whether anything is still to be posted.
+    bool is_waiting() const { return !waiting_.empty(); }
+    // Drops all queued work, once the queue pairs are gone.
+    void abandon() noexcept;
+
+private:
+    friend class Connection;
+
+    struct Handler {
+        void (*call)(void* self, Connection& from, const FrameHeader& header);
+        void* self;
+    };
+
+    // Odd, where the wr_id of a receive is an address.
+    static uint64_t send_id(uint32_t index, uint64_t sequence) {
+        return sequence << 32 | uint64_t{index} << 1 | 1;
+    }
+
+    void dispatch(Connection& from, const FrameHeader& header) {
+        const Handler& handler = handlers_[header.type()];
+        handler.call(handler.self, from, header);
+    }
+    Connection& adopt(Link& link);
+    Connection& connection_of(uint32_t qpn);
+    bool resume_waiting();
+    bool drain_ring(Ring& ring, size_t most);
+    bool poll_completions();
+    void receive(const ibv_wc& completion);
+    [[noreturn]] void report_failure(const ibv_wc& completion);
+
+    void on_batch(Connection& from, const BatchFrame& batch);
+    void on_credit(Connection& from, const CreditFrame& frame);
+    void on_ring_offer(Connection& from, const RingOfferFrame& frame);
+    void on_ring_revoke(Connection& from, const RingRevokeFrame& frame);
+    void on_ring_release(Connection& from, const RingReleaseFrame& frame);
+
+    EngineState state_;
+    const Adapter& adapter_;
+    Connector& connector_;
+    EngineConfig config_;
+    CompletionQueue cq_;
+    int64_t completion_room_;  // signalled requests that the completion queue can still take
+    size_t spare_credit_;
+    std::unique_ptr<ReceiveQueue> shared_receives_;
+    SharedReceiveQueue srq_;
+    SendBufferPool send_buffers_;
+    RingSet rings_;
+    std::vector<std::unique_ptr<Connection>> connections_;
+    std::unordered_map<uint32_t, Connection*> by_qpn_;
+    using PeerLane = std::pair<uint64_t, uint8_t>;
+    std::unordered_map<PeerLane, Connection*, boost::hash<PeerLane>> by_peer_;
+    std::array<Connection*, 256> recent_{};  // by the low bits of the queue pair's number
+    std::vector<Connection*> waiting_;
+    std::array<Handler, 256> handlers_{};
+    BatchTokens batch_tokens_{};
+    alignas(64) std::array<std::byte, kMaxInline> staging_{};
+};
+
+}  // namespace ib_rma

@@ -1,0 +1,103 @@
+#include "transport/fabric.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace ib_rma {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+
+CacheConfig cache_config(const Settings& settings, const Job& job) {
+    return {.enabled = settings.reg_cache,
+            .max_bytes = settings.reg_cache_max_bytes,
+            .max_entries = static_cast<size_t>(settings.reg_cache_max_entries),
+            .thread_safe = job.lanes > 1,
+            .invalidate = settings.reg_cache_invalidate};
+}
+
+EngineConfig service_config(const Settings& settings) {
+    return {.lane = kServiceLane,
+            .inline_limit = static_cast<uint32_t>(settings.inline_limit),
+            .receive_buffers = 64,
+            .send_buffers = 16,
+            .send_depth = static_cast<uint32_t>(settings.send_queue_depth)};
+}
+
+EngineConfig lane_config(const Settings& settings, const Job& job, int lane) {
+    // Half of the limit is shared out among all who could connect, and half goes to those who ask.
+    const size_t half_share = settings.unexpected_limit / 2 / job.lanes;
+    const size_t frame = round_up(settings.eager_limit + kFrameOverhead, kCacheLine);
+    return {.lane = static_cast<uint8_t>(lane),
+            .max_frame = std::max(static_cast<uint32_t>(frame), kLeastMaxFrame),
+            .eager_limit = static_cast<uint32_t>(settings.eager_limit),
+            .inline_limit = static_cast<uint32_t>(settings.inline_limit),
+            .receive_buffers = static_cast<uint32_t>(settings.receive_buffers),
+            .send_buffers = 64,
+            .send_depth = static_cast<uint32_t>(settings.send_queue_depth),
+            .rings = static_cast<uint32_t>(settings.rings),
+            .ring_size = std::bit_floor(settings.ring_size),
+            .burst_threshold = settings.burst_threshold != 0 ? settings.burst_threshold : INT64_MAX,
+            .initial_credit = half_share / job.size / job.lanes,
+            .spare_credit = half_share};
+}
+
+}  // namespace
+
+AdapterConfig adapter_config(const Settings& settings) {
+    return {.adapter = settings.adapter,
+            .port = settings.port,
+            .gid_index = settings.gid_index,
+            .pkey = settings.pkey,
+            .service_level = settings.service_level,
+            .traffic_class = settings.traffic_class};
+}
+
+Fabric::Fabric(const Settings& settings, const Job& job)
+    : adapter_(adapter_config(settings)),
+      cache_(adapter_, cache_config(settings, job)),
+      channel_(adapter_.create_channel()),
+      connector_(adapter_, channel_.get(), wakeup_, job.rank,
+                 std::chrono::seconds(settings.connect_timeout)),
+      service_(adapter_, connector_, channel_.get(), wakeup_, service_config(settings)) {
+    for (int lane = 0; lane < job.lanes; ++lane) {
+        engines_.push_back(std::make_unique<Engine>(adapter_, connector_,
+                                                    lane_config(settings, job, lane), nullptr));
+    }
+    service_.start();
+}
+
+bool Fabric::assist() {
+    cache_.collect();
+    return service_.assist();
+}
+
+Counters Fabric::counters() {
+    Counters total = connector_.counters();
+    for (const auto& engine : engines_) {
+        total += engine->counters();
+    }
+    {
+        const auto held = service_.lock();
+        total += service_.engine().counters();
+    }
+    const CacheStatistics& cache = cache_.statistics();
+    total.reg_cache_hits = cache.hits;
+    total.reg_cache_misses = cache.misses;
+    total.reg_cache_uncached = cache.uncached;
+    total.reg_cache_evictions = cache.evictions;
+    total.reg_cache_invalidations = cache.invalidations;
+    total.reg_cache_failures = cache.failures;
+    return total;
+}
+
+void Fabric::shut_down() noexcept {
+    service_.stop();
+    connector_.close();
+    service_.engine().abandon();
+    for (const auto& engine : engines_) {
+        engine->abandon();
+    }
+}
+
+}  // namespace ib_rma

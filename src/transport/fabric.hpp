@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "memory/registration_cache.hpp"
+#include "transport/service.hpp"
+
+namespace ib_rma {
+
+struct Job {
+    int rank = 0;
+    int size = 1;
+    int lanes = 1;  // engines for the application, which different threads may drive at once
+};
+
+AdapterConfig adapter_config(const Settings& settings);
+
+// One process's presence on the network.
+class Fabric {
+public:
+    // Throws NoAdapter if there is none.
+    Fabric(const Settings& settings, const Job& job);
+    Fabric(const Fabric&) = delete;
+    Fabric& operator=(const Fabric&) = delete;
+    ~Fabric() { shut_down(); }
+
+    const Adapter& adapter() const { return adapter_; }
+    RegistrationCache& cache() { return cache_; }
+    const Card& card() const { return connector_.card(); }
+    Engine& engine(int lane) { return *engines_[lane]; }
+    Service& service() { return service_; }
+    Counters counters();
+
+    // True if anything happened.
+    bool poll(Engine& engine) {
+        const bool busy = engine.poll();
+        return engine.polls() % kPollsPerAssist == 0 ? assist() || busy : busy;
+    }
+
+    // Stops all traffic and abandons queued work, so that the layers above can go.
+    void shut_down() noexcept;
+
+private:
+    static constexpr uint64_t kPollsPerAssist = 16;
+
+    bool assist();
+
+    Adapter adapter_;
+    RegistrationCache cache_;
+    CompletionChannel channel_;
+    Wakeup wakeup_;
+    Connector connector_;
+    std::vector<std::unique_ptr<Engine>> engines_;
+    Service service_;
+};
+
+}  // namespace ib_rma

@@ -1,0 +1,97 @@
+// A packet on an RC queue pair is one frame, or one batch frame that wraps several.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/bytes.hpp"
+
+namespace ib_rma {
+
+// Each layer defines the frames of its own types. All ranks of a job run the same library.
+enum class FrameType : uint8_t {
+    // transport
+    kBatch = 1,
+    kCredit,
+    kRingOffer,
+    kRingRevoke,
+    kRingRelease,
+    // p2p
+    kEager,
+    kEagerSync,
+    kAnnounce,
+    kClearToSend,
+    kData,
+    kSendDone,
+    kActiveMessage,
+    kActiveMessageData,
+
+    kCount,
+};
+
+inline constexpr size_t kFrameAlignment = 8;
+
+struct FrameHeader {
+    FrameHeader() = default;
+    FrameHeader(FrameType type, size_t bytes, uint32_t word = 0)
+        : length(static_cast<uint16_t>(bytes)),
+          order(0),
+          type_and_word(static_cast<uint32_t>(type) | word << 8) {}
+
+    uint8_t type() const { return static_cast<uint8_t>(type_and_word); }
+    uint32_t word() const { return type_and_word >> 8; }  // 24 bits for the frame's own use
+    size_t padded_length() const { return round_up(length, kFrameAlignment); }
+
+    uint16_t length;  // with this header, without padding
+    uint16_t order;   // in a ring: how many packets went through the receive queue before it
+    uint32_t type_and_word;
+};
+static_assert(sizeof(FrameHeader) == kFrameAlignment);
+
+// A frame is a struct with a `kType` and a first member `header`; its payload follows it.
+template <class Frame>
+FrameHeader header_for(size_t payload = 0, uint32_t word = 0) {
+    static_assert(sizeof(Frame) % kFrameAlignment == 0);
+    return {Frame::kType, sizeof(Frame) + payload, word};
+}
+
+template <class Frame>
+std::span<const std::byte> payload_of(const Frame& frame) {
+    return {reinterpret_cast<const std::byte*>(&frame + 1), frame.header.length - sizeof(Frame)};
+}
+
+// Writes the fixed part of a frame, and returns where its payload goes.
+template <class Frame>
+std::byte* write_frame(std::byte* place, const Frame& frame) {
+    std::memset(place + frame.header.padded_length() - kFrameAlignment, 0, kFrameAlignment);
+    std::memcpy(place, &frame, sizeof(Frame));
+    return place + sizeof(Frame);
+}
+
+template <FrameType Type>
+struct BareFrame {
+    static constexpr FrameType kType = Type;
+    FrameHeader header = {Type, sizeof(FrameHeader)};
+};
+
+using BatchFrame = BareFrame<FrameType::kBatch>;
+using RingRevokeFrame = BareFrame<FrameType::kRingRevoke>;
+using RingReleaseFrame = BareFrame<FrameType::kRingRelease>;
+
+// Room that the receiver has made since its last such frame. The header's word has the ring's.
+struct CreditFrame {
+    static constexpr FrameType kType = FrameType::kCredit;
+    FrameHeader header;
+    uint64_t eager_bytes;
+};
+
+struct RingOfferFrame {
+    static constexpr FrameType kType = FrameType::kRingOffer;
+    FrameHeader header;  // its word is 1 if the receiver sees a write's bytes in order
+    uint64_t address;
+    uint32_t rkey;
+    uint32_t size;
+};
+
+}  // namespace ib_rma

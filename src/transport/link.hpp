@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "transport/handshake.hpp"
+#include "transport/receive_queue.hpp"
+
+namespace ib_rma {
+
+using Clock = std::chrono::steady_clock;
+
+// What the connector needs to make queue pairs for an engine.
+struct LaneSpec {
+    QueuePairConfig queue_pair;  // without an SRQ, each link gets recv_depth buffers of its own
+    uint32_t max_frame = 0;
+    uint64_t eager_credit = 0;
+};
+
+// An RC queue pair between an engine here and one at a peer. The connector owns it, and either
+// thread may make it. Its engine may read the first group at once, and the second when ready.
+struct Link {
+    enum class State { kOpening, kReady, kFailed };
+
+    Card peer{};
+    int rank = 0;
+    uint8_t lane = 0;
+    uint8_t remote_lane = 0;
+    std::unique_ptr<ReceiveQueue> own_receives;
+    QueuePair qp;
+    ibv_qp_cap granted{};
+    std::atomic<State> state{State::kOpening};
+
+    uint32_t remote_max_frame = 0;
+    uint64_t remote_eager_credit = 0;
+    std::string failure;  // valid in state kFailed
+
+    // The connector's own.
+    std::string host;
+    uint32_t psn = 0;
+    uint32_t remote_qpn = 0;
+    bool connected = false;
+    Clock::time_point opened_at;
+    Clock::time_point repeat_at;
+};
+
+}  // namespace ib_rma

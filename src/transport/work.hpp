@@ -1,0 +1,46 @@
+// What a connection keeps queued on behalf of the layers above. They own the objects.
+#pragma once
+
+#include <boost/intrusive/slist.hpp>
+#include <cstdint>
+
+namespace ib_rma {
+
+class Connection;
+
+using FifoHook =
+    boost::intrusive::slist_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+template <class T>
+using Fifo = boost::intrusive::slist<T, boost::intrusive::cache_last<true>,
+                                     boost::intrusive::constant_time_size<false>>;
+
+// Something to post, in order with everything else on its connection, as room allows.
+class Operation : public FifoHook {
+public:
+    // Posts what it can, and submits nothing. True once nothing is left to post.
+    virtual bool advance(Connection& connection) = 0;
+    // Follows the last advance, when the operation is off the queue and may submit or free itself.
+    virtual void posted() = 0;
+    // Comes instead of posted() if the connection closes first.
+    virtual void abandon() noexcept = 0;
+
+protected:
+    ~Operation() = default;
+};
+
+// Waits for a work request, and so for all before it on the same connection.
+class Completion : public FifoHook {
+public:
+    virtual void completed() = 0;
+    // Comes instead of completed() if the connection closes first.
+    virtual void abandon() noexcept = 0;
+
+protected:
+    ~Completion() = default;
+
+private:
+    friend class Connection;
+    uint64_t sequence_ = 0;
+};
+
+}  // namespace ib_rma
