@@ -14,9 +14,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PASSED = ROOT / "build/lint/tidy"
+# maint/graft generates a header there.
+GRAFTED = "build/mpich-4.0.2/src/mpid/ch4/netmod/ib_rma"
 
-# A tenth of the default budget for each function, which keeps the whole tree affordable.
-ANALYZER_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500"]
+
+def analyzer_option(setting: str) -> list[str]:
+    return ["-Xclang", "-analyzer-config", "-Xclang", setting]
 
 
 @functools.cache
@@ -36,7 +39,9 @@ def mpich_flags() -> list[str]:
 def compiler_flags(source: Path) -> list[str]:
     name = source.as_posix()
     if name.startswith("src/netmod/"):
-        return [f"-I{source.parent}", "-Iinclude", *mpich_flags()]
+        # The analyzer would follow calls into MPICH's inline functions, and report on those.
+        return [f"-I{source.parent}", "-Iinclude", "-isystem", GRAFTED, *mpich_flags(),
+                *analyzer_option("ipa=none")]
     if source.suffix == ".c":
         return ["-std=gnu11", "-isystem", "build/prefix/include"]
     makefile = source.with_name("Makefile.mk")
@@ -50,8 +55,9 @@ def command_for(source: Path) -> list[str]:
     if source.parts[0] == "test" and source.suffix == ".cpp":
         # The analyzer spends minutes in Catch2's macros, and tests use objects after a move.
         checks = ["--checks=-clang-analyzer-*,-bugprone-use-after-move"]
+    # A tenth of the default budget for each function keeps the whole tree affordable.
     return ["clang-tidy", "--quiet", *checks, str(source), "--", *compiler_flags(source),
-            *ANALYZER_BUDGET]
+            *analyzer_option("max-nodes=22500")]
 
 
 def files_behind(source: Path, command: list[str]) -> list[Path]:

@@ -77,17 +77,16 @@ int main(void) {
     test_start(2);
     memory = allocate(LARGEST + 3 * GUARD);
     limit = eager_limit();
-    /* What counts in the first round would include making the connection. */
-    if (rank == 0) {
-        give_turn(1);
-    } else {
-        await_turn(0);
-    }
-
     try_sizes(0, NEVER_INLINE + 64);
     try_sizes(limit - 80, limit + 80);
     for (int power = 2 * KIB; power < LARGEST; power *= 2) {
         try_sizes(power - 1, power + 1);
+    }
+    /* Keeps any message of MPI_Finalize out of the last count. */
+    if (rank == 0) {
+        await_turn(1);
+    } else {
+        give_turn(0);
     }
     free(memory);
     return test_end();
