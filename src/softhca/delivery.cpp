@@ -236,14 +236,14 @@ Delivery::Outcome Delivery::access_memory(Request& request, Buffers& local) {
         return apply_atomic(request, local, target.address);
     }
     if (request.is_read()) {
-        transfer_.add(Direction::In, local.all(), 0, target.address,
-                      request.overdue ? 0 : request.length);
+        transfer_.add_words(Direction::In, local.all(), 0, target.address,
+                            request.overdue ? 0 : request.length);
     } else if (slot_.data_in_order) {
         transfer_.add_in_order(local.all(), target.address, request.length);
     } else if (slot_.adversarial || context_.config().adversarial) {
         transfer_.add_scattered(local.all(), target.address, request.length, random_);
     } else {
-        transfer_.add(Direction::Out, local.all(), 0, target.address, request.length);
+        transfer_.add_words(Direction::Out, local.all(), 0, target.address, request.length);
     }
     return take(request);
 }
@@ -258,8 +258,8 @@ Delivery::Outcome Delivery::apply_atomic(Request& request, Buffers& local, uint6
     {
         auto& units = context_.fabric().directory().atomic_units;
         const std::lock_guard unit(units[slot_.adapter % units.size()]);
-        transfer_.add(Direction::In, std::array{iovec{&before, sizeof before}}, 0, address,
-                      sizeof before);
+        transfer_.add_words(Direction::In, std::array{iovec{&before, sizeof before}}, 0, address,
+                            sizeof before);
         transfer_.run();
         if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
             after = before + request.compare_add;
@@ -271,8 +271,8 @@ Delivery::Outcome Delivery::apply_atomic(Request& request, Buffers& local, uint6
             sched_yield();
         }
         if (after != before || adversarial) {
-            transfer_.add(Direction::Out, std::array{iovec{&after, sizeof after}}, 0, address,
-                          sizeof after);
+            transfer_.add_words(Direction::Out, std::array{iovec{&after, sizeof after}}, 0, address,
+                                sizeof after);
             transfer_.run();
         }
     }
@@ -383,11 +383,11 @@ void Delivery::fail_transfer(Request& request) {
     }
     // Hardware would go on using the pinned pages, unnoticed, so this is worth a word.
     Buffers local;
-    const bool local_is_sound =
-        gather(request, local) && std::ranges::all_of(local.all(), [&](const iovec& range) {
-            return can_pin(reinterpret_cast<uintptr_t>(range.iov_base), range.iov_len,
-                           request.fetches());
-        });
+    const bool local_is_sound = !transfer_.failed_locally() && gather(request, local) &&
+                                std::ranges::all_of(local.all(), [&](const iovec& range) {
+                                    return can_pin(reinterpret_cast<uintptr_t>(range.iov_base),
+                                                   range.iov_len, request.fetches());
+                                });
     report("QP %#x: registered memory of process %d has been unmapped or protected",
            connection_.qp_number, local_is_sound ? slot_.pid : getpid());
     if (!local_is_sound) {

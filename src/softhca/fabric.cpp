@@ -5,9 +5,9 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include <cstdio>
 #include <cstdlib>
 #include <new>
+#include <sstream>
 
 #include "softhca/report.hpp"
 
@@ -19,10 +19,12 @@ constexpr int kOutOfTheWayFd = 100;  // shells and launchers assign low numbers 
 
 Fabric::Address address_from_environment() {
     const char* text = std::getenv(kFabricVariable);
+    std::istringstream fields(text != nullptr ? text : "");
     Fabric::Address address{};
-    require(text != nullptr && std::sscanf(text, "%d:%d:%llu", &address.launcher, &address.fd,
-                                           &address.inode) == 3,
-            ENODEV, "SOFTHCA_FABRIC names no fabric; start the job as 'softhca COMMAND'");
+    char colon = 0;
+    fields >> address.launcher >> colon >> address.fd >> colon >> address.inode;
+    require(!fields.fail(), ENODEV,
+            "SOFTHCA_FABRIC names no fabric; start the job as 'softhca COMMAND'");
     return address;
 }
 

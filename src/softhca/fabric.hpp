@@ -61,7 +61,7 @@ public:
     struct Address {
         pid_t launcher;
         int fd;
-        unsigned long long inode;
+        ino_t inode;
     };
 
 private:

@@ -54,6 +54,9 @@ public:
     // Copies between `bytes` of the local stream, from `offset` on, and one remote range.
     void add(Direction direction, std::span<const iovec> local, size_t offset, uint64_t remote,
              size_t bytes);
+    // The same, but the other process never sees an aligned word half written, nor is one read so.
+    void add_words(Direction direction, std::span<const iovec> local, size_t offset,
+                   uint64_t remote, size_t bytes);
     // Writes so that the last word becomes visible after all the others.
     void add_in_order(std::span<const iovec> local, uint64_t remote, size_t bytes);
     // Writes aligned words, or runs of them, in a random order.
@@ -63,9 +66,16 @@ public:
     uint64_t bytes_added() const { return added_; }
     uint64_t bytes_copied() const { return copied_; }
     int error() const { return error_; }
+    // Whether the error is known to lie in this process's memory.
+    bool failed_locally() const { return failed_locally_; }
 
 private:
     static constexpr size_t kCapacity = 256;
+    static constexpr size_t kMostStaged = 8192;
+
+    void make_room(Direction direction, size_t local_ranges);
+    uint64_t copy(pid_t process, std::span<iovec> local, std::span<iovec> remote);
+    bool copy_stage();
 
     Context& context_;
     pid_t peer_;
@@ -75,6 +85,13 @@ private:
     int error_ = 0;
     Ranges<kCapacity> local_;
     Ranges<kCapacity> remote_;
+
+    // Pieces that the kernel would tear pass through here, at the cost of one more system call.
+    alignas(kCacheLine) std::array<char, kMostStaged + kCacheLine> stage_;
+    size_t stage_used_ = 0;
+    Ranges<kCapacity> staged_;
+    Ranges<kCapacity> staged_for_;
+    bool failed_locally_ = false;
 };
 
 }  // namespace softhca

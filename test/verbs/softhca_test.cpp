@@ -2,6 +2,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -51,6 +52,37 @@ std::string messages_of(const std::function<void()>& body) {
     return text;
 }
 
+// The offset in the far buffer that lies so many bytes ahead of the near one, modulo a page.
+size_t offset_ahead(Pair& pair, size_t bytes) {
+    return (pair.here.address() + bytes - pair.there.address()) % kPage;
+}
+
+// Keeps the calling thread on the first or second of its CPUs, so that two threads really race.
+void pin_thread(int which) {
+    cpu_set_t allowed;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+        if (CPU_ISSET(cpu, &allowed) && which-- != 0) {
+            CPU_CLR(cpu, &allowed);
+        }
+    }
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+// Runs `watch` over and over on one CPU while `act` runs on another.
+void race(const std::function<void()>& watch, const std::function<void()>& act) {
+    const std::jthread watcher([&](const std::stop_token& token) {
+        pin_thread(0);
+        while (!token.stop_requested()) {
+            watch();
+        }
+    });
+    std::jthread([&] {
+        pin_thread(1);
+        act();
+    }).join();
+}
+
 long entries_of(const char* directory) {
     return std::distance(std::filesystem::directory_iterator(directory), {});
 }
@@ -60,22 +92,21 @@ long entries_of(const char* directory) {
 bool last_word_is_seen_early(size_t words, uint64_t rounds) {
     Pair pair;
     std::atomic<bool> seen{false};
-    const std::jthread watcher([&](const std::stop_token& token) {
-        while (!token.stop_requested()) {
+    race(
+        [&] {
             const uint64_t last = load(pair.there.words[words - 1]);
             for (const size_t index : {words - 2, words / 2, size_t{0}}) {
                 seen = seen || load(pair.there.words[index]) < last;
             }
-            std::this_thread::yield();
-        }
-    });
-    for (uint64_t round = 1; round <= rounds && !seen; ++round) {
-        std::fill_n(pair.here.words.begin(), words, round);
-        expect(
-            pair.near.run(Work(IBV_WR_RDMA_WRITE, {pair.here.sge(0, 8 * words)}).at(pair.target)) ==
-                IBV_WC_SUCCESS,
-            "a write");
-    }
+        },
+        [&] {
+            for (uint64_t round = 1; round <= rounds && !seen; ++round) {
+                std::fill_n(pair.here.words.begin(), words, round);
+                pair.near.run(
+                    Work(IBV_WR_RDMA_WRITE, {pair.here.sge(0, 8 * words)}).at(pair.target));
+            }
+        });
+    expect(seen || pair.there.words[0] == rounds, "writing");
     return seen;
 }
 
@@ -243,17 +274,72 @@ TEST_CASE("adapter atomics lose updates against the CPU", "[.options]") {
     }));
 }
 
-TEST_CASE("a chain of writes and sends shares one system call", "[.options]") {
+TEST_CASE("a chain shares one system call, or two if its words would be torn", "[.options]") {
     const Setting stats("SOFTHCA_STATS", "1");
-    CHECK_THAT(
-        messages_of([] {
-            Pair pair;
-            std::vector chain(63, Work(IBV_WR_RDMA_WRITE, {pair.here.sge(0, 64)}).at(pair.target));
-            chain.push_back(Work(IBV_WR_SEND, {pair.here.sge(0, 8)}));
-            pair.far.receive({pair.there.sge(0, 8)});
-            pair.near.try_post(chain);
-        }),
-        Contains("doorbells=1 requests=64 copies=1 rnr_waits=0 registrations=1 objects_left=0"));
+    const size_t ahead = GENERATE(0, 16);
+    const std::string messages = messages_of([&] {
+        Pair pair;
+        const size_t offset = offset_ahead(pair, ahead);
+        std::vector chain(63,
+                          Work(IBV_WR_RDMA_WRITE, {pair.here.sge(0, 32)}).at(pair.target, offset));
+        chain.push_back(Work(IBV_WR_SEND, {pair.here.sge(0, 8)}));
+        pair.far.receive({pair.there.sge(2 * kPage, 8)});
+        pair.near.try_post(chain);
+    });
+    CHECK_THAT(messages,
+               Contains("doorbells=1 requests=64 copies=" + std::to_string(1 + ahead / 16) +
+                        " rnr_waits=0 registrations=1 objects_left=0"));
+}
+
+TEST_CASE("long chains survive every alignment of source and destination", "[.softhca]") {
+    constexpr size_t kCount = 300;
+    const size_t ahead = GENERATE(0, 1, 16, kPage - 8);
+    const uint32_t size = GENERATE(3, 24, 200);
+    Pair pair({.depth = 2 * kCount});
+    const size_t offset = offset_ahead(pair, ahead);
+    const size_t back = 32 * kPage;
+    pair.here.fill(0, kCount * size, 1);
+    std::vector<Work> chain;
+    for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
+        for (size_t start = 0; start < kCount * size; start += size) {
+            const size_t local = start + (opcode == IBV_WR_RDMA_READ ? back : 0);
+            std::vector parts{pair.here.sge(local, size)};
+            if (start % 7 == 0) {
+                parts = {pair.here.sge(local, 1), pair.here.sge(local + 1, size - 1)};
+            }
+            chain.push_back(Work(opcode, parts).at(pair.target, offset + start).flags(0));
+        }
+    }
+    chain.back().flags(IBV_SEND_SIGNALED);
+    REQUIRE(pair.near.try_post(chain) == 0);
+    REQUIRE(pair.near.wait().status == IBV_WC_SUCCESS);
+    CHECK(pair.there.holds(offset, kCount * size, 1));
+    CHECK(pair.here.holds(back, kCount * size, 1));
+}
+
+TEST_CASE("an aligned word is never seen half written", "[.options]") {
+    constexpr uint64_t kEveryByte = 0x0101010101010101;
+    Pair pair;
+    const size_t offset = offset_ahead(pair, 13);
+    const size_t source = 8 - offset % 8;
+    const uint64_t* watched = &pair.there.words[(source + offset) / 8];
+    uint64_t torn = 0;
+    race(
+        [&] {
+            for (size_t look = 0; look < 999; ++look) {
+                const uint64_t value = load(watched[look % 3]);
+                torn += value != value % 256 * kEveryByte ? 1 : 0;
+            }
+        },
+        [&] {
+            for (int round = 1; round <= 50001; ++round) {
+                std::fill_n(pair.here.bytes(source), 24, round);
+                pair.near.run(Work(IBV_WR_RDMA_WRITE, {pair.here.sge(source, 24)})
+                                  .at(pair.target, source + offset));
+            }
+        });
+    CHECK(watched[2] == 50001 % 256 * kEveryByte);
+    CHECK(torn == 0);
 }
 
 TEST_CASE("polling and posting a receive make no system call", "[.options]") {
