@@ -4,16 +4,16 @@
 // RUN: name=one-rank ranks=1 on=ib,none
 // RUN: name=one-node ranks=3 layout=node on=ib,none
 // RUN: name=no-adapter ranks=2 on=none ours fails timeout=20
-//      expect='(?i)no .*adapter' expect=softhca
+//      expect='no usable RDMA adapter.*Looked for.*ibv_devinfo'
 //
 // RUN: name=chosen ranks=2 on=rxe MPIR_CVAR_CH4_IB_RMA_ADAPTER=rxe0
 //      MPIR_CVAR_CH4_IB_RMA_PORT=1 MPIR_CVAR_CH4_IB_RMA_GID_INDEX=1
 // RUN: name=bad-adapter ranks=2 on=rxe ours MPIR_CVAR_CH4_IB_RMA_ADAPTER=mlx9 fails
-//      expect='MPIR_CVAR_CH4_IB_RMA_ADAPTER=mlx9 is not valid: .*rxe0'
+//      expect='MPIR_CVAR_CH4_IB_RMA_ADAPTER=mlx9 cannot be used.*Valid values: .*rxe0'
 // RUN: name=bad-port ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_PORT=9 fails
-//      expect='MPIR_CVAR_CH4_IB_RMA_PORT=9 is not valid: .*\b1\b'
+//      expect='MPIR_CVAR_CH4_IB_RMA_PORT=9 cannot be used.*Valid values: .*\b1\b'
 // RUN: name=bad-gid ranks=2 on=roce ours MPIR_CVAR_CH4_IB_RMA_GID_INDEX=99 fails
-//      expect='MPIR_CVAR_CH4_IB_RMA_GID_INDEX=99 is not valid: .*\b[01]\b'
+//      expect='MPIR_CVAR_CH4_IB_RMA_GID_INDEX=99 cannot be used.*Valid values: .*\b[01]\b'
 // RUN: name=bad-limit ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=-5 fails
 //      expect='MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=-5 is not valid: .*\d'
 // RUN: name=unparsable-limit ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=lots fails
