@@ -109,6 +109,7 @@ void AddressSpaceMonitor::stop_thread() {
     }
     if (!in_forked_child_) {
         unwatch_all();
+        stopping_ = true;
         eventfd_write(stop_.get(), 1);
         pthread_join(thread_, nullptr);
     }
@@ -157,7 +158,7 @@ void* AddressSpaceMonitor::run(void* monitor) {
     const LibraryThread library_thread;
     auto& self = *static_cast<AddressSpaceMonitor*>(monitor);
     std::array<pollfd, 2> waits{{{self.events_.get(), POLLIN, 0}, {self.stop_.get(), POLLIN, 0}}};
-    while (waits[1].revents == 0) {
+    while (!self.stopping_) {
         if (poll(waits.data(), waits.size(), -1) <= 0 || waits[0].revents == 0) {
             continue;
         }

@@ -77,6 +77,7 @@ private:
     std::array<Refusal, 16> refusals_{};
     size_t refusals_made_ = 0;
     pthread_t thread_{};
+    std::atomic<bool> stopping_{false};
     bool in_forked_child_ = false;
 };
 
