@@ -195,6 +195,9 @@ int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int
     const int vci = receive_vci(comm, rank, tag);
     MPID_THREAD_CS_ENTER_REC_VCI(MPIDI_VCI(vci).lock);
     MPIR_Request* request = *req_p = create_request(MPIR_REQUEST_KIND__RECV, vci, 2);
+    /* Keeps the context from being reused, and tells MPI_Wait whose error handler to call. */
+    request->comm = comm;
+    MPIR_Comm_add_ref(comm);
     /* CH4 itself deals with the partner of a receive that completes within this call. */
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
     ib_rma_receive* receive = &state_of(request)->receive;
