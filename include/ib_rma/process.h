@@ -43,6 +43,7 @@ IB_RMA_FUNCTION void ib_rma_own_placement(ib_rma_placement* placement);
  * lie `stride` bytes apart. */
 IB_RMA_FUNCTION bool ib_rma_should_yield(const ib_rma_placement* placements, int count,
                                          size_t stride);
-IB_RMA_FUNCTION void ib_rma_yield(void);
+/* Takes the number of yields since the last poll that was not idle. */
+IB_RMA_FUNCTION void ib_rma_yield(unsigned earlier_yields);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <future>
+#include <thread>
 
 #include "api/boundary.hpp"
 #include "base/placement.hpp"
@@ -122,7 +123,14 @@ bool ib_rma_should_yield(const ib_rma_placement* placements, int count, size_t s
     });
 }
 
-void ib_rma_yield() {
+void ib_rma_yield(unsigned earlier_yields) {
+    // Launchers give each rank a session, which Linux may schedule as a group of its own. A yield
+    // does not leave the group, so every so often this takes the shortest sleep instead.
+    constexpr unsigned kYieldsPerNap = 8;
     count_idle_yield();
-    sched_yield();
+    if (earlier_yields % kYieldsPerNap == kYieldsPerNap - 1) {
+        std::this_thread::sleep_for(std::chrono::microseconds(1));
+    } else {
+        sched_yield();
+    }
 }

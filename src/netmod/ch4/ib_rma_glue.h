@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     _Alignas(MPL_CACHELINE_SIZE) ib_rma_lane* lane; /* null while no adapter is open */
     int handler_error;                              /* of an active message, until progress ends */
-    int idle_polls;
+    unsigned idle_polls;
     int progress_count;
 } MPIDI_IB_RMA_vci_t;
 

@@ -127,10 +127,8 @@ static void yield_if_idle(int vci, bool busy) {
     if (busy || progress_count != state->progress_count) {
         state->progress_count = progress_count;
         state->idle_polls = 0;
-    } else if (state->idle_polls < POLLS_BEFORE_YIELD) {
-        state->idle_polls++;
-    } else {
-        ib_rma_yield();
+    } else if (state->idle_polls++ >= POLLS_BEFORE_YIELD) {
+        ib_rma_yield(state->idle_polls - 1 - POLLS_BEFORE_YIELD);
     }
 }
 
