@@ -1,6 +1,7 @@
 """Prints and logs results, and remembers the failures for --failed."""
 
 import shlex
+import signal
 import sys
 from pathlib import Path
 from typing import Callable, Mapping, NoReturn, Optional, Sequence
@@ -74,6 +75,7 @@ class Report:
 
 
 def run_main(main: Callable[[], int]) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(main())
     except HarnessError as error:
