@@ -37,7 +37,8 @@ public:
     void add_room(uint32_t bytes) { limit_ += address_ != 0 ? bytes : 0; }
 
     bool accepts(const std::byte* packet, size_t padded_length) const {
-        if (position_ + padded_length > limit_ || padded_length > kMaxRingPacket) {
+        // The word after the packet must be free too: the reader looks there next.
+        if (position_ + padded_length >= limit_ || padded_length > kMaxRingPacket) {
             return false;
         }
         const std::byte* word = packet + padded_length;
