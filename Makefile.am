@@ -33,6 +33,7 @@ include src/transport/Makefile.mk
 include src/match/Makefile.mk
 include src/p2p/Makefile.mk
 include src/rma/Makefile.mk
+include src/coll/Makefile.mk
 include src/api/Makefile.mk
 include src/softhca/Makefile.mk
 

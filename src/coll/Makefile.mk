@@ -1,0 +1,2 @@
+libib_rma_core_la_SOURCES += \
+    src/coll/algorithms.hpp

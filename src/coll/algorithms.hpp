@@ -1,0 +1,176 @@
+// The collectives that ib-rma chooses an algorithm for, and the algorithms of each. The names are
+// in users' settings and tuning files, so they never change.
+//
+// To force an algorithm on one communicator, give all its ranks the info key
+// ib_rma_<collective>_algorithm (MPI_Comm_set_info); the value "auto" takes that back. The control
+// variable MPIR_CVAR_CH4_IB_RMA_<COLLECTIVE>_ALGORITHM does it for the whole job. Each call adds 1
+// to the counter ib_rma_coll_<collective>_<algorithm> of the algorithm that really ran.
+//
+// Where ranks share a node, MPICH runs most barriers, broadcasts and reductions in stages, and only
+// the stage among the nodes' first ranks comes here: `ranks` is then the number of nodes.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace ib_rma {
+
+// A call's size in bytes is 0 for a barrier; the whole buffer for bcast, reduce and allreduce; what
+// one rank contributes for allgather; and what one rank sends to one other for alltoall.
+enum class Collective : uint8_t { kBarrier, kBcast, kReduce, kAllreduce, kAllgather, kAlltoall };
+
+inline constexpr std::array kCollectives{Collective::kBarrier,   Collective::kBcast,
+                                         Collective::kReduce,    Collective::kAllreduce,
+                                         Collective::kAllgather, Collective::kAlltoall};
+
+enum class Algorithm : uint8_t {
+    kMpich,  // whatever MPICH would choose
+    // RDMA writes into slots, in MPICH's pattern for small messages: dissemination (barrier), a
+    // binomial tree (bcast, reduce), recursive doubling (allreduce), Bruck's (allgather), and one
+    // write to every other rank (alltoall).
+    kSlots,
+    kSlotsBruck,
+    kDissemination,
+    kBinomial,
+    kKnomial,         // of radix kKnomialRadix
+    kPipelinedTree,   // pieces of kPipelinePiece bytes down a binary tree
+    kPipelinedChain,  // and down a chain
+    kScatterDoubling,
+    kScatterRing,
+    kRecursiveDoubling,
+    kRabenseifner,
+    kRing,
+    kBruck,
+    kScattered,  // all sends and receives at once
+    kPairwise,
+};
+
+inline constexpr size_t kSlotPayload = 2040;  // the largest message that fits a slot
+inline constexpr int kMostDirectRanks = 16;   // for which alltoall writes to every rank
+inline constexpr int kKnomialRadix = 4;
+inline constexpr size_t kPipelinePiece = size_t{128} << 10;
+
+constexpr std::string_view name_of(Collective collective) {
+    constexpr std::array<std::string_view, kCollectives.size()> kNames{
+        "barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall"};
+    return kNames[static_cast<size_t>(collective)];
+}
+
+inline constexpr std::array<std::string_view, 16> kAlgorithmNames{"mpich",
+                                                                  "slots",
+                                                                  "slots_bruck",
+                                                                  "dissemination",
+                                                                  "binomial",
+                                                                  "knomial",
+                                                                  "pipelined_tree",
+                                                                  "pipelined_chain",
+                                                                  "scatter_doubling",
+                                                                  "scatter_ring",
+                                                                  "recursive_doubling",
+                                                                  "rabenseifner",
+                                                                  "ring",
+                                                                  "bruck",
+                                                                  "scattered",
+                                                                  "pairwise"};
+
+constexpr std::string_view name_of(Algorithm algorithm) {
+    return kAlgorithmNames[static_cast<size_t>(algorithm)];
+}
+
+namespace algorithm_lists {
+using enum Algorithm;
+inline constexpr std::array kBarrier{kMpich, kSlots, kDissemination};
+inline constexpr std::array kBcast{kMpich,         kSlots,          kBinomial,        kKnomial,
+                                   kPipelinedTree, kPipelinedChain, kScatterDoubling, kScatterRing};
+inline constexpr std::array kReduce{kMpich, kSlots, kBinomial, kRabenseifner, kRing};
+inline constexpr std::array kAllreduce{kMpich, kSlots, kRecursiveDoubling, kRabenseifner, kRing};
+inline constexpr std::array kAllgather{kMpich, kSlots, kBruck, kRecursiveDoubling, kRing};
+inline constexpr std::array kAlltoall{kMpich, kSlots, kSlotsBruck, kBruck, kScattered, kPairwise};
+inline constexpr std::array<std::span<const Algorithm>, kCollectives.size()> kAll{
+    kBarrier, kBcast, kReduce, kAllreduce, kAllgather, kAlltoall};
+}  // namespace algorithm_lists
+
+constexpr std::span<const Algorithm> algorithms_of(Collective collective) {
+    return algorithm_lists::kAll[static_cast<size_t>(collective)];
+}
+
+constexpr std::optional<Collective> find_collective(std::string_view name) {
+    for (const Collective collective : kCollectives) {
+        if (name_of(collective) == name) {
+            return collective;
+        }
+    }
+    return std::nullopt;
+}
+
+constexpr std::optional<Algorithm> find_algorithm(Collective collective, std::string_view name) {
+    for (const Algorithm algorithm : algorithms_of(collective)) {
+        if (name_of(algorithm) == name) {
+            return algorithm;
+        }
+    }
+    return std::nullopt;
+}
+
+// What all ranks of a call know alike, so that they agree on whether an algorithm applies.
+struct CallShape {
+    int ranks = 2;
+    size_t bytes = 0;
+    // Of a reduction by a predefined operation on a type without gaps; 0 for any other, whose
+    // buffer cannot be split.
+    size_t element_size = 1;
+    bool in_place = false;  // of an alltoall
+};
+
+// `algorithm` must be one of the collective's.
+constexpr bool applies(Collective collective, Algorithm algorithm, const CallShape& call) {
+    const auto ranks = static_cast<size_t>(call.ranks);
+    const bool half_fits_slot =
+        call.bytes <= kSlotPayload && call.bytes * (ranks / 2) <= kSlotPayload;
+    const bool splits = call.element_size != 0 && call.bytes >= ranks * call.element_size;
+    switch (algorithm) {
+        case Algorithm::kSlots:
+            if (collective == Collective::kAlltoall && call.ranks > kMostDirectRanks) {
+                return false;
+            }
+            return collective == Collective::kAllgather ? half_fits_slot
+                                                        : call.bytes <= kSlotPayload;
+        case Algorithm::kSlotsBruck:
+            return half_fits_slot;
+        case Algorithm::kScatterDoubling:
+            return std::has_single_bit(ranks);
+        case Algorithm::kRecursiveDoubling:
+            return collective == Collective::kAllreduce || std::has_single_bit(ranks);
+        case Algorithm::kRabenseifner:
+            return splits;
+        case Algorithm::kRing:
+            return collective == Collective::kAllgather || splits;
+        case Algorithm::kBruck:
+        case Algorithm::kScattered:
+        case Algorithm::kPairwise:
+            return collective != Collective::kAlltoall || !call.in_place;
+        default:
+            return true;
+    }
+}
+
+// What runs in place of an algorithm that does not apply. MPICH's own recursive doubling is not
+// used, since it can leave ranks with different bits.
+constexpr Algorithm fallback_for(Collective collective, const CallShape& call) {
+    if (applies(collective, Algorithm::kSlots, call) && collective != Collective::kAlltoall) {
+        return Algorithm::kSlots;
+    }
+    if (collective != Collective::kAllreduce) {
+        return Algorithm::kMpich;
+    }
+    return applies(collective, Algorithm::kRabenseifner, call) ? Algorithm::kRabenseifner
+                                                               : Algorithm::kRecursiveDoubling;
+}
+
+}  // namespace ib_rma
