@@ -26,6 +26,10 @@ enum class FrameType : uint8_t {
     kSendDone,
     kActiveMessage,
     kActiveMessageData,
+    // coll
+    kSlotBypass,
+    kSlotOffer,
+    kSlotAck,
 
     kCount,
 };

@@ -15,6 +15,7 @@ struct Card {
     uint64_t key;  // random: names the process, and proves that a caller has seen this card
     uint32_t ud_qpn;
     PortAddress port;
+    uint32_t coll_digest = 0;  // of the settings that choose algorithms for collectives
 };
 
 // The engines of a process are numbered from 0; the service thread's has this number.

@@ -52,6 +52,8 @@ public:
         return true;
     }
 
+    bool has_room(size_t padded_length) const { return position_ + padded_length < limit_; }
+
     // Returns the packet's remote address.
     uint64_t claim(size_t padded_length) {
         const uint64_t address = address_ + (position_ & mask_);
