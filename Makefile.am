@@ -34,6 +34,7 @@ include src/match/Makefile.mk
 include src/p2p/Makefile.mk
 include src/rma/Makefile.mk
 include src/coll/Makefile.mk
+include src/tuning/Makefile.mk
 include src/api/Makefile.mk
 include src/softhca/Makefile.mk
 

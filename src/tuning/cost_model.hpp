@@ -1,0 +1,22 @@
+// The latency and bandwidth model behind the built-in decisions. docs/tuning.md states it.
+#pragma once
+
+#include "tuning/decision_map.hpp"
+
+namespace ib_rma::tuning {
+
+// Round figures for a 100 Gb/s fabric, in nanoseconds and in bytes per nanosecond (GB/s).
+struct CostModel {
+    // 0 for an algorithm that is not modelled. It must apply.
+    double time(Collective collective, Algorithm algorithm, int ranks, size_t bytes) const;
+    DecisionMap map(Collective collective) const;
+
+    double latency = 1500;          // of a small message, matched
+    double slot_latency = 1000;     // of a write into a slot
+    double gap = 300;               // between messages that one rank sends at once
+    double bandwidth = 12;          // of the link
+    double memory_bandwidth = 10;   // of a copy or a reduction
+    double eager_limit = 8 * 1024;  // in bytes; a larger message costs a rendezvous, and no copy
+};
+
+}  // namespace ib_rma::tuning
