@@ -42,11 +42,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 class Installation:
-    def __init__(self, options: argparse.Namespace, runner: str) -> None:
+    def __init__(self, options: argparse.Namespace, runner: str, suffix: str = "") -> None:
+        """SUFFIX ends the commands' names, as in Debian's mpicc.mpich."""
         self.prefix: Path = options.prefix.resolve()
         self._softhca: Path = (options.softhca or self.prefix / "bin/softhca").absolute()
-        self.mpiexec = str(self.prefix / "bin/mpiexec")
-        mpicc = self.prefix / "bin/mpicc"
+        self.mpiexec = str(self.prefix / f"bin/mpiexec{suffix}")
+        mpicc = self.prefix / f"bin/mpicc{suffix}"
         if not mpicc.exists():
             raise HarnessError(f"{mpicc} does not exist; run maint/quickstart or give --prefix")
         shown = shlex.split(subprocess.check_output([mpicc, "-show"], text=True))
@@ -60,7 +61,7 @@ class Installation:
         # Where this runner keeps its programs and logs for this installation.
         self.work = ROOT / "build" / runner
         if self.prefix != DEFAULT_PREFIX.resolve():
-            self.work /= "for" + str(self.prefix).replace("/", "-")
+            self.work /= "for" + str(self.prefix).replace("/", "-") + suffix
         self.work.mkdir(parents=True, exist_ok=True)
 
     def softhca(self, options: Sequence[str]) -> list[str]:
