@@ -1,0 +1,49 @@
+"""Where jobs run, and how each library is told to use the adapter there."""
+
+from dataclasses import dataclass, field
+from typing import Iterator, Sequence
+
+from harness import guest, mpi, process
+from harness.bench import WORK
+from harness.bench.libraries import Library
+
+TITLES = {"softhca": "softhca", "rxe": "Soft-RoCE", "native": "the machine's adapter"}
+UCX_ON_VERBS = {"UCX_TLS": "rc_v,ud_v,self"}
+UCX_SETTINGS = {
+    "softhca": {**UCX_ON_VERBS, "UCX_NET_DEVICES": "softhca0:1"},
+    "rxe": {**UCX_ON_VERBS, "UCX_NET_DEVICES": "rxe0:1", "UCX_IB_GID_INDEX": "1",
+            "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_WARN_UNUSED_ENV_VARS": "n"},
+    "native": {"UCX_TLS": "ib,self"},
+}
+OPEN_MPI_ON_UCX = {
+    "OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx", "OMPI_MCA_btl": "self",
+    "OMPI_MCA_opal_common_ucx_tls": "any", "OMPI_MCA_opal_common_ucx_devices": "any"}
+
+
+@dataclass
+class Bed:
+    name: str
+    softhca: list[str] = field(default_factory=list)  # the command, with its options
+    hosts: list[str] = field(default_factory=list)
+
+    def job(self, library: Library, ranks: int, command: Sequence[str], seconds: int) -> guest.Job:
+        """On one machine each rank counts as a node. On a cluster each library has its defaults."""
+        words = [*self.softhca, library.installation.mpiexec, "-n", str(ranks)]
+        env = dict(library.env)
+        if library.open_mpi:
+            words += ["--allow-run-as-root", "--oversubscribe"]
+        if self.hosts:
+            words += ["--map-by", "node", "-x", "LD_LIBRARY_PATH", "--host"] if library.open_mpi \
+                else ["-ppn", "1", "-hosts"]
+            words.append(",".join(self.hosts))
+        else:
+            words += ["--bind-to", "none"]
+            env |= UCX_SETTINGS[self.name]
+            env |= OPEN_MPI_ON_UCX if library.open_mpi else mpi.LAYOUTS["nolocal"]
+        return guest.Job([*words, *command], env, seconds)
+
+    def run(self, jobs: Sequence[guest.Job]) -> Iterator[process.Outcome]:
+        WORK.mkdir(parents=True, exist_ok=True)
+        if self.name == "rxe":
+            return guest.run_all(jobs, WORK)
+        return (process.run(job.command, job.env, WORK, job.timeout) for job in jobs)
