@@ -15,8 +15,8 @@ typedef struct {
     const char* name;
     const char* description;
     ib_rma_setting_kind kind;
-    int64_t number;  /* the value of a number or a size */
-    char text[4096]; /* the value, as a user would write it */
+    int64_t number; /* the value of a number or a size */
+    char text[511]; /* the value, as a user would write it */
 } ib_rma_setting;
 
 typedef enum { IB_RMA_MODE_NATIVE, IB_RMA_MODE_P2P, IB_RMA_MODE_AM } ib_rma_mode;

@@ -32,7 +32,7 @@ struct Settings {
 // One row of settings.def, for code that treats all settings alike.
 struct Setting {
     enum class Kind { kFlag, kNumber, kSize, kChoice, kText };
-    static constexpr size_t kMaxText = 4095;  // a path
+    static constexpr size_t kMaxText = 510;  // with more, mpivars would not show the value
 
     // Throws an Error that names the variable and its valid values.
     void parse(Settings& settings, std::string_view value) const;
