@@ -1,5 +1,6 @@
 """Runs a series of commands in one start of the Soft-RoCE guest."""
 
+import math
 import shlex
 import subprocess
 import tempfile
@@ -54,13 +55,13 @@ class Job:
         return shlex.join([str(GUEST / "run"), *self.words()])
 
 
-def run_all(jobs: Sequence[Job], work: Path) -> Iterator[Outcome]:
+def run_all(jobs: Sequence[Job], work: Path, seconds: float = math.inf) -> Iterator[Outcome]:
     """Yields each job's outcome as it ends. If the guest stops, the remaining jobs fail."""
     with tempfile.TemporaryDirectory(dir=work) as scratch, tempfile.TemporaryFile("w+") as errors:
         script = Path(scratch, "script")
         script.write_text(PRELUDE + "".join(f"run {index} {job.timeout} {shlex.join(job.words())}\n"
                                             for index, job in enumerate(jobs)))
-        limit = sum(job.timeout for job in jobs) + 60
+        limit = max(1, math.ceil(min(seconds, sum(job.timeout for job in jobs) + 60)))
         command = [str(GUEST / "run"), "--scratch", scratch, "--timeout", str(limit),
                    "bash", str(script)]
         finished = 0
