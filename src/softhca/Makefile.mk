@@ -32,6 +32,7 @@ libsofthca_la_SOURCES = \
     src/softhca/context.hpp \
     src/softhca/delivery.cpp \
     src/softhca/delivery.hpp \
+    src/softhca/device_node.cpp \
     src/softhca/engine.cpp \
     src/softhca/engine.hpp \
     src/softhca/entry_point.hpp \
