@@ -4,6 +4,7 @@ from harness import ROOT
 
 SOURCES = ROOT / "test/bench"
 WORK = ROOT / "build/bench"
+LOG = WORK / "jobs.log"
 
 OURS = "ib-rma"
 # perftest's figures stand beside the libraries' under this name.

@@ -1,10 +1,12 @@
 """Where jobs run, and how each library is told to use the adapter there."""
 
+import math
+import time
 from dataclasses import dataclass, field
 from typing import Iterator, Sequence
 
 from harness import guest, mpi, process
-from harness.bench import WORK
+from harness.bench import WORK, is_peer
 from harness.bench.libraries import Library
 
 TITLES = {"softhca": "softhca", "rxe": "Soft-RoCE", "native": "the machine's adapter"}
@@ -40,10 +42,12 @@ class Bed:
             words += ["--bind-to", "none"]
             env |= UCX_SETTINGS[self.name]
             env |= OPEN_MPI_ON_UCX if library.open_mpi else mpi.LAYOUTS["nolocal"]
+            env |= {"MPIR_CVAR_CH4_NETMOD": "ucx"} if is_peer(library.name) else {}
         return guest.Job([*words, *command], env, seconds)
 
-    def run(self, jobs: Sequence[guest.Job]) -> Iterator[process.Outcome]:
-        WORK.mkdir(parents=True, exist_ok=True)
+    def run(self, jobs: Sequence[guest.Job], deadline: float = math.inf) -> Iterator[process.Outcome]:
+        """Whatever is unfinished at the deadline, on time.monotonic's clock, fails."""
         if self.name == "rxe":
-            return guest.run_all(jobs, WORK)
-        return (process.run(job.command, job.env, WORK, job.timeout) for job in jobs)
+            return guest.run_all(jobs, WORK, deadline - time.monotonic())
+        return (process.run(job.command, job.env, WORK,
+                            max(0, min(job.timeout, deadline - time.monotonic()))) for job in jobs)

@@ -50,8 +50,8 @@ def peer(name: str, prefix: Path, suffix: str = "") -> Library:
     installation = mpi.Installation(argparse.Namespace(prefix=prefix, softhca=None), "bench", suffix)
     banner = subprocess.run([installation.mpiexec, "--version"], capture_output=True, text=True)
     # The caller's search path may lead to ib-rma's libmpi, whose name some peers share.
-    return Library(name, installation, {"LD_LIBRARY_PATH": str(installation.prefix / "lib")},
-                   open_mpi="HYDRA" not in banner.stdout)
+    env = {"LD_LIBRARY_PATH": str(installation.prefix / "lib")}
+    return Library(name, installation, env, open_mpi="HYDRA" not in banner.stdout)
 
 
 def installed_peers(named: Sequence[str]) -> dict[str, tuple[Path, str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Optional, Sequence
 
 from harness import guest
-from harness.bench import WORK
+from harness.bench import LOG
 from harness.bench.beds import Bed
 from harness.bench.libraries import Library
 from harness.bench.results import Section
@@ -45,19 +45,18 @@ def parse(text: str) -> Output:
 def cause(outcome: Outcome) -> str:
     if outcome.status is None or "Alarm clock" in outcome.output or "signal 14" in outcome.output:
         return "timed out"
-    wrong_result = re.search(r"\.c:\d+: rank \d+: ", outcome.output)
-    return "wrong result" if wrong_result else "aborted"
+    return "a check failed" if re.search(r"\.[ch]:\d+: rank \d+: ", outcome.output) else "aborted"
 
 
 def log(job: guest.Job, outcome: Outcome) -> None:
-    with (WORK / "log").open("a") as file:
+    with LOG.open("a") as file:
         print("$", *job.words(), f"\n{outcome.output}status {outcome.status}, "
               f"{outcome.seconds:.1f} s\n", file=file)
 
 
 def record_failure(section: Section, library: str, row: str, outcome: Outcome) -> None:
     section.failures.setdefault(library, {})[row] = cause(outcome)
-    print(f"{library}: {row}: {cause(outcome)}; see {WORK / 'log'}", file=sys.stderr)
+    print(f"{library}: {row}: {cause(outcome)}; see {LOG}", file=sys.stderr)
 
 
 @dataclass
@@ -72,6 +71,10 @@ class Task:
     env: dict[str, str] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)  # rows that have failed
     abandoned: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.library.name
 
     def job(self, bed: Bed) -> guest.Job:
         skips = [word for row in self.skipped for word in ("--skip", row)]

@@ -1,0 +1,182 @@
+"""Turns results into Markdown and plots: a run's own report, or the end of docs/performance.md."""
+
+import re
+import textwrap
+from pathlib import Path
+from typing import Callable, Iterator, Optional, Sequence
+
+from harness import ROOT, HarnessError
+from harness.bench import OURS, goals, plan, plots, results, tables
+from harness.bench.beds import TITLES
+from harness.bench.results import Results, Section
+
+PAGE = ROOT / "docs/performance.md"
+PAGE_DATA = ROOT / "docs/performance"
+MARKER = "<!-- maint/bench --update-docs writes the rest of this page. -->\n"
+
+# A section's title, what its cells hold, their figures, and how many decimals they get.
+COUNTS = {
+    "instructions": ("Instructions", "Instructions for each 8-byte operation.", ["instructions"], 0),
+    "verbs": ("Verbs", "Work requests / doorbells for each operation, of all ranks together.",
+              ["verbs", "doorbells"], 2),
+    "packets": ("Packets", "Packets for each operation on Soft-RoCE, in both directions.",
+                ["packets"], 1),
+    "memory": ("Memory", "KiB that a rank has gained after `MPI_Init` / after an exchange with two "
+               "neighbours, by the number of ranks. On softhca this includes the adapter's queues.",
+               ["init_kib", "ring_kib"], 0),
+}
+PROGRAM_TITLES = {
+    "p2p": "Point-to-point", "rma": "RMA", "halo": "Halo exchange (Gropp and Thakur)",
+    "pgas": "Distributed arrays (Underwood et al.)", "collectives": "Collectives",
+    "startup": "MPI_Init"}
+MODES = [OURS, f"{OURS}:p2p", f"{OURS}:am"]
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+
+
+def provenance(section: Section) -> str:
+    peers = [f"{name} is {version}" for name, version in sorted(section.versions.items())
+             if not name.startswith(OURS)]
+    failed = [f"{name} in `{row}` ({why})" for name, rows in sorted(section.failures.items())
+              for row, why in rows.items()]
+    return " ".join([f"From `{section.command}`, on {section.machine}, {section.date}.",
+                     *([f"Here {', '.join(peers)}."] if peers else []),
+                     *([f"Failed: {'; '.join(failed)}."] if failed else [])])
+
+
+# ---- Plots
+
+def points(section: Section, name: str, prefix: str,
+           base: Callable[[str], Optional[float]]) -> list[plots.Point]:
+    """The rows that are PREFIX and a size, each over its base."""
+    found = []
+    for row in section.rows:
+        size, own = row.removeprefix(prefix), section.median(row, name, "ns")
+        if row.startswith(prefix) and size.isdigit() and int(size) and own and (unit := base(row)):
+            found.append((float(size), own / unit, section.spread(row, name, "ns") or 0))
+    return sorted(found)
+
+
+def peer_panel(section: Section, title: str, family: str, names: Sequence[str]) -> plots.Panel:
+    return plots.Panel(f"{title}: time over the best peer's", {
+        name: points(section, name, f"{family}/", lambda row: tables.base_of(section, row))
+        for name in names})
+
+
+def halo_panel(section: Section, name: str, suffix: str) -> plots.Panel:
+    def by_messages(row: str) -> Optional[float]:
+        return section.median(re.sub(r"/\w+/", "/messages/", row, count=1), name, "ns")
+
+    return plots.Panel(f"{name}, {'with' if suffix else 'no'} hints: time over send/receive's", {
+        mode: points(section, name, f"halo/{mode}{suffix}/4/", by_messages)
+        for mode in ("fence", "pscw", "lock", "flush")}, "bytes to each of 4 neighbours")
+
+
+def panels_for(section: Section, topic: str) -> list[plots.Panel]:
+    names = tables.columns(section)
+    if topic == "halo":
+        best = section.best_peer("halo/pscw/4/128", "ns")
+        panels = [halo_panel(section, name, suffix) for suffix in ("", "_hints")
+                  for name in [OURS, *(best[1:] if best else [])]]
+    else:
+        families = {
+            "p2p": {"Ping-pong": "latency", "Stream": "bandwidth",
+                    "Ping-pong, fresh": "latency_fresh", "Stream, fresh": "bandwidth_fresh"},
+            "rma": {"Put": "put", "Get": "get", "Accumulate": "accumulate",
+                    "Put to a vector": "put_vector"},
+            "modes": {"Ping-pong": "latency", "Put": "put"}}.get(topic, {})
+        panels = [peer_panel(section, title, family, MODES if topic == "modes" else names)
+                  for title, family in families.items()]
+    for panel in panels:
+        panel.lines = {name: each for name, each in panel.lines.items() if each}
+    return [panel for panel in panels if any(len(each) > 1 for each in panel.lines.values())]
+
+
+# ---- Text
+
+class Writer:
+    """Plots go to DIRECTORY, and links to them start with LINK. With no directory there are none."""
+
+    def __init__(self, directory: Optional[Path], link: str = "") -> None:
+        self._directory = directory
+        self._link = link
+
+    def text(self, measured: Results, with_goals: bool) -> str:
+        if self._directory:
+            for stale in self._directory.glob("time-*.svg"):
+                stale.unlink()
+        parts = list(self._goals(measured)) if with_goals else []
+        for kind, (title, meaning, figures, digits) in COUNTS.items():
+            if section := measured.get(kind):
+                parts += [f"## {title}", paragraph(f"{meaning} {provenance(section)}"),
+                          tables.counts(section, figures, digits)]
+        for bed in TITLES:
+            if section := measured.get(f"time-{bed}"):
+                parts += self._times(section, bed)
+        return "\n\n".join(parts) + "\n"
+
+    def _goals(self, measured: Results) -> Iterator[str]:
+        bed = "native" if "time-native" in measured else "softhca"
+        timed = measured.get(f"time-{bed}", Section())
+        yield "## Goals"
+        yield paragraph(f"For the default build, with error checking on. Times are on {TITLES[bed]}, "
+                        "and the halo is 128 bytes to each of 4 neighbours.")
+        yield tables.goal_table([*goals.instruction_goals(measured.get("instructions", Section())),
+                                 *goals.time_goals(timed)])
+        behind = sorted(((ratio, row) for row, ratio in goals.other_rows(timed).items()
+                         if ratio > goals.TOLERANCE), reverse=True)
+        if behind:
+            yield paragraph("Of the other rows, ib-rma is furthest behind in " + ", ".join(
+                f"`{row}` ({ratio:.2f} ×)" for ratio, row in behind[:8]) + ".")
+
+    def _times(self, section: Section, bed: str) -> Iterator[str]:
+        rounds = max((len(section.values(row, OURS, "ns")) for row in section.rows), default=0)
+        yield f"## Time on {TITLES[bed]}"
+        yield paragraph("Each library's time over the best peer's, so less is better: the median of "
+                        f"up to {rounds} rounds, ± half the interquartile range. "
+                        f"{provenance(section)}")
+        if bed == "rxe":
+            yield tables.times(section, list(section.rows))
+            return
+        topics = [(program, title, [row for row in section.rows if plan.program_of(row) == program])
+                  for program, title in PROGRAM_TITLES.items()]
+        topics.append(("modes", "Active messages, native point-to-point, or all native (Huang et al.)",
+                       [row for row in section.rows if MODES[-1] in section.rows[row]]))
+        for topic, title, rows in topics:
+            if rows:
+                yield f"### {title}"
+                yield from self._plot(section, f"time-{bed}-{topic}.svg", title, topic)
+                yield self._folded(tables.times(section, rows, MODES if topic == "modes" else ()),
+                                   len(rows))
+
+    def _plot(self, section: Section, file: str, title: str, topic: str) -> Iterator[str]:
+        if self._directory and (panels := panels_for(section, topic)):
+            (self._directory / file).write_text(plots.chart(panels))
+            yield f"![{title}]({self._link}{file})"
+
+    def _folded(self, table: str, rows: int) -> str:
+        if not self._directory or rows <= 15:
+            return table
+        return f"<details><summary>All {rows} rows</summary>\n\n{table}\n\n</details>"
+
+
+def write_report(measured: Results, directory: Path) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    results.save(measured, directory / "results.json")
+    (directory / "report.md").write_text(Writer(directory).text(measured, with_goals=True))
+
+
+def update_page(measured: Results) -> None:
+    """Sections that were not measured this time stay as they are."""
+    prose, marker, _ = PAGE.read_text().partition(MARKER)
+    if not marker:
+        raise HarnessError(f"{PAGE} lacks the line {MARKER}")
+    PAGE_DATA.mkdir(exist_ok=True)
+    stored = PAGE_DATA / "results.json"
+    merged = results.load(stored) if stored.exists() else {}
+    merged |= {name: section for name, section in measured.items() if section.rows}
+    results.save(merged, stored)
+    figures = Writer(PAGE_DATA, f"{PAGE_DATA.name}/").text(merged, with_goals=True)
+    PAGE.write_text(f"{prose}{marker}\n{figures}")
