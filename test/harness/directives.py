@@ -30,6 +30,8 @@ class Directive:
     env: dict[str, str] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
     softhca: list[str] = field(default_factory=list)
+    under: list[str] = field(default_factory=list)
+    cflags: list[str] = field(default_factory=list)
     cores: Optional[int] = None
     memlock: Optional[int] = None
     timeout: int = 60
@@ -72,7 +74,7 @@ def parse(source: Path, text: str) -> Directive:
             setattr(directive, word, True)
         elif key in ("ranks", "cores", "memlock", "timeout"):
             setattr(directive, key, int(value))
-        elif key in ("args", "softhca"):
+        elif key in ("args", "softhca", "under", "cflags"):
             setattr(directive, key, shlex.split(value))
         elif key in ("expect", "reject"):
             getattr(directive, key).append(re.compile(value, re.MULTILINE))
