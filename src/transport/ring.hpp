@@ -2,11 +2,14 @@
 //
 // Every free word of a ring holds kEmptyWord, and a packet that contains that word goes through
 // the receive queue instead. So each word of a packet marks its own arrival, with no encoding,
-// and the adapter may place the words in any order. A packet never wraps: one that starts near
-// the end runs on into a margin.
+// and the adapter may place the words in any order. A copy that ascends byte by byte tears words,
+// so the packet's last byte marks its arrival too. A packet never wraps: one that starts near the
+// end runs on into a margin.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -16,8 +19,11 @@
 namespace ib_rma {
 
 // As a header it has an invalid type; as a double or an integer it is no value in common use.
-inline constexpr uint64_t kEmptyWord = 0xfff7'a9ff'5c3e'd1b7;
+inline constexpr uint64_t kEmptyWord = 0xf5f7'a9ff'5c3e'd1b7;
+inline constexpr auto kEmptyWordBytes = std::bit_cast<std::array<uint8_t, 8>>(kEmptyWord);
 inline constexpr size_t kMaxRingPacket = 2048;
+
+static_assert(std::endian::native == std::endian::little, "a header's type must be its fifth byte");
 
 // Positions count bytes since the ring began, without the margin.
 constexpr uint64_t ring_position_after(uint64_t position, size_t padded_length, uint64_t mask) {
@@ -41,14 +47,18 @@ public:
         if (position_ + padded_length >= limit_ || padded_length > kMaxRingPacket) {
             return false;
         }
-        const std::byte* word = packet + padded_length;
-        const std::byte* first = in_order_ ? word - sizeof(uint64_t) : packet;
-        do {
-            word -= sizeof(uint64_t);
-            if (std::memcmp(word, &kEmptyWord, sizeof(uint64_t)) == 0) [[unlikely]] {
+        if (packet[padded_length - 1] == std::byte{kEmptyWordBytes.back()}) [[unlikely]] {
+            return false;
+        }
+        if (in_order_) {
+            return true;
+        }
+        for (size_t at = sizeof(FrameHeader); at + sizeof(uint64_t) < padded_length;
+             at += sizeof(uint64_t)) {
+            if (std::memcmp(packet + at, &kEmptyWord, sizeof(uint64_t)) == 0) [[unlikely]] {
                 return false;
             }
-        } while (word != first);
+        }
         return true;
     }
 
@@ -82,7 +92,8 @@ public:
     // The next packet, if all of it is here and just `order` queued packets came before it.
     const FrameHeader* peek(uint16_t order) const {
         const uint64_t* first = words_ + (position_ & mask_) / sizeof(uint64_t);
-        if (is_empty(first)) [[likely]] {
+        // The type lies behind the length and the order.
+        if (is_empty(first, offsetof(FrameHeader, type_and_word))) [[likely]] {
             return nullptr;
         }
         const auto* header = reinterpret_cast<const FrameHeader*>(first);
@@ -93,7 +104,10 @@ public:
             fail("a packet in an eager ring has the impossible length ", header->length);
         }
         const uint64_t* last = first + (header->length - 1) / sizeof(uint64_t);
-        for (const uint64_t* word = in_order_ ? last : first + 1; word <= last; ++word) {
+        if (is_empty(last, sizeof(uint64_t) - 1)) {
+            return nullptr;
+        }
+        for (const uint64_t* word = in_order_ ? last : first + 1; word < last; ++word) {
             if (is_empty(word)) {
                 return nullptr;
             }
@@ -127,6 +141,10 @@ public:
 private:
     static bool is_empty(const uint64_t* word) {
         return __atomic_load_n(word, __ATOMIC_ACQUIRE) == kEmptyWord;
+    }
+    static bool is_empty(const uint64_t* word, size_t byte) {
+        return __atomic_load_n(reinterpret_cast<const uint8_t*>(word) + byte, __ATOMIC_ACQUIRE) ==
+               kEmptyWordBytes[byte];
     }
 
     uint64_t* words_ = nullptr;
