@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "verbs/memlock.hpp"
+
 namespace ib_rma {
 namespace {
 
@@ -42,6 +44,24 @@ EngineConfig lane_config(const Settings& settings, const Job& job, int lane) {
             .spare_credit = half_share};
 }
 
+// Says at once how much is needed in all, where each registration could tell only of itself.
+const Adapter& with_room_to_start(const Adapter& adapter, const Settings& settings,
+                                  const Job& job) {
+    // Handshake buffers, and the queues that a driver pins.
+    constexpr size_t kOtherBytes = 512 * kKiB;
+    const auto buffer_bytes = [&](const EngineConfig& config) {
+        const uint32_t receives = std::min(config.receive_buffers, adapter.limits().max_srq_wr);
+        return size_t{config.max_frame} * (receives + config.send_buffers);
+    };
+    const size_t needed = kOtherBytes + buffer_bytes(service_config(settings)) +
+                          job.lanes * buffer_bytes(lane_config(settings, job, 0));
+    if (needed > memlock_limit()) {
+        fail("cannot pin communication buffers on host ", host_name(), ". ", memlock_advice(needed),
+             ". Or lower MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS.");
+    }
+    return adapter;
+}
+
 }  // namespace
 
 AdapterConfig adapter_config(const Settings& settings) {
@@ -55,7 +75,7 @@ AdapterConfig adapter_config(const Settings& settings) {
 
 Fabric::Fabric(const Settings& settings, const Job& job)
     : adapter_(adapter_config(settings)),
-      cache_(adapter_, cache_config(settings, job)),
+      cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job)),
       channel_(adapter_.create_channel()),
       connector_(adapter_, channel_.get(), wakeup_, job.rank,
                  std::chrono::seconds(settings.connect_timeout)),
