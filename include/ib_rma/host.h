@@ -26,7 +26,8 @@ typedef struct {
 } ib_rma_active_message;
 
 typedef struct {
-    /* The request's buffer is free and, for a synchronous send, matched. */
+    /* The request's buffer is free and, for a synchronous send, matched. For a shared request
+     * this comes in the middle of another send, so it must not send. */
     void (*send_done)(void* request);
     /* Makes the one request that all sends held for the same packet share. */
     void* (*create_shared_request)(int lane);

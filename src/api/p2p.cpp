@@ -31,6 +31,10 @@ ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
     });
 }
 
+int ib_rma_send_held(ib_rma_peer* peer) {
+    return guarded([&] { connection_of(peer).send_held(); });
+}
+
 int ib_rma_send(ib_rma_lane* lane, ib_rma_peer* peer, const ib_rma_buffer* data,
                 const ib_rma_envelope* envelope, bool synchronous, void* request) {
     return guarded([&] {

@@ -29,6 +29,10 @@ bool ActiveMessages::Outgoing::advance(Connection& to) {
             return false;
         }
         const size_t header_bytes = round_up(header_.size(), kFrameAlignment);
+        if (sizeof(ActiveMessageFrame) + header_bytes > to.max_frame()) [[unlikely]] {
+            fail("an active message's header of ", header_bytes,
+                 " bytes exceeds the longest message of the connection from ", to.describe());
+        }
         const size_t data_bytes = std::min(
             unsent_.remaining(), to.max_frame() - sizeof(ActiveMessageFrame) - header_bytes);
         const ActiveMessageFrame frame{

@@ -76,23 +76,24 @@ bool Connection::become_ready() {
     if (state == Link::State::kOpening) {
         return false;
     }
-    max_frame_ = std::min(link_.remote_max_frame, engine_.config().max_frame);
+    max_frame_ = std::min({link_.remote_max_frame, engine_.config().max_frame,
+                           engine_.adapter().limits().max_msg_sz & ~uint32_t{kFrameAlignment - 1}});
     eager_limit_ = std::min(engine_.config().eager_limit, max_frame_ - kFrameOverhead);
     credit_ += link_.remote_eager_credit;
     return true;
 }
 
 uint32_t Connection::free_slots() {
-    if (!is_ready() || engine_.completion_room_ <= 0) {
+    // The last completions are for connections that await none, so that no peer can stall another.
+    const int64_t kept = signalled_ > completed_ ? engine_.completion_reserve_ : 0;
+    if (!is_ready() || engine_.completion_room_ <= kept) {
         return 0;
     }
     return depth_ - static_cast<uint32_t>(posted_ - completed_);
 }
 
 uint32_t Connection::room() {
-    if (batch_ != nullptr) {
-        flush_batch();
-    }
+    send_held();
     return free_slots();
 }
 
@@ -245,9 +246,7 @@ void Connection::submit(Operation& operation) {
         operation.posted();
         return;
     }
-    if (batch_ != nullptr) {
-        flush_batch();  // or later frames would join it and overtake
-    }
+    send_held();  // or later frames would join the batch and overtake
     backlog_.push_back(operation);
     ++counters().backlogged;
     quick_limit_ = 0;
@@ -263,9 +262,7 @@ void Connection::wait_for_poll() {
 
 bool Connection::resume() {
     const uint64_t before = posted_;
-    if (batch_ != nullptr) {
-        flush_batch();
-    }
+    send_held();
     while (!backlog_.empty() && backlog_.front().advance(*this)) {
         Operation& operation = backlog_.front();
         backlog_.pop_front();

@@ -92,6 +92,11 @@ public:
     }
     // What the engine's BatchTokens made for the open batch.
     void* batch_token() const { return batch_token_; }
+    void send_held() {
+        if (batch_ != nullptr) {
+            flush_batch();
+        }
+    }
 
     // RDMA.
 

@@ -115,6 +115,7 @@ private:
     EngineConfig config_;
     CompletionQueue cq_;
     int64_t completion_room_;  // signalled requests that the completion queue can still take
+    int64_t completion_reserve_ = completion_room_ / 2;
     size_t spare_credit_;
     std::unique_ptr<ReceiveQueue> shared_receives_;
     SharedReceiveQueue srq_;

@@ -30,10 +30,23 @@ static MPIR_Request* request_of(ib_rma_receive* receive) {
     return (MPIR_Request*)((char*)receive - offsetof(MPIR_Request, dev.ch4.netmod.ib_rma));
 }
 
+static _Noreturn __attribute__((cold)) void run_out_of_requests(void) {
+    (void)fprintf(stderr,
+                  "ib-rma: rank %d: MPICH has no more requests: it allows %d at once. "
+                  "Complete some operations before starting more.\n",
+                  MPIR_Process.rank, REQUEST_NUM_BLOCKS * REQUEST_NUM_INDICES);
+    MPIR_pmi_abort(1, "ib-rma: see the message above");
+    _exit(1);
+}
+
 static MPIR_Request* create_request(MPIR_Request_kind_t kind, int vci, int references) {
+    /* MPICH itself would only fail an assertion. */
+    const MPIR_Object_alloc_t* pool = &MPIR_Request_mem[vci];
+    if (unlikely(pool->avail == NULL && pool->indirect_size == REQUEST_NUM_BLOCKS)) {
+        run_out_of_requests();
+    }
     MPIR_Request* request = NULL;
     MPIDI_CH4_REQUEST_CREATE(request, kind, vci, references);
-    MPIR_Assertp(request != NULL);
     return request;
 }
 
@@ -114,6 +127,10 @@ static inline __attribute__((always_inline)) void start_send(const void* buf, MP
     } else if (attempt.outcome == IB_RMA_HELD) {
         *request = attempt.request;
         MPIR_Request_add_ref(*request);
+        /* This is how MPI_Bsend sends, which returns as complete and never waits. */
+        if (unlikely(datatype == MPI_PACKED)) {
+            MPIDI_IB_RMA_must(ib_rma_send_held(peer));
+        }
     } else {
         MPIDI_IB_RMA_must(attempt.outcome);
         *request = send_with_request(buf, count, datatype, tag, comm, context_offset, peer,
