@@ -21,6 +21,23 @@ static void ping_pong(int times, int bytes) {
     }
 }
 
+static void bursts(int times, int bytes) {
+    enum { BURST = 64 };
+    MPI_Request requests[BURST];
+    for (int i = 0; i < times; i++) {
+        char* place = buffer + (size_t)(i % BURST) * bytes;
+        if (rank == 0) {
+            MPI_Isend(place, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i % BURST]);
+        } else {
+            MPI_Irecv(place, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[i % BURST]);
+        }
+        if (i % BURST == BURST - 1) {
+            MPI_Waitall(BURST, requests, MPI_STATUSES_IGNORE);
+            (rank == 0 ? await_turn : give_turn)(1 - rank);
+        }
+    }
+}
+
 static void put_and_flush(int times, int bytes) {
     if (rank == 0) {
         MPI_Win_lock_all(0, win);
@@ -52,6 +69,7 @@ static const struct cost {
     double least, most;
 } costs[] = {
     {"8-byte message", ping_pong, 8, 1000, 1, 2},
+    {"8-byte message, in bursts of 64", bursts, 8, 1280, 0.1, 0.55},
     {"8-byte put and flush", put_and_flush, 8, 1000, 2, 2},
     {"8-byte get and flush", get_and_flush, 8, 1000, 2, 2},
     {"1 MiB message", ping_pong, MIB, 10, 256, 270},

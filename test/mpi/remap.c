@@ -1,17 +1,35 @@
 // A buffer that is used again hits the registration cache; one whose pages were replaced must not.
-// Only Soft-RoCE pins pages and would deliver stale data. On softhca the counters tell.
+// Only Soft-RoCE pins pages, so only there does every case deliver stale data once invalidation is
+// off. On softhca the counters tell.
 //
 // RUN: ranks=2 on=ib,rxe
 // RUN: name=no-cache ranks=2 on=ib,rxe args=uncached MPIR_CVAR_CH4_IB_RMA_REG_CACHE=0
 // RUN: name=unprivileged ranks=2 on=rxe ours memlock=65536
+// RUN: name=stale ranks=2 on=rxe ours args=stale MPIR_CVAR_CH4_IB_RMA_REG_CACHE_INVALIDATE=0
+#define _GNU_SOURCE
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "check.h"
 
-enum { BYTES = 256 * KIB };
-enum release { MUNMAP, RAW_MUNMAP, MAP_OVER, MIDDLE_ONLY, DONTNEED, RELEASES };
+enum { BYTES = 64 * KIB };
+enum way {
+    MUNMAP,
+    RAW_MUNMAP,
+    MAP_OVER,
+    MIDDLE_ONLY,
+    DONTNEED,
+    RAW_DONTNEED,
+    MOVE_AWAY,
+    MOVE_ONTO,
+    SHRINK,
+    WAYS
+};
+
+static char* buffer;
+static enum way way;
 
 static char* map(char* address, size_t bytes) {
     char* mapped = mmap(address, bytes, PROT_READ | PROT_WRITE,
@@ -20,56 +38,85 @@ static char* map(char* address, size_t bytes) {
     return mapped;
 }
 
-static void replace_pages(char* buffer, enum release how) {
-    if (how == DONTNEED) {
-        CHECK_EQ(madvise(buffer, BYTES, MADV_DONTNEED), 0);
-    } else if (how == MIDDLE_ONLY) {
-        map(buffer + BYTES / 2, BYTES / 4);
-    } else {
-        if (how != MAP_OVER) {
-            CHECK_EQ(how == MUNMAP ? munmap(buffer, BYTES) : syscall(SYS_munmap, buffer, BYTES), 0);
-        }
-        map(buffer, BYTES);
-    }
+static void move(char* from, char* to) {
+    CHECK(mremap(from, BYTES, BYTES, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to);
 }
 
-static void transfer(char* buffer) {
+static void* replace_pages(void* result) {
+    switch (way) {
+        case MUNMAP:
+        case RAW_MUNMAP:
+            CHECK_EQ(way == MUNMAP ? munmap(buffer, BYTES) : syscall(SYS_munmap, buffer, BYTES), 0);
+            map(buffer, BYTES);
+            break;
+        case MAP_OVER:
+            map(buffer, BYTES);
+            break;
+        case MIDDLE_ONLY:
+            map(buffer + BYTES / 2, BYTES / 4);
+            break;
+        case DONTNEED:
+            CHECK_EQ(madvise(buffer, BYTES, MADV_DONTNEED), 0);
+            break;
+        case RAW_DONTNEED:
+            CHECK_EQ(syscall(SYS_madvise, buffer + BYTES / 4, BYTES / 4, MADV_DONTNEED), 0);
+            break;
+        case MOVE_AWAY:
+            move(buffer, map(NULL, BYTES));
+            map(buffer, BYTES);
+            break;
+        case MOVE_ONTO:
+            move(map(NULL, BYTES), buffer);
+            break;
+        default:
+            CHECK(mremap(buffer, BYTES, BYTES / 2, 0) == buffer);
+            map(buffer + BYTES / 2, BYTES / 2);
+    }
+    return result;
+}
+
+static void transfer(bool stale) {
     static int seed;
     seed++;
+    mark_counters();
     if (rank == 0) {
         fill(buffer, BYTES, seed);
         MPI_Send(buffer, BYTES, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
     } else {
         MPI_Recv(buffer, BYTES, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        CHECK_PATTERN(buffer, BYTES, seed);
+        CHECK_EQ(first_wrong(buffer, BYTES, seed) >= 0, stale);
     }
+    CHECK_COUNTED("send_rendezvous+rendezvous_read", 1);
+}
+
+static void try_way(bool releases, bool in_thread, bool cached, bool stale) {
+    buffer = map(NULL, BYTES); /* never freed, so that no case finds another's region */
+    transfer(false);
+    transfer(false);
+    CHECK_COUNTED("reg_cache_hits", cached);
+    if (releases && in_thread) {
+        pthread_t thread;
+        CHECK_EQ(pthread_create(&thread, NULL, replace_pages, NULL), 0);
+        pthread_join(thread, NULL);
+    } else if (releases) {
+        replace_pages(NULL);
+    }
+    transfer(stale);
+    CHECK_COUNTED("reg_cache_hits", cached && (stale || !releases));
+    CHECK_COUNTED("reg_cache_misses", cached && !stale && releases);
 }
 
 int main(int argc, char** argv) {
-    bool cached = argc < 2 || strcmp(argv[1], "uncached") != 0;
+    const char* mode = argc > 1 ? argv[1] : "";
     test_start(2);
-    char* buffer = map(NULL, BYTES);
-    transfer(buffer);
-    for (enum release how = 0; how < RELEASES; how++) {
-        for (int releaser = 0; releaser < 2; releaser++) {
-            describe("release %d at rank %d", how, releaser);
-            mark_counters();
-            transfer(buffer);
-            CHECK_COUNTED("reg_cache_hits", cached);
-            CHECK_COUNTED("send_rendezvous+rendezvous_read", 1);
-
-            mark_counters();
-            if (rank == releaser) {
-                replace_pages(buffer, how);
-            }
-            transfer(buffer);
-            CHECK_COUNTED("reg_cache_hits", cached && rank != releaser);
-            if (cached && rank == releaser) {
-                CHECK_COUNTED("reg_cache_misses", 1);
-                CHECK_COUNTED_AT_LEAST("reg_cache_invalidations", 1);
+    for (int in_thread = 0; in_thread < 2; in_thread++) {
+        for (way = 0; way < WAYS; way++) {
+            for (int releaser = 0; releaser < 2; releaser++) {
+                describe("way %d at rank %d%s", way, releaser, in_thread ? ", in a thread" : "");
+                try_way(rank == releaser, in_thread, strcmp(mode, "uncached") != 0,
+                        strcmp(mode, "stale") == 0);
             }
         }
     }
-    munmap(buffer, BYTES);
     return test_end();
 }
