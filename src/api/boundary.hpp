@@ -8,6 +8,7 @@
 #include "p2p/active_messages.hpp"
 #include "p2p/receiver.hpp"
 #include "p2p/sender.hpp"
+#include "rma/origin.hpp"
 #include "transport/fabric.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): C names these
@@ -19,6 +20,7 @@ struct ib_rma_lane {
     ib_rma::Sender sender;
     ib_rma::Receiver receiver;
     ib_rma::ActiveMessages active_messages;
+    ib_rma::rma::Origin rma;
 };
 
 struct ib_rma_process {
@@ -31,6 +33,7 @@ struct ib_rma_process {
     ib_rma_host host;
     ib_rma::Fabric fabric;
     ib_rma::ZeroCopy zero_copy;
+    ib_rma::rma::Server rma_server{fabric};
     std::vector<std::unique_ptr<ib_rma_lane>> lanes;
 };
 // NOLINTEND(readability-identifier-naming)

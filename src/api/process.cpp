@@ -16,7 +16,8 @@ ib_rma_lane::ib_rma_lane(ib_rma_process& owner, int index)
       engine(fabric.engine(index)),
       sender(engine, owner.zero_copy, owner.host),
       receiver(engine, owner.zero_copy, owner.host),
-      active_messages(engine, owner.host) {}
+      active_messages(engine, owner.host),
+      rma(fabric, engine, owner.rma_server, owner.zero_copy, current_settings()) {}
 
 ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& services,
                                const Job& job)
@@ -64,7 +65,10 @@ ib_rma_peer* ib_rma_connect(ib_rma_lane* lane, const ib_rma_card* card, int rank
 }
 
 int ib_rma_poll(ib_rma_lane* lane) {
-    return guarded<int>(IB_RMA_ERROR, [&] { return lane->fabric.poll(lane->engine) ? 1 : 0; });
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        lane->rma.progress();
+        return lane->fabric.poll(lane->engine) ? 1 : 0;
+    });
 }
 
 int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), int* barrier_result) {

@@ -1,11 +1,10 @@
 #include "ib_rma/rma.h"
 
-#include <bit>
-
 #include "api/boundary.hpp"
 #include "rma/window.hpp"
 
-using namespace ib_rma;  // NOLINT(google-build-using-namespace)
+using namespace ib_rma;       // NOLINT(google-build-using-namespace)
+using namespace ib_rma::rma;  // NOLINT(google-build-using-namespace)
 
 static_assert(IB_RMA_SERVICE_LANE == kServiceLane);
 
@@ -15,42 +14,157 @@ Window& window_of(ib_rma_window* window) {
     return *reinterpret_cast<Window*>(window);
 }
 
+Destination destination_of(const ib_rma_target& target) {
+    return {target.rank, target.displacement, to_buffer(target.buffer)};
+}
+
+Buffer local_part(const ib_rma_buffer& local, const ib_rma_target& target) {
+    return to_buffer(local).first(target.buffer.size);
+}
+
+class SharedWord final : public LockWord {
+public:
+    SharedWord(uint64_t& word, const ib_rma_window_host& host) : word_(word), host_(host) {}
+
+    uint64_t add(uint64_t amount) override { return word_.fetch_add(amount); }
+    void idle() override { host_.progress(host_.context); }
+
+private:
+    std::atomic_ref<uint64_t> word_;
+    const ib_rma_window_host& host_;
+};
+
 }  // namespace
 
-ib_rma_window* ib_rma_window_create(ib_rma_process* process, void* base, size_t size,
-                                    int displacement_unit, int ranks, ib_rma_exposure* own,
-                                    ib_rma_exposure** all) {
+ib_rma_window* ib_rma_window_create(ib_rma_lane* lane, const ib_rma_window_spec* spec,
+                                    const ib_rma_window_host* host, ib_rma_exposures* exposures) {
     return guarded<ib_rma_window*>(nullptr, [&] {
-        auto* window =
-            new Window(process->fabric, process->zero_copy, base, size, displacement_unit, ranks);
-        *own = std::bit_cast<ib_rma_exposure>(window->exposure());
-        *all = reinterpret_cast<ib_rma_exposure*>(window->exposures());
-        return reinterpret_cast<ib_rma_window*>(window);
+        Window& window = lane->rma.create_window(*spec, *host);
+        *exposures = window.exposures();
+        return reinterpret_cast<ib_rma_window*>(&window);
     });
 }
 
-void ib_rma_window_free(ib_rma_window* window) {
-    delete &window_of(window);
+void ib_rma_window_open(ib_rma_window* window) {
+    window_of(window).open();
 }
 
-int ib_rma_put(ib_rma_window* window, ib_rma_peer* peer, int rank, const ib_rma_buffer* origin,
-               int64_t displacement, const ib_rma_buffer* target) {
+int ib_rma_window_free(ib_rma_window* window) {
+    return guarded([&] { window_of(window).origin().free_window(window_of(window)); });
+}
+
+int ib_rma_attach(ib_rma_window* window, const void* base, size_t size) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        return window_of(window).put(connection_of(peer), rank, to_buffer(*origin), displacement,
-                                     to_buffer(*target));
+        return window_of(window).attach({address_of(base), size});
     });
 }
 
-int ib_rma_get(ib_rma_window* window, ib_rma_peer* peer, int rank, const ib_rma_buffer* origin,
-               int64_t displacement, const ib_rma_buffer* target) {
+int ib_rma_detach(ib_rma_window* window, const void* base) {
+    return guarded([&] { window_of(window).detach(address_of(base)); });
+}
+
+bool ib_rma_join_put(ib_rma_window* window, const void* origin, size_t size, int rank,
+                     int64_t displacement) {
+    return size != 0 && window_of(window).join_put(origin, size, rank, displacement);
+}
+
+bool ib_rma_join_get(ib_rma_window* window, void* origin, size_t size, int rank,
+                     int64_t displacement) {
+    return size != 0 && window_of(window).join_get(origin, size, rank, displacement);
+}
+
+int ib_rma_put(ib_rma_window* window, const ib_rma_buffer* origin, const ib_rma_target* target) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        return window_of(window).get(connection_of(peer), rank, to_buffer(*origin), displacement,
-                                     to_buffer(*target));
+        return window_of(window).put(local_part(*origin, *target), destination_of(*target));
     });
 }
 
-int ib_rma_try_flush(ib_rma_window* window, bool remote) {
-    return guarded<int>(IB_RMA_ERROR, [&] { return window_of(window).try_flush(remote); });
+int ib_rma_get(ib_rma_window* window, const ib_rma_buffer* origin, const ib_rma_target* target) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        return window_of(window).get(local_part(*origin, *target), destination_of(*target));
+    });
+}
+
+int ib_rma_accumulate(ib_rma_window* window, const ib_rma_accumulation* accumulation,
+                      const ib_rma_target* target) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        Stream operands(local_part(accumulation->origin, *target));
+        Stream results(local_part(accumulation->result, *target));
+        const Action action{accumulation->operation,
+                            accumulation->element,
+                            accumulation->element_size,
+                            operands.buffer.size != 0 ? &operands : nullptr,
+                            results.buffer.size != 0 ? &results : nullptr,
+                            accumulation->compare};
+        return window_of(window).accumulate(
+            {action, accumulation->same_operation, !accumulation->unordered},
+            destination_of(*target));
+    });
+}
+
+int ib_rma_admit(ib_rma_window* window, const ib_rma_target* target) {
+    return guarded<int>(IB_RMA_ERROR,
+                        [&] { return window_of(window).admit(destination_of(*target)); });
+}
+
+int ib_rma_notify(ib_rma_window* window, int rank, void* request) {
+    return guarded([&] { window_of(window).notify(rank, request); });
+}
+
+int ib_rma_lock(ib_rma_window* window, int rank, bool exclusive, bool no_check) {
+    return guarded([&] { window_of(window).lock(rank, exclusive, no_check); });
+}
+
+void ib_rma_lock_all(ib_rma_window* window, bool no_check) {
+    window_of(window).lock_all(no_check);
+}
+
+int ib_rma_lock_now(ib_rma_window* window, int rank) {
+    return guarded([&] { window_of(window).enter(rank); });
+}
+
+int ib_rma_unlock(ib_rma_window* window, int rank) {
+    return guarded([&] {
+        rank == IB_RMA_ALL_RANKS ? window_of(window).unlock_all() : window_of(window).unlock(rank);
+    });
+}
+
+int ib_rma_flush(ib_rma_window* window, int rank, bool remote) {
+    return guarded([&] {
+        rank == IB_RMA_ALL_RANKS ? window_of(window).flush_all(remote)
+                                 : window_of(window).flush(rank, remote);
+    });
+}
+
+int ib_rma_fence(ib_rma_window* window) {
+    return guarded<int>(IB_RMA_ERROR, [&] { return window_of(window).fence(); });
+}
+
+int ib_rma_post(ib_rma_window* window, const int* origins, int count) {
+    return guarded([&] { window_of(window).post({origins, origins + count}); });
+}
+
+int ib_rma_start(ib_rma_window* window, const int* targets, int count) {
+    return guarded([&] { window_of(window).start({targets, targets + count}); });
+}
+
+int ib_rma_complete(ib_rma_window* window, const int* targets, int count) {
+    return guarded([&] { window_of(window).complete({targets, targets + count}); });
+}
+
+int ib_rma_end_exposure(ib_rma_window* window, int origins, bool wait) {
+    return guarded<int>(IB_RMA_ERROR,
+                        [&] { return window_of(window).end_exposure(origins, wait); });
+}
+
+uint64_t ib_rma_lock_word(uint64_t* word, bool exclusive, bool holds_others,
+                          const ib_rma_window_host* host) {
+    SharedWord shared(*word, *host);
+    return exclusive ? lock_exclusive(shared) : lock_shared(shared, holds_others);
+}
+
+void ib_rma_unlock_word(uint64_t* word, uint64_t release) {
+    std::atomic_ref<uint64_t>(*word).fetch_add(release);
 }
 
 void ib_rma_count_rma_fallback(ib_rma_lane* lane) {

@@ -2,113 +2,160 @@
 
 #include <algorithm>
 
-namespace ib_rma {
+namespace ib_rma::rma {
+namespace {
 
-Window::Window(Fabric& fabric, const ZeroCopy& zero_copy, void* base, size_t size,
-               uint32_t displacement_unit, int ranks)
-    : fabric_(fabric), zero_copy_(zero_copy), exposures_(ranks) {
-    if (size != 0) {
-        memory_ = fabric.adapter().try_register_memory(base, size,
-                                                       Access::kRemoteRead | Access::kRemoteWrite);
+// Smaller regions are pinned at their first touch, which many never see. Pinning larger ones then
+// would hold up the service thread.
+constexpr size_t kLeastPinnedAtAttach = size_t{256} << 10;
+
+// Calls visit(offset, size) for each part of an Exposure that travels.
+template <class Visit>
+void for_each_field(const ib_rma_window_spec& spec, Visit visit) {
+    visit(0, offsetof(Exposure, displacement_unit));
+    if (!spec.same_displacement_unit && !spec.is_dynamic) {
+        visit(offsetof(Exposure, displacement_unit), sizeof(Exposure::displacement_unit));
     }
-    own_ = {address_of(base),
-            size,
-            memory_ ? memory_->rkey : 0,
-            displacement_unit,
-            memory_ ? 1U : 0U,
-            fabric.adapter().usable_adapters() > 1 ? 1U : 0U};
+    if (!spec.same_size && !spec.is_dynamic) {
+        visit(offsetof(Exposure, size), sizeof(Exposure::size));
+    }
 }
 
-bool Window::put(Connection& to, int rank, const Buffer& origin, int64_t displacement,
-                 Buffer target) {
-    if (!access(IBV_WR_RDMA_WRITE, to, rank, origin, displacement, target)) {
-        return false;
+}  // namespace
+
+Window::Window(Origin& origin, const ib_rma_window_spec& spec, const ib_rma_window_host& host)
+    : targets_(spec.ranks),
+      counters_(origin.engine.counters()),
+      context_{origin, host, spec.rank, {}},
+      spec_(spec),
+      exposed_(origin.fabric.adapter(), spec.ranks) {
+    own_.address = address_of(spec.base);
+    own_.size = spec.size;
+    own_.displacement_unit = spec.displacement_unit;
+    if (spec.size != 0) {
+        Exposed::Area area = make_area({own_.address, spec.size}, true);
+        own_.rkey = area.reach.rkey;
+        own_.flags |= area.reach.is_pinned != 0 ? Exposure::kIsPinned : 0;
+        exposed_.add(std::move(area));
     }
-    ++to.counters().put_rdma;
-    // A completion shows only that the target's adapter has the data. That will do if the news of
-    // it must come in through the same adapter.
-    const bool by_loopback = to.link().peer.key == fabric_.card().key;
-    if ((exposures_[rank].needs_read_back != 0 || by_loopback) &&
-        std::ranges::find(unconfirmed_, rank, &Unconfirmed::rank) == unconfirmed_.end()) {
-        unconfirmed_.push_back({&to, rank});
+    if (origin.server.atomics != Server::Atomics::kUnusable && !spec.no_locks) {
+        lock_word_ = origin.server.take_word();
     }
-    return true;
+    if (lock_word_.word != nullptr) {
+        own_.lock_address = address_of(lock_word_.word);
+        own_.lock_rkey = lock_word_.rkey;
+        test_atomics();
+    }
+    own_.flags |= origin.server.atomics == Server::Atomics::kWorking ? Exposure::kHasAtomics : 0;
+    own_.flags |=
+        origin.uses_adapter_atomics && !spec.no_adapter_atomics ? Exposure::kWantsAtomics : 0;
+    own_.flags |= origin.fabric.adapter().usable_adapters() > 1 ? Exposure::kNeedsReadBack : 0;
+    publish();
 }
 
-bool Window::get(Connection& to, int rank, const Buffer& origin, int64_t displacement,
-                 Buffer target) {
-    const bool done = access(IBV_WR_RDMA_READ, to, rank, origin, displacement, target);
-    to.counters().get_rdma += done ? 1 : 0;
-    return done;
+Window::~Window() {
+    origin().server.remove(own_.window);
+    origin().server.give_back(lock_word_);
+    targets_.clear();
 }
 
-bool Window::access(ibv_wr_opcode opcode, Connection& to, int rank, const Buffer& origin,
-                    int64_t displacement, Buffer target) {
-    const Exposure& window = exposures_[rank];
-    target = target.first(origin.size);
-    target.address += window.address + displacement * window.displacement_unit;
-    const Block span = target.span();
-    if (window.is_reachable == 0 || target.size != origin.size || target.layout != nullptr ||
-        span.address - window.address > window.size ||
-        span.length > window.size - (span.address - window.address)) {
-        return false;
+// Some adapters return an atomic's old value in the other byte order.
+void Window::test_atomics() {
+    std::atomic<Server::Atomics>& verdict = origin().server.atomics;
+    if (verdict != Server::Atomics::kUntested) {
+        return;
     }
-    const bool is_read = opcode == IBV_WR_RDMA_READ;
-    SendBuffer* bounce = origin.size <= kLeastMaxFrame ? to.take_buffer() : nullptr;
-    RegionLease region;
-    if (bounce == nullptr) {
-        region = zero_copy_.lease(origin, is_read ? Access::kLocalWrite : Access::kLocalRead);
-        if (!region) {
-            return false;
+    constexpr uint64_t kPattern = 0x0102030405060708;
+    Target self(context_, spec_.rank, own_);
+    *lock_word_.word = kPattern;
+    const bool works = self.add(-kPattern) == kPattern && self.add(0) == 0;
+    verdict = works ? Server::Atomics::kWorking : Server::Atomics::kUnusable;
+}
+
+void Window::publish() {
+    for_each_field(spec_, [this](size_t, size_t size) { exposure_size_ += size; });
+    exposures_.resize(exposure_size_ * spec_.ranks);
+    own_.window = origin().server.add(exposed_);
+    std::byte* record = &exposures_[exposure_size_ * spec_.rank];
+    for_each_field(spec_, [&](size_t offset, size_t size) {
+        record = std::copy_n(reinterpret_cast<const std::byte*>(&own_) + offset, size, record);
+    });
+}
+
+Exposure Window::exposure_of(int rank) const {
+    Exposure exposure = own_;
+    const std::byte* record = &exposures_[exposure_size_ * rank];
+    for_each_field(spec_, [&](size_t offset, size_t size) {
+        std::memcpy(reinterpret_cast<std::byte*>(&exposure) + offset, record, size);
+        record += size;
+    });
+    return exposure;
+}
+
+void Window::open() {
+    common_flags_ = own_.flags;
+    for (int rank = 0; rank < spec_.ranks; ++rank) {
+        common_flags_ &= exposure_of(rank).flags;
+    }
+}
+
+Target& Window::contact(int rank) {
+    Exposure exposure = exposure_of(rank);
+    if ((common_flags_ & Exposure::kHasAtomics) == 0) {
+        exposure.lock_address = 0;
+    }
+    return *(targets_[rank] = std::make_unique<Target>(context_, rank, exposure));
+}
+
+Exposed::Area Window::make_area(Block memory, bool pin_now) const {
+    Exposed::Area area;
+    area.reach = {memory.address, memory.length};
+    area.may_pin = origin().pins_windows;
+    if (pin_now && area.may_pin) {
+        exposed_.pin(area);
+        if (!area.region && origin().fabric.cache().flush()) {
+            area.may_pin = true;
+            exposed_.pin(area);
         }
     }
-    Transaction& transaction = *pool_.get(*this);
-    transaction.origin_layout = origin.layout;
-    transaction.bounce = bounce;
-    KeyedCursor local{Cursor(origin), region ? region->lkey : 0};
-    transaction.region = std::move(region);
-    if (bounce != nullptr) {
-        local = {Cursor({address_of(bounce->data()), origin.size}), bounce->lkey()};
-        if (is_read) {
-            transaction.unpack_into = origin;
-        } else {
-            pack(origin, bounce->data());
+    return area;
+}
+
+int Window::attach(Block memory) {
+    if (memory.length == 0) {
+        return 0;
+    }
+    Exposed::Area area = make_area(memory, memory.length >= kLeastPinnedAtAttach);
+    const auto held = origin().fabric.service().lock();
+    return exposed_.add(std::move(area)) ? 0 : IB_RMA_OVERLAP;
+}
+
+// A stale key would break its queue pair, so the region outlives every origin's memory of it.
+void Window::detach(uint64_t address) {
+    auto held = origin().fabric.service().lock();
+    const Exposed::Area area = exposed_.remove(address);
+    held.unlock();
+    for (const int rank : area.origins) {
+        target(rank).announce_detach(address);
+    }
+    for (const int rank : area.origins) {
+        flush(rank, true);
+    }
+}
+
+Reach Window::reach_at(Target& target, uint64_t address) {
+    if (!spec_.is_dynamic) {
+        return target.whole();
+    }
+    if (exposed_.has_detached.load(std::memory_order_acquire)) [[unlikely]] {
+        const auto held = origin().fabric.service().lock();
+        for (const auto& [rank, region] : exposed_.take_detached()) {
+            if (targets_[rank] != nullptr) {
+                targets_[rank]->forget_region(region);
+            }
         }
     }
-    transaction.start(to, opcode, local, {Cursor(target), window.rkey});
-    return true;
+    return target.region_at(address);
 }
 
-bool Window::try_flush(bool remote) {
-    while (remote && !unconfirmed_.empty()) {
-        const auto [to, rank] = unconfirmed_.back();
-        SendBuffer* bounce = to->take_buffer();
-        if (bounce == nullptr) {
-            return false;
-        }
-        Transaction& transaction = *pool_.get(*this);
-        transaction.bounce = bounce;
-        transaction.start(*to, IBV_WR_RDMA_READ,
-                          {Cursor({address_of(bounce->data()), 1}), bounce->lkey()},
-                          {Cursor({exposures_[rank].address, 1}), exposures_[rank].rkey});
-        unconfirmed_.pop_back();
-    }
-    return outstanding_ == 0;
-}
-
-void Window::Transaction::completed() {
-    if (unpack_into.size != 0) {
-        unpack(bounce->data(), unpack_into);
-    }
-    abandon();
-}
-
-void Window::Transaction::abandon() noexcept {
-    if (bounce != nullptr) {
-        bounce->release();
-    }
-    --window_.outstanding_;
-    window_.pool_.put(this);
-}
-
-}  // namespace ib_rma
+}  // namespace ib_rma::rma

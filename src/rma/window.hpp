@@ -1,75 +1,124 @@
 #pragma once
 
-#include <cstdint>
+#include <memory>
+#include <span>
 #include <vector>
 
-#include "memory/object_pool.hpp"
-#include "transport/fabric.hpp"
-#include "transport/transfer.hpp"
-#include "transport/zero_copy.hpp"
+#include "rma/target.hpp"
 
-namespace ib_rma {
+namespace ib_rma::rma {
 
-// What each rank of a window tells the others.
-struct Exposure {
-    uint64_t address;
-    uint64_t size;
-    uint32_t rkey;
-    uint32_t displacement_unit;
-    uint32_t is_reachable;     // false if the memory could not be pinned
-    uint32_t needs_read_back;  // its node has several adapters
+// Where an operation goes.
+struct Destination {
+    int rank;
+    int64_t displacement;
+    Buffer buffer;
 };
 
-// Puts and gets by RDMA. They go to the target's service lane, where no message is ahead of them.
+struct Accumulation {
+    Action action;
+    bool same_operation;
+    bool ordered;
+};
+
+// One rank's part in a window. Memory is in window.cpp, operations are in operations.cpp and
+// synchronisation is in epochs.cpp. Results of type int are those of the C interface.
 class Window {
 public:
-    Window(Fabric& fabric, const ZeroCopy& zero_copy, void* base, size_t size,
-           uint32_t displacement_unit, int ranks);
+    Window(Origin& origin, const ib_rma_window_spec& spec, const ib_rma_window_host& host);
+    Window(const Window&) = delete;
+    Window& operator=(const Window&) = delete;
+    ~Window();
 
-    const Exposure& exposure() const { return own_; }
-    // To be filled with every rank's exposure() before the first access.
-    Exposure* exposures() { return exposures_.data(); }
+    Origin& origin() const { return context_.origin; }
+    ib_rma_exposures exposures() { return {exposures_.data(), exposure_size_}; }
+    void open();
+    int attach(Block memory);
+    void detach(uint64_t address);
 
-    // False if RDMA cannot do it. `target` counts from the displacement.
-    bool put(Connection& to, int rank, const Buffer& origin, int64_t displacement, Buffer target);
-    bool get(Connection& to, int rank, const Buffer& origin, int64_t displacement, Buffer target);
+    // The size is not 0.
+    bool join_put(const void* local, size_t size, int rank, int64_t displacement) {
+        const Target* target = targets_[rank].get();
+        Block remote{};
+        Chain* chain = target != nullptr ? target->chain_for(displacement, size, remote) : nullptr;
+        if (chain == nullptr) {
+            return false;
+        }
+        ++counters_.put_rdma;
+        copy_bytes(chain->write(remote), local, size);
+        return true;
+    }
+    bool join_get(void* local, size_t size, int rank, int64_t displacement) {
+        Target* target = targets_[rank].get();
+        Block remote{};
+        Chain* chain = target != nullptr ? target->chain_for(displacement, size, remote) : nullptr;
+        if (chain == nullptr) {
+            return false;
+        }
+        ++counters_.get_rdma;
+        chain->read(remote, static_cast<std::byte*>(local));
+        target->note_read(*chain);
+        return true;
+    }
+    int put(const Buffer& local, const Destination& to);
+    int get(const Buffer& local, const Destination& from);
+    int accumulate(const Accumulation& accumulation, const Destination& to);
+    int admit(const Destination& to);
+    void notify(int rank, void* request);
 
-    // Whether all that was started is complete at the origin and, if `remote`, in the targets'
-    // memory.
-    bool try_flush(bool remote);
+    void lock(int rank, bool exclusive, bool no_check);
+    void unlock(int rank);
+    void lock_all(bool no_check);
+    // Null if the rank is outside a passive epoch. Takes the lock that lock_all() put off.
+    Target* enter(int rank);
+    void unlock_all();
+    void flush(int rank, bool remote);
+    void flush_all(bool remote);
+
+    // True if a barrier must follow.
+    bool fence();
+    void post(std::span<const int> origins);
+    void start(std::span<const int> targets);
+    void complete(std::span<const int> targets);
+    bool end_exposure(uint64_t origins, bool wait);
 
 private:
-    class Transaction final : public Transfer {
-    public:
-        explicit Transaction(Window& window) : window_(window) { ++window.outstanding_; }
-        void completed() override;
-        void abandon() noexcept override;
+    enum class LockAll : uint8_t { kNo, kLazy, kUnchecked };
 
-        LayoutRef origin_layout;
-        RegionLease region;
-        SendBuffer* bounce = nullptr;
-        Buffer unpack_into;
+    Exposed::Area make_area(Block memory, bool pin_now) const;
+    void test_atomics();
+    void publish();
+    Exposure exposure_of(int rank) const;
+    Target& target(int rank) { return targets_[rank] != nullptr ? *targets_[rank] : contact(rank); }
+    Target& contact(int rank);
+    Reach reach_at(Target& target, uint64_t address);
 
-    private:
-        Window& window_;
-    };
+    bool is_active() const { return lock_all_ == LockAll::kNo && locks_ == 0; }
+    void acquire(Target& target, bool exclusive);
 
-    struct Unconfirmed {
-        Connection* connection;
-        int rank;
-    };
+    template <class Piece>
+    int access(const Destination& to, const Action& action, Piece piece);
+    template <class Piece>
+    bool for_each_block(Target& target, const Buffer& remote, Piece piece);
+    bool suits_adapter(Target& target, const Reach& reach, const Buffer& remote,
+                       const Accumulation& accumulation) const;
 
-    bool access(ibv_wr_opcode opcode, Connection& to, int rank, const Buffer& origin,
-                int64_t displacement, Buffer target);
-
-    Fabric& fabric_;
-    const ZeroCopy& zero_copy_;
-    MemoryRegion memory_;
+    std::vector<std::unique_ptr<Target>> targets_;
+    Counters& counters_;
+    WindowContext context_;
+    ib_rma_window_spec spec_;
+    Exposed exposed_;
+    PinnedWord lock_word_;
     Exposure own_{};
-    std::vector<Exposure> exposures_;
-    ObjectPool<Transaction> pool_{8};
-    size_t outstanding_ = 0;
-    std::vector<Unconfirmed> unconfirmed_;  // written to, and not yet read back
+    size_t exposure_size_ = 0;
+    std::vector<std::byte> exposures_;
+    uint32_t common_flags_ = 0;  // that every rank has set
+
+    LockAll lock_all_ = LockAll::kNo;
+    uint32_t locks_ = 0;
+    std::vector<Target*> locked_by_all_;
+    uint64_t fences_ = 0;
+    uint64_t completes_ = 0;
 };
 
-}  // namespace ib_rma
+}  // namespace ib_rma::rma

@@ -26,6 +26,9 @@ enum class FrameType : uint8_t {
     kSendDone,
     kActiveMessage,
     kActiveMessageData,
+    // rma
+    kRmaRequests,
+    kRmaReply,
     // coll
     kSlotBypass,
     kSlotOffer,

@@ -11,7 +11,10 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/ib_rma_datatype.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_init.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \
-    src/mpid/ch4/netmod/ib_rma/ib_rma_rma.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_rma_elements.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_rma_operations.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_rma_sync.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_rma_windows.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_settings.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_spawn.c
 

@@ -1,0 +1,217 @@
+/* RMA: making and freeing windows. */
+#include "ib_rma_rma.h"
+#include "mpidu_shm.h"
+
+/* A program that announces longer accumulates is better served by CPUs than word by word. */
+enum { MOST_ADAPTER_ATOMIC_BYTES = 256 };
+
+void MPIDI_IB_RMA_window_progress(void* context) {
+    const MPIR_Win* win = context;
+    const int vci = MPIDI_WIN(win, am_vci);
+    const int mpi_errno = MPIDI_progress_test_vci(vci);
+    if (mpi_errno != MPI_SUCCESS) {
+        /* It concerns some other message, and must not cut an operation short. */
+        MPIDI_IB_RMA_global.vcis[vci].handler_error = mpi_errno;
+    }
+    MPID_THREAD_CS_YIELD(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+    MPID_THREAD_CS_YIELD(VCI, MPIDI_VCI(vci).lock);
+}
+
+static ib_rma_peer* connect_rank(void* context, int rank, bool* on_this_node) {
+    MPIR_Win* win = context;
+    MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(win->comm_ptr, rank);
+    *on_this_node = rank == win->comm_ptr->rank || MPIDIU_av_is_local(av);
+    return MPIDI_IB_RMA_connect(av, MPIDI_WIN(win, am_vci), IB_RMA_SERVICE_LANE);
+}
+
+static void request_done(void* request) {
+    MPIDIU_request_complete(request);
+}
+
+ib_rma_window_host MPIDI_IB_RMA_window_host(MPIR_Win* win) {
+    return (ib_rma_window_host){win, MPIDI_IB_RMA_window_progress, connect_rank, request_done};
+}
+
+int MPIDI_IB_RMA_window_error(MPIR_Win* win, int result) {
+    static const struct {
+        int class;
+        const char* text;
+    } errors[] = {
+        [IB_RMA_OUT_OF_RANGE] = {MPI_ERR_RMA_RANGE,
+                                 "the target's window does not contain all of the target buffer"},
+        [IB_RMA_NOT_LOCKED] = {MPI_ERR_RMA_SYNC, "other ranks are locked, but the target is not"},
+        [IB_RMA_UNDEFINED_OPERATION] = {MPI_ERR_OP,
+                                        "the operation is not defined for these datatypes"},
+        [IB_RMA_OVERLAP] = {MPI_ERR_RMA_ATTACH, "the memory overlaps some that is attached"},
+    };
+    if (MPIDI_IB_RMA_must(result) != 0) {
+        return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
+                                    errors[result].class, "**ib_rma", "**ib_rma %s",
+                                    errors[result].text);
+    }
+    int* pending = &MPIDI_IB_RMA_global.vcis[MPIDI_WIN(win, am_vci)].handler_error;
+    const int mpi_errno = *pending;
+    *pending = MPI_SUCCESS;
+    return mpi_errno;
+}
+
+static bool hints_exclude_adapter_atomics(const MPIDIG_win_info_args_t* hints) {
+    const uint32_t one_step =
+        1U << MPIDIU_win_acc_op_get_index(MPI_SUM) | 1U << MPIDIU_win_acc_op_get_index(MPI_OP_NULL);
+    return hints->accumulate_max_bytes > MOST_ADAPTER_ATOMIC_BYTES ||
+           (hints->which_accumulate_ops & one_step) == 0;
+}
+
+static int make_native(MPIR_Win* win) {
+    const MPIDIG_win_info_args_t* hints = &MPIDIG_WIN(win, info_args);
+    const ib_rma_window_spec spec = {.base = win->base,
+                                     .size = win->size,
+                                     .displacement_unit = win->disp_unit,
+                                     .rank = win->comm_ptr->rank,
+                                     .ranks = win->comm_ptr->local_size,
+                                     .is_dynamic = win->create_flavor == MPI_WIN_FLAVOR_DYNAMIC,
+                                     .no_locks = hints->no_locks,
+                                     .same_size = hints->same_size,
+                                     .same_displacement_unit = hints->same_disp_unit,
+                                     .no_adapter_atomics = hints_exclude_adapter_atomics(hints)};
+    const ib_rma_window_host host = MPIDI_IB_RMA_window_host(win);
+    ib_rma_exposures all;
+    ENTER_WINDOW(win);
+    WINDOW(win) =
+        ib_rma_window_create(MPIDI_IB_RMA_LANE(MPIDI_WIN(win, am_vci)), &spec, &host, &all);
+    int mpi_errno = MPIDI_IB_RMA_leave(win, WINDOW(win) != NULL ? 0 : IB_RMA_ERROR);
+    /* Shared memory's accumulates would exclude neither the adapter nor the service thread. */
+    MPIDI_WIN(win, winattr) |= WINDOW_IS_NATIVE | MPIDI_WINATTR_ACCU_NO_SHM;
+    MPIR_ERR_CHECK(mpi_errno);
+
+    MPIR_Errflag_t errflag = MPIR_ERR_NONE;
+    mpi_errno = MPIR_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all.records, all.size, MPI_BYTE,
+                               win->comm_ptr, &errflag);
+    MPIR_ERR_CHECK(mpi_errno);
+    ib_rma_window_open(WINDOW(win));
+fn_fail:
+    return mpi_errno;
+}
+
+static int make_shared_locks(MPIR_Win* win) {
+    const size_t ranks = win->comm_ptr->local_size;
+    void* words = NULL;
+    bool failed = false;
+    const int mpi_errno =
+        MPIDU_shm_alloc(win->comm_ptr->node_comm, ranks * MPL_CACHELINE_SIZE, &words, &failed);
+    if (mpi_errno == MPI_SUCCESS && !failed) {
+        MPIDI_IB_RMA_shared_locks_t* locks =
+            MPL_calloc(1, sizeof(*locks) + ranks * sizeof(uint64_t), MPL_MEM_RMA);
+        MPIR_Assertp(locks != NULL);
+        locks->words = words;
+        WINDOW(win) = locks;
+        MPIDI_WIN(win, winattr) |= WINDOW_HAS_SHARED_LOCKS;
+    }
+    return mpi_errno;
+}
+
+static int adopt(MPIR_Win* win) {
+    const MPIR_Comm* comm = win->comm_ptr;
+    const bool is_on_one_node =
+        comm->node_comm != NULL && comm->node_comm->local_size == comm->local_size;
+    if (MPIDI_IB_RMA_global.process == NULL || MPIDI_IB_RMA_global.mode != IB_RMA_MODE_NATIVE ||
+        (is_on_one_node && MPIR_Process.num_nodes == 1) || comm->local_size == 1 ||
+        comm->local_size > IB_RMA_MOST_WINDOW_RANKS) {
+        return MPI_SUCCESS;
+    }
+    if (is_on_one_node && MPIDIG_WIN(win, mmap_addr) != NULL) {
+        return MPIDIG_WIN(win, info_args).no_locks ? MPI_SUCCESS : make_shared_locks(win);
+    }
+    static pthread_once_t classified = PTHREAD_ONCE_INIT;
+    pthread_once(&classified, MPIDI_IB_RMA_classify_elements);
+    return make_native(win);
+}
+
+int MPIDI_IB_RMA_mpi_win_create_hook(MPIR_Win* win) {
+    return adopt(win);
+}
+
+int MPIDI_IB_RMA_mpi_win_allocate_hook(MPIR_Win* win) {
+    return adopt(win);
+}
+
+int MPIDI_IB_RMA_mpi_win_allocate_shared_hook(MPIR_Win* win) {
+    return adopt(win);
+}
+
+int MPIDI_IB_RMA_mpi_win_create_dynamic_hook(MPIR_Win* win) {
+    return adopt(win);
+}
+
+int MPIDI_IB_RMA_mpi_win_attach_hook(MPIR_Win* win, void* base, MPI_Aint size) {
+    if (!IS_NATIVE(win)) {
+        return MPI_SUCCESS;
+    }
+    ENTER_WINDOW(win);
+    return MPIDI_IB_RMA_leave(win, ib_rma_attach(WINDOW(win), base, size));
+}
+
+int MPIDI_IB_RMA_mpi_win_detach_hook(MPIR_Win* win, const void* base) {
+    if (!IS_NATIVE(win)) {
+        return MPI_SUCCESS;
+    }
+    ENTER_WINDOW(win);
+    return MPIDI_IB_RMA_leave(win, ib_rma_detach(WINDOW(win), base));
+}
+
+int MPIDI_IB_RMA_mpi_win_free_hook(MPIR_Win* win) {
+    int mpi_errno = MPI_SUCCESS;
+    if (IS_NATIVE(win)) {
+        ENTER_WINDOW(win);
+        mpi_errno = MPIDI_IB_RMA_leave(win, ib_rma_window_free(WINDOW(win)));
+    } else if (HAS_SHARED_LOCKS(win)) {
+        MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
+        mpi_errno = MPIDU_shm_free(locks->words);
+        MPL_free(locks);
+    }
+    return mpi_errno;
+}
+
+int MPIDI_IB_RMA_mpi_win_shared_query(MPIR_Win* win, int rank, MPI_Aint* size_p, int* disp_unit_p,
+                                      void* baseptr) {
+    return MPIDIG_mpi_win_shared_query(win, rank, size_p, disp_unit_p, baseptr);
+}
+
+int MPIDI_IB_RMA_mpi_win_set_info(MPIR_Win* win, MPIR_Info* info) {
+    return MPIDIG_mpi_win_set_info(win, info);
+}
+
+int MPIDI_IB_RMA_mpi_win_get_info(MPIR_Win* win, MPIR_Info** info_p) {
+    return MPIDIG_mpi_win_get_info(win, info_p);
+}
+
+int MPIDI_IB_RMA_mpi_win_free(MPIR_Win** win_p) {
+    return MPIDIG_mpi_win_free(win_p);
+}
+
+int MPIDI_IB_RMA_mpi_win_create(void* base, MPI_Aint length, int disp_unit, MPIR_Info* info,
+                                MPIR_Comm* comm_ptr, MPIR_Win** win_p) {
+    return MPIDIG_mpi_win_create(base, length, disp_unit, info, comm_ptr, win_p);
+}
+
+int MPIDI_IB_RMA_mpi_win_attach(MPIR_Win* win, void* base, MPI_Aint size) {
+    return MPIDIG_mpi_win_attach(win, base, size);
+}
+
+int MPIDI_IB_RMA_mpi_win_detach(MPIR_Win* win, const void* base) {
+    return MPIDIG_mpi_win_detach(win, base);
+}
+
+int MPIDI_IB_RMA_mpi_win_allocate_shared(MPI_Aint size, int disp_unit, MPIR_Info* info,
+                                         MPIR_Comm* comm_ptr, void** baseptr_p, MPIR_Win** win_p) {
+    return MPIDIG_mpi_win_allocate_shared(size, disp_unit, info, comm_ptr, baseptr_p, win_p);
+}
+
+int MPIDI_IB_RMA_mpi_win_allocate(MPI_Aint size, int disp_unit, MPIR_Info* info, MPIR_Comm* comm,
+                                  void* baseptr, MPIR_Win** win_p) {
+    return MPIDIG_mpi_win_allocate(size, disp_unit, info, comm, baseptr, win_p);
+}
+
+int MPIDI_IB_RMA_mpi_win_create_dynamic(MPIR_Info* info, MPIR_Comm* comm, MPIR_Win** win_p) {
+    return MPIDIG_mpi_win_create_dynamic(info, comm, win_p);
+}

@@ -1,0 +1,165 @@
+// The RDMA work that an origin has in hand for one target.
+#pragma once
+
+#include <array>
+#include <boost/intrusive/list.hpp>
+
+#include "rma/frames.hpp"
+#include "transport/transfer.hpp"
+#include "transport/zero_copy.hpp"
+
+namespace ib_rma::rma {
+
+class Target;
+
+// On its target's list, in the order of the numbers, until it is complete.
+struct Work
+    : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+    uint64_t number = 0;
+};
+
+struct RemoteWord {
+    uint64_t address = 0;
+    uint32_t rkey = 0;
+};
+
+// A change to an aligned 64-bit integer.
+struct Atomic {
+    ib_rma_operation operation = IB_RMA_SUM;
+    ib_rma_element element = IB_RMA_UINT64;
+    uint64_t operand = 0;
+    uint64_t expected = 0;
+    bool after_reads = false;
+
+    // The others take a loop of compare-and-swaps.
+    static bool is_one_step(ib_rma_operation operation) {
+        return operation == IB_RMA_SUM || operation == IB_RMA_NO_OP ||
+               operation == IB_RMA_COMPARE_AND_SWAP;
+    }
+};
+
+// Small operations that share a registered buffer, a doorbell and a completion.
+class Chain final : public Operation, public Completion, public Work {
+public:
+    static constexpr size_t kBytes = 8192;
+
+    Chain(Target& target, SendBuffer& buffer)
+        : data_(buffer.data()), target_(target), buffer_(buffer) {}
+
+    bool is_empty() const { return count_ == 0; }
+    // The bytes that one more operation may have.
+    size_t room() const { return count_ < kEntries ? kBytes - used_ : 0; }
+    // Where the last operation went, if it was a write.
+    RemoteWord final_write() const;
+
+    // Writes and reads go to this memory. Since an operation on it is then pending, it stays
+    // attached as long as the chain takes more.
+    void aim_at(const Reach& reach) {
+        if (reach.begin != reach_.begin || reach_.size == 0) {
+            reach_ = reach;
+            extensible_ = Verb::kAtomic;
+        }
+    }
+    bool accepts(Block remote) const { return remote.length <= room() && reach_.contains(remote); }
+    // Returns where the data goes.
+    std::byte* write(Block remote) {
+        if (extensible_ != Verb::kWrite || remote.address != remote_end_) {
+            begin_entry(Verb::kWrite, {remote.address, reach_.rkey});
+        }
+        return extend(remote);
+    }
+    // With no destination, the data is for scatter_to().
+    void read(Block remote, std::byte* destination) {
+        if (extensible_ != Verb::kRead || remote.address != remote_end_ ||
+            destination != local_end_) {
+            begin_entry(Verb::kRead, {remote.address, reach_.rkey}).destination = destination;
+            has_results_ = true;
+        }
+        local_end_ = destination != nullptr ? destination + remote.length : nullptr;
+        extend(remote);
+    }
+    // For a chain of nothing but reads.
+    void scatter_to(const Cursor& cursor, const Layout* layout);
+
+    // These two need room for kAtomicBytes. `old` may be null.
+    static constexpr size_t kAtomicBytes = 2 * sizeof(uint64_t);
+    void atomic(RemoteWord remote, const Atomic& change, std::byte* old);
+    void read_back(RemoteWord remote);
+
+    void abandon() noexcept override;
+
+private:
+    // Enough to make the doorbell's cost vanish, yet a quarter of the usual send queue.
+    static constexpr uint32_t kEntries = 32;
+
+    enum class Verb : uint8_t { kWrite, kRead, kAtomic };
+
+    struct Entry {
+        uint64_t address;
+        uint32_t rkey;
+        uint16_t offset;
+        uint16_t length;
+        std::byte* destination;
+        uint64_t operand;
+        uint64_t expected;
+        Verb verb;
+        uint8_t operation;
+        uint8_t element;
+        bool after_reads;
+    };
+
+    Entry& begin_entry(Verb verb, RemoteWord remote) {
+        Entry& entry = entries_[count_++];
+        entry.address = remote.address;
+        entry.rkey = remote.rkey;
+        entry.offset = static_cast<uint16_t>(used_);
+        entry.length = 0;
+        entry.verb = extensible_ = verb;
+        return entry;
+    }
+    std::byte* extend(Block remote) {
+        entries_[count_ - 1].length += remote.length;
+        remote_end_ = remote.address + remote.length;
+        return data_ + std::exchange(used_, used_ + remote.length);
+    }
+
+    static uint64_t outcome(const Entry& entry, uint64_t old);
+    void describe(const Entry& entry, ibv_send_wr& request, uint32_t max_inline) const;
+    bool must_repeat(Entry& entry);
+    bool advance(Connection& connection) override;
+    void posted() override {}
+    void completed() override;
+
+    Reach reach_;
+    std::byte* data_;
+    size_t used_ = 0;
+    uint64_t remote_end_ = 0;
+    std::byte* local_end_ = nullptr;
+    uint32_t count_ = 0;
+    uint32_t posted_ = 0;
+    Verb extensible_ = Verb::kAtomic;  // which never merges
+    bool has_results_ = false;
+    Target& target_;
+    SendBuffer& buffer_;
+    Cursor scatter_;
+    LayoutRef scatter_layout_;
+    std::array<Entry, kEntries> entries_;  // filled as far as count_
+};
+
+// A put or get that moves the caller's memory in place.
+class Bulk final : public Transfer, public Work {
+public:
+    Bulk(Target& target, RegionLease region, const Layout* local, const Layout* remote)
+        : target_(target), region_(std::move(region)), local_(local), remote_(remote) {}
+
+    void completed() override;
+    void abandon() noexcept override;
+
+private:
+    Target& target_;
+    RegionLease region_;
+    LayoutRef local_;
+    LayoutRef remote_;
+};
+
+}  // namespace ib_rma::rma

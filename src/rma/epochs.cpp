@@ -1,0 +1,150 @@
+// The part of Window that opens and closes epochs.
+#include <boost/container/small_vector.hpp>
+
+#include "rma/window.hpp"
+
+namespace ib_rma::rma {
+namespace {
+
+// Starts something at each target before it waits for any. It works on a copy of the list, which
+// other threads may change during a wait.
+template <class Start>
+void complete_each(const std::vector<Target*>& targets, Start start) {
+    boost::container::small_vector<std::pair<Target*, Mark>, 16> marks;
+    for (Target* target : targets) {
+        marks.emplace_back(target, Mark{});
+    }
+    for (auto& [target, mark] : marks) {
+        mark = start(*target);
+    }
+    for (const auto& [target, mark] : marks) {
+        target->await(mark);
+    }
+}
+
+}  // namespace
+
+void Window::acquire(Target& target, bool exclusive) {
+    target.hold = Target::Hold::kAcquiring;
+    const bool holds_others = locks_ + locked_by_all_.size() > 1;
+    target.release = exclusive ? lock_exclusive(target) : lock_shared(target, holds_others);
+    target.hold = exclusive ? Target::Hold::kExclusive : Target::Hold::kShared;
+}
+
+void Window::lock(int rank, bool exclusive, bool no_check) {
+    ++locks_;
+    if (no_check) {
+        target(rank).hold = exclusive ? Target::Hold::kExclusive : Target::Hold::kShared;
+    } else {
+        acquire(target(rank), exclusive);
+    }
+}
+
+void Window::unlock(int rank) {
+    Target& locked = target(rank);
+    locked.await(locked.unlock());
+    locked.hold = Target::Hold::kNone;
+    --locks_;
+}
+
+void Window::lock_all(bool no_check) {
+    lock_all_ = no_check ? LockAll::kUnchecked : LockAll::kLazy;
+}
+
+Target* Window::enter(int rank) {
+    Target& entered = target(rank);
+    if (entered.hold == Target::Hold::kNone) {
+        if (lock_all_ == LockAll::kLazy) {
+            locked_by_all_.push_back(&entered);
+            acquire(entered, false);
+        } else if (locks_ != 0) {
+            return nullptr;
+        }
+    }
+    context_.wait([&] { return entered.hold != Target::Hold::kAcquiring; });
+    return &entered;
+}
+
+void Window::unlock_all() {
+    complete_each(locked_by_all_, [](Target& target) {
+        target.hold = Target::Hold::kNone;
+        return target.unlock();
+    });
+    locked_by_all_.clear();
+    flush_all(true);
+    lock_all_ = LockAll::kNo;
+}
+
+void Window::flush(int rank, bool remote) {
+    if (Target* target = targets_[rank].get(); target != nullptr) {
+        target->await(target->flush(remote));
+    }
+}
+
+void Window::flush_all(bool remote) {
+    complete_each(context_.busy, [remote](Target& target) { return target.flush(remote); });
+    std::erase_if(context_.busy, [](Target* target) { return target->retire(); });
+}
+
+bool Window::fence() {
+    // With a third rank, or with shared memory, something could overtake operations that are still
+    // to be applied. So their replies must come before the barrier.
+    if (spec_.ranks != 2 || target(1 - spec_.rank).is_on_this_node()) {
+        flush_all(true);
+        return true;
+    }
+    flush(spec_.rank, true);
+    Target& other = target(1 - spec_.rank);
+    other.close_epoch(Request::kFence);
+    ++fences_;
+    context_.serve_until([this] { return exposed_.fences >= fences_; });
+    other.settle();
+    return false;
+}
+
+void Window::post(std::span<const int> origins) {
+    for (const int rank : origins) {
+        target(rank).signal(Request::kPost);
+    }
+    for (const int rank : origins) {
+        context_.serve_until([&] { return target(rank).connection().is_clear(); });
+    }
+}
+
+void Window::start(std::span<const int> targets) {
+    context_.serve_until([&] {
+        const auto held = origin().fabric.service().lock();
+        while (!targets.empty() && exposed_.take_post(targets.front())) {
+            targets = targets.subspan(1);
+        }
+        return targets.empty();
+    });
+}
+
+void Window::complete(std::span<const int> targets) {
+    for (const int rank : targets) {
+        target(rank).flush(false);
+    }
+    for (const int rank : targets) {
+        target(rank).close_epoch(Request::kComplete);
+    }
+    for (const int rank : targets) {
+        target(rank).settle();
+    }
+}
+
+// No origin can complete the next epoch before this one has ended, so a count will do.
+bool Window::end_exposure(uint64_t origins, bool wait) {
+    const auto has_ended = [&] { return exposed_.completes >= completes_ + origins; };
+    if (wait) {
+        context_.serve_until(has_ended);
+    } else if (!has_ended()) {
+        origin().fabric.service().assist();
+        context_.host.progress(context_.host.context);
+    }
+    const bool ended = has_ended();
+    completes_ += ended ? origins : 0;
+    return ended;
+}
+
+}  // namespace ib_rma::rma

@@ -1,0 +1,180 @@
+#include "rma/exposed.hpp"
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "rma/reduction.hpp"
+
+namespace ib_rma::rma {
+namespace {
+
+[[noreturn]] void reject(uint32_t origin) {
+    fail("a window received a malformed request in the name of its rank ", origin,
+         ". Either the ranks run different builds of MPI, or memory has been overwritten.");
+}
+
+bool is_valid_access(const Record& record) {
+    if (record.operation >= IB_RMA_OPERATIONS || record.element >= IB_RMA_ELEMENTS) {
+        return false;
+    }
+    const auto element = static_cast<ib_rma_element>(record.element);
+    return is_defined(static_cast<ib_rma_operation>(record.operation), element) &&
+           record.length != 0 && record.length % size_of(element) == 0 && record.count != 0 &&
+           (element != IB_RMA_SHORT_INT || record.length == kShortIntSize) &&
+           (record.operation != IB_RMA_COMPARE_AND_SWAP || record.count == 1);
+}
+
+bool is_valid(const Record& record) {
+    const size_t fetched = record.fetches != 0 ? record.data_size() : 0;
+    switch (record.request) {
+        case Request::kAccess:
+            return is_valid_access(record);
+        case Request::kAddToLock:
+            return fetched == sizeof(uint64_t) || record.fetches == 0;
+        case Request::kLookUp:
+            return fetched == sizeof(Reach);
+        case Request::kForget:
+        case Request::kPost:
+        case Request::kComplete:
+        case Request::kFence:
+            return record.fetches == 0;
+    }
+    return false;
+}
+
+}  // namespace
+
+void Exposed::pin(Area& area) const {
+    if (std::exchange(area.may_pin, false)) {
+        area.region = adapter_.try_register_memory(to_pointer(area.reach.begin), area.reach.size,
+                                                   Access::kAll);
+        area.reach.is_pinned = area.region ? 1 : 0;
+        area.reach.rkey = area.region ? area.region->rkey : 0;
+    }
+}
+
+bool Exposed::add(Area area) {
+    const uint64_t begin = area.reach.begin;
+    const auto next = areas_.lower_bound(begin);
+    if (area_at(begin) != nullptr ||
+        (next != areas_.end() && next->first - begin < area.reach.size)) {
+        return false;
+    }
+    areas_.emplace_hint(next, begin, std::move(area));
+    return true;
+}
+
+Exposed::Area Exposed::remove(uint64_t address) {
+    auto node = areas_.extract(address);
+    return node ? std::move(node.mapped()) : Area{};
+}
+
+Exposed::Area* Exposed::area_at(uint64_t address) {
+    auto found = areas_.upper_bound(address);
+    if (found == areas_.begin()) {
+        return nullptr;
+    }
+    Area& area = (--found)->second;
+    return area.reach.contains({address, 1}) ? &area : nullptr;
+}
+
+size_t Exposed::serve(uint32_t origin, std::span<const std::byte> records,
+                      std::span<std::byte, kPacketBytes> reply) {
+    size_t replied = 0;
+    while (!records.empty()) {
+        Record record;
+        if (records.size() < sizeof(record) || origin >= static_cast<uint32_t>(ranks_)) {
+            reject(origin);
+        }
+        std::memcpy(&record, records.data(), sizeof(record));
+        records = records.subspan(sizeof(record));
+        const size_t operands = round_up(record.operand_size(), kFrameAlignment);
+        const size_t fetched = record.fetches != 0 ? record.data_size() : 0;
+        if (!is_valid(record) || operands > records.size() || fetched > reply.size() - replied) {
+            reject(origin);
+        }
+        carry_out(static_cast<int>(origin), record, records.data(),
+                  record.fetches != 0 ? reply.data() + replied : nullptr);
+        records = records.subspan(operands);
+        replied += fetched;
+    }
+    return replied;
+}
+
+void Exposed::carry_out(int origin, const Record& record, const std::byte* operands,
+                        std::byte* old) {
+    const auto answer = [old](const auto& value) {
+        if (old != nullptr) {
+            std::memcpy(old, &value, sizeof(value));
+        }
+    };
+    switch (record.request) {
+        case Request::kAccess:
+            access(origin, record, operands, old);
+            break;
+        case Request::kAddToLock:
+            answer(std::exchange(lock_word_, lock_word_ + record.address));
+            break;
+        case Request::kLookUp:
+            answer(look_up(origin, record.address));
+            break;
+        case Request::kForget:
+            detached_.push_back({origin, record.address});
+            has_detached = true;
+            break;
+        case Request::kPost:
+            ++posts_[origin];
+            break;
+        case Request::kComplete:
+            ++completes;
+            break;
+        case Request::kFence:
+            ++fences;
+            break;
+    }
+}
+
+void Exposed::access(int origin, const Record& record, const std::byte* operands, std::byte* old) {
+    const auto operation = static_cast<ib_rma_operation>(record.operation);
+    const auto element = static_cast<ib_rma_element>(record.element);
+    const size_t span = element == IB_RMA_SHORT_INT ? kShortIntSpan : record.length;
+    const Area* area = area_at(record.address);
+    uint64_t address = record.address;
+    for (size_t done = 0; done < record.data_size(); done += record.length) {
+        if (area == nullptr || !area->reach.contains({address, span})) {
+            fail("rank ", origin, " of a window accessed ", span, " bytes at ",
+                 static_cast<const void*>(to_pointer(address)), ", which are not in the window. ",
+                 "Complete all accesses to memory before MPI_Win_detach.");
+        }
+        apply(operation, element, to_pointer(address),
+              operation != IB_RMA_NO_OP ? operands + done : nullptr,
+              old != nullptr ? old + done : nullptr, record.length);
+        address += record.stride;
+    }
+}
+
+Reach Exposed::look_up(int origin, uint64_t address) {
+    Area* area = area_at(address);
+    if (area == nullptr) {
+        return {};
+    }
+    pin(*area);
+    area->origins.push_back(origin);
+    return area->reach;
+}
+
+bool Exposed::take_post(int rank) {
+    const auto found = posts_.find(rank);
+    if (found == posts_.end() || found->second == 0) {
+        return false;
+    }
+    --found->second;
+    return true;
+}
+
+std::vector<Exposed::Detached> Exposed::take_detached() {
+    has_detached = false;
+    return std::exchange(detached_, {});
+}
+
+}  // namespace ib_rma::rma

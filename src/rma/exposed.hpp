@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "rma/frames.hpp"
+#include "verbs/adapter.hpp"
+
+namespace ib_rma::rma {
+
+// A window as its target sees it. All but the atomic members need the service's lock.
+class Exposed {
+public:
+    struct Area {
+        Reach reach;
+        MemoryRegion region;
+        bool may_pin = true;
+        std::vector<int> origins;  // that have looked it up
+    };
+    struct Detached {
+        int rank;
+        uint64_t address;
+    };
+
+    Exposed(const Adapter& adapter, int ranks) : adapter_(adapter), ranks_(ranks) {}
+
+    // Needs no lock while the area is the caller's alone.
+    void pin(Area& area) const;
+    // False if it overlaps another.
+    bool add(Area area);
+    // Empty if none begins there.
+    Area remove(uint64_t address);
+
+    // Applies a frame's records, and returns the bytes that they put in `reply`. Throws Error.
+    size_t serve(uint32_t origin, std::span<const std::byte> records,
+                 std::span<std::byte, kPacketBytes> reply);
+
+    bool take_post(int rank);
+    std::vector<Detached> take_detached();
+
+    std::atomic<uint64_t> completes{0};
+    std::atomic<uint64_t> fences{0};
+    std::atomic<bool> has_detached{false};
+
+private:
+    Area* area_at(uint64_t address);
+    void carry_out(int origin, const Record& record, const std::byte* operands, std::byte* old);
+    void access(int origin, const Record& record, const std::byte* operands, std::byte* old);
+    Reach look_up(int origin, uint64_t address);
+
+    const Adapter& adapter_;
+    int ranks_;
+    std::map<uint64_t, Area> areas_;
+    uint64_t lock_word_ = 0;  // for a window whose lock the adapter cannot keep
+    std::unordered_map<int, uint32_t> posts_;
+    std::vector<Detached> detached_;
+};
+
+}  // namespace ib_rma::rma

@@ -1,0 +1,71 @@
+// What an origin asks of a target's service lane, and the answer.
+#pragma once
+
+#include "base/layout.hpp"
+#include "ib_rma/rma.h"
+#include "transport/frame.hpp"
+
+namespace ib_rma::rma {
+
+// Of the records in one frame, and of the data in one reply.
+inline constexpr size_t kPacketBytes = 8192;
+
+// Memory of a window that one key covers. Empty where the window has none.
+struct Reach {
+    bool contains(Block block) const {
+        const uint64_t offset = block.address - begin;
+        return offset <= size && block.length <= size - offset;
+    }
+
+    uint64_t begin = 0;
+    uint64_t size = 0;
+    uint32_t rkey = 0;
+    uint32_t is_pinned = 0;
+};
+
+enum class Request : uint8_t {
+    kAccess,     // to `count` blocks; any operands follow, packed and then padded
+    kAddToLock,  // adds `address`, and fetches the old word
+    kLookUp,     // fetches the Reach around `address`
+    kForget,     // the sender has detached the region at `address`
+    kPost,
+    kComplete,
+    kFence,
+};
+
+struct Record {
+    size_t data_size() const { return size_t{length} * count; }
+    size_t operand_size() const {
+        if (request != Request::kAccess || operation == IB_RMA_NO_OP) {
+            return 0;
+        }
+        return operation == IB_RMA_COMPARE_AND_SWAP ? 2 * data_size() : data_size();
+    }
+
+    uint64_t address = 0;
+    int64_t stride = 0;
+    uint16_t length = 0;
+    uint16_t count = 1;
+    Request request = Request::kAccess;
+    uint8_t operation = IB_RMA_NO_OP;
+    uint8_t element = IB_RMA_OPAQUE;
+    uint8_t fetches = 0;  // data_size() bytes go into the reply
+};
+static_assert(sizeof(Record) % kFrameAlignment == 0);
+
+// Records follow, and are applied in order. The header's word is the origin's rank in the window.
+struct RequestsFrame {
+    static constexpr FrameType kType = FrameType::kRmaRequests;
+    FrameHeader header;
+    uint64_t window;
+    uint64_t reply_to;  // 0 if no reply is wanted
+};
+
+// Says that a whole frame has been applied. What it fetched follows.
+struct ReplyFrame {
+    static constexpr FrameType kType = FrameType::kRmaReply;
+    FrameHeader header;
+    uint64_t reply_to;
+};
+
+}  // namespace ib_rma::rma

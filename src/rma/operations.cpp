@@ -1,0 +1,195 @@
+// The part of Window that chooses each operation's path.
+#include <algorithm>
+
+#include "rma/reduction.hpp"
+#include "rma/window.hpp"
+
+namespace ib_rma::rma {
+namespace {
+
+// A put up to this size waits for the message that ends an active-target epoch.
+constexpr size_t kMostHeld = 1024;
+// RDMA takes a work request for each block at the target. A CPU unpacks many small ones faster.
+constexpr size_t kFewBlocks = 32;
+constexpr size_t kLeastRdmaBlock = 256;
+
+constexpr size_t kWord = sizeof(uint64_t);
+
+bool suits_rdma(const Reach& reach, const Buffer& remote) {
+    return reach.is_pinned != 0 &&
+           (remote.layout == nullptr || remote.layout->mean_block() >= kLeastRdmaBlock ||
+            remote.size <= kFewBlocks * remote.layout->mean_block());
+}
+
+bool is_word(ib_rma_element element) {
+    return element == IB_RMA_INT64 || element == IB_RMA_UINT64;
+}
+
+// Whether its words are either all aligned or all not.
+bool is_evenly_aligned(const Layout& layout) {
+    return layout.extent() % kWord == 0 && std::ranges::all_of(layout.runs(), [](const Run& run) {
+               return (run.offset | run.stride) % kWord == 0;
+           });
+}
+
+void use_adapter(Target& target, const Reach& reach, const Buffer& remote,
+                 const Accumulation& accumulation) {
+    const Action& action = accumulation.action;
+    Atomic change{action.operation, action.element};
+    if (action.operation == IB_RMA_COMPARE_AND_SWAP) {
+        std::memcpy(&change.expected, action.compare, kWord);
+    }
+    for (Cursor cursor(remote); cursor.remaining() != 0; cursor.advance(kWord)) {
+        if (action.operands != nullptr) {
+            action.operands->cursor.gather(reinterpret_cast<std::byte*>(&change.operand), kWord);
+        }
+        std::byte* old = nullptr;
+        if (action.results != nullptr) {
+            old = to_pointer(action.results->cursor.peek().address);
+            action.results->skip(kWord);
+        }
+        target.atomic({cursor.peek().address, reach.rkey}, change, old, accumulation.ordered);
+    }
+}
+
+}  // namespace
+
+// False if some block is outside the window.
+template <class Piece>
+bool Window::for_each_block(Target& target, const Buffer& remote, Piece piece) {
+    for (Cursor cursor(remote); cursor.remaining() != 0;) {
+        const Block block = cursor.peek();
+        const Reach reach = reach_at(target, block.address);
+        if (!reach.contains({block.address, 1})) {
+            return false;
+        }
+        const size_t length = std::min(block.length, reach.begin + reach.size - block.address);
+        if (!piece(reach, Buffer{block.address, length})) {
+            return false;
+        }
+        cursor.advance(length);
+    }
+    return true;
+}
+
+// Calls piece(target, reach, remote) for parts of the destination that each have one key, one
+// alignment of their words, and whole elements.
+template <class Piece>
+int Window::access(const Destination& to, const Action& action, Piece piece) {
+    Target* target = enter(to.rank);
+    if (target == nullptr) {
+        return IB_RMA_NOT_LOCKED;
+    }
+    uintptr_t start = 0;
+    if (!target->address_at(to.displacement, start)) {
+        return IB_RMA_OUT_OF_RANGE;
+    }
+    Buffer remote = to.buffer;
+    remote.address += start;
+    const Block span = remote.span();
+    const Reach reach = reach_at(*target, span.address);
+    if (reach.contains(span) && (remote.layout == nullptr || !is_word(action.element) ||
+                                 is_evenly_aligned(*remote.layout))) [[likely]] {
+        piece(*target, reach, remote);
+        return 0;
+    }
+    const bool is_padded = action.element == IB_RMA_SHORT_INT;
+    if (!for_each_block(*target, remote, [&](const Reach&, const Buffer& block) {
+            return is_padded || block.size % action.element_size == 0;
+        })) {
+        return IB_RMA_OUT_OF_RANGE;
+    }
+    if (is_padded) {
+        // Its blocks would cut elements in two. It is always served, and so needs no key.
+        piece(*target, Reach{}, remote);
+        return 0;
+    }
+    for_each_block(*target, remote, [&](const Reach& part, const Buffer& block) {
+        piece(*target, part, block);
+        return true;
+    });
+    return 0;
+}
+
+int Window::put(const Buffer& local, const Destination& to) {
+    Stream stream(local);
+    const Action action{.operation = IB_RMA_REPLACE, .operands = &stream};
+    return access(to, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
+        if (suits_rdma(reach, remote) && !(is_active() && remote.size <= kMostHeld)) {
+            ++counters_.put_rdma;
+            target.write(reach, remote, stream);
+        } else {
+            ++counters_.rma_served;
+            target.serve(action, remote, is_active());
+        }
+    });
+}
+
+int Window::get(const Buffer& local, const Destination& from) {
+    Stream stream(local);
+    const Action action{.operation = IB_RMA_NO_OP, .results = &stream};
+    return access(from, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
+        if (suits_rdma(reach, remote)) {
+            ++counters_.get_rdma;
+            target.read(reach, remote, stream);
+        } else {
+            ++counters_.rma_served;
+            target.serve(action, remote, is_active());
+        }
+    });
+}
+
+// An adapter's atomics exclude no CPU. So whenever origins can meet at a word, the answer may
+// depend only on what they all have in common.
+bool Window::suits_adapter(Target& target, const Reach& reach, const Buffer& remote,
+                           const Accumulation& accumulation) const {
+    constexpr uint32_t kNeeded = Exposure::kHasAtomics | Exposure::kWantsAtomics;
+    if (!is_word(accumulation.action.element) || is_active() || reach.is_pinned == 0 ||
+        (common_flags_ & kNeeded) != kNeeded || remote.address % kWord != 0) {
+        return false;
+    }
+    const bool is_one_step = Atomic::is_one_step(accumulation.action.operation);
+    if (target.hold != Target::Hold::kExclusive) {
+        return is_one_step || !accumulation.same_operation;
+    }
+    // Alone at the target, an origin takes the faster way, but never both at once.
+    if (is_one_step && remote.size == kWord && target.serves_nothing()) {
+        target.prepare_atomic();
+        if (target.serves_nothing()) {
+            return true;
+        }
+    }
+    target.finish_atomics();
+    return false;
+}
+
+int Window::accumulate(const Accumulation& accumulation, const Destination& to) {
+    const Action& action = accumulation.action;
+    if (!is_defined(action.operation, action.element) ||
+        to.buffer.size % action.element_size != 0) {
+        return IB_RMA_UNDEFINED_OPERATION;
+    }
+    return access(to, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
+        if (suits_adapter(target, reach, remote, accumulation)) {
+            ++counters_.rma_adapter_atomics;
+            use_adapter(target, reach, remote, accumulation);
+        } else {
+            ++counters_.rma_served;
+            target.serve(action, remote, is_active());
+        }
+    });
+}
+
+int Window::admit(const Destination& to) {
+    return access(to, {IB_RMA_NO_OP}, [](Target&, const Reach&, const Buffer&) {});
+}
+
+void Window::notify(int rank, void* request) {
+    if (targets_[rank] != nullptr) {
+        targets_[rank]->notify(request);
+    } else {
+        context_.host.request_done(request);
+    }
+}
+
+}  // namespace ib_rma::rma

@@ -1,0 +1,49 @@
+#include "rma/origin.hpp"
+
+#include "rma/window.hpp"
+
+namespace ib_rma::rma {
+
+Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& zero_copy,
+               const Settings& settings)
+    : fabric(fabric),
+      engine(engine),
+      server(server),
+      zero_copy(zero_copy),
+      pins_windows(settings.rma_pin_windows),
+      uses_adapter_atomics(settings.rma_adapter_atomics),
+      always_reads_back(settings.rma_read_back) {
+    engine.handle<ReplyFrame, &Origin::on_reply>(*this);
+}
+
+Origin::~Origin() = default;
+
+Window& Origin::create_window(const ib_rma_window_spec& spec, const ib_rma_window_host& host) {
+    auto owner = std::make_unique<Window>(*this, spec, host);
+    Window& window = *owner;
+    windows_.emplace(&window, std::move(owner));
+    return window;
+}
+
+void Origin::free_window(Window& window) {
+    window.flush_all(false);
+    windows_.erase(&window);
+}
+
+void Origin::post_due() {
+    for (Target* target : due) {
+        target->post_due();
+    }
+    due.clear();
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the target
+void Origin::on_reply(Connection& from, const ReplyFrame& frame) {
+    Target* target = targets.find(frame.reply_to);
+    if (target == nullptr || &target->connection() != &from ||
+        !target->take_reply(payload_of(frame))) {
+        from.reject("a reply that answers no RMA request");
+    }
+}
+
+}  // namespace ib_rma::rma

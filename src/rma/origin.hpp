@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "base/handle_table.hpp"
+#include "memory/object_pool.hpp"
+#include "rma/chain.hpp"
+#include "rma/server.hpp"
+
+namespace ib_rma::rma {
+
+class Window;
+
+// Records that wait for their frame.
+struct Packet {
+    size_t used = 0;
+    size_t fetched = 0;
+    std::array<std::byte, kPacketBytes> records;  // filled as far as `used`
+};
+
+// Where some of a reply's data goes.
+struct Fetch : FifoHook {
+    uint64_t reply = 0;
+    size_t size = 0;
+    Cursor cursor;
+    LayoutRef layout;
+};
+
+// How far a target's work and its replies must have come.
+struct Mark {
+    uint64_t work = 0;
+    uint64_t replies = 0;
+};
+
+struct Notice : FifoHook {
+    Mark mark;
+    void* request = nullptr;
+};
+
+// What the windows of one lane share, so that each costs little.
+class Origin {
+public:
+    Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& zero_copy,
+           const Settings& settings);
+    Origin(const Origin&) = delete;
+    Origin& operator=(const Origin&) = delete;
+    ~Origin();
+
+    Window& create_window(const ib_rma_window_spec& spec, const ib_rma_window_host& host);
+    void free_window(Window& window);
+
+    // Comes before each poll: posts what was held back in the hope of company.
+    void progress() {
+        if (!due.empty()) [[unlikely]] {
+            post_due();
+        }
+    }
+
+    Fabric& fabric;
+    Engine& engine;
+    Server& server;
+    const ZeroCopy& zero_copy;
+    const bool pins_windows;
+    const bool uses_adapter_atomics;
+    const bool always_reads_back;
+
+    ObjectPool<Chain> chains;
+    ObjectPool<Bulk> bulks;
+    ObjectPool<Packet> packets;
+    ObjectPool<Fetch> fetches;
+    ObjectPool<Notice> notices;
+    HandleTable<Target> targets;
+    std::vector<Target*> due;
+    // Compare-and-swap loops under way, by a hash of their word. A collision only costs a wait.
+    std::array<uint32_t, 4096> loops{};
+
+private:
+    void post_due();
+    void on_reply(Connection& from, const ReplyFrame& frame);
+
+    std::unordered_map<Window*, std::unique_ptr<Window>> windows_;
+};
+
+}  // namespace ib_rma::rma

@@ -1,0 +1,225 @@
+// The part of Target that has the target's CPU do the work.
+#include "rma/reduction.hpp"
+#include "rma/target.hpp"
+
+namespace ib_rma::rma {
+namespace {
+
+// Bounds what a target must keep for an origin that has stopped polling, and keeps one origin from
+// taking all of the target's receive buffers.
+constexpr uint64_t kMostUnanswered = 16;
+
+// The target's memory, in the blocks that records can name.
+class Blocks {
+public:
+    Blocks(Cursor& cursor, ib_rma_element element)
+        : cursor_(cursor), is_padded_(element == IB_RMA_SHORT_INT) {}
+
+    // Takes as many as lie evenly spaced, up to `most` bytes.
+    void take_run(Record& record, size_t most) {
+        const Block first = peek();
+        record.address = first.address;
+        record.length = static_cast<uint16_t>(std::min(first.length, most));
+        pass(record.length);
+        while (cursor_.remaining() != 0 && record.data_size() + record.length <= most) {
+            const Block next = peek();
+            if (record.count == 1) {
+                record.stride = static_cast<int64_t>(next.address - first.address);
+            }
+            if (next.length != record.length ||
+                next.address != first.address + record.count * record.stride) {
+                break;
+            }
+            pass(record.length);
+            ++record.count;
+        }
+    }
+
+private:
+    Block peek() const {
+        return is_padded_ ? Block{cursor_.peek().address, kShortIntSize} : cursor_.peek();
+    }
+    void pass(size_t bytes) {
+        if (is_padded_) {
+            cursor_.advance(sizeof(short));
+            bytes -= sizeof(short);
+        }
+        cursor_.advance(bytes);
+    }
+
+    Cursor& cursor_;
+    bool is_padded_;
+};
+
+}  // namespace
+
+void Target::open_packet(size_t operands, size_t fetched) {
+    while (packet_ == nullptr || packet_->used + sizeof(Record) + operands > kPacketBytes ||
+           packet_->fetched + fetched > kPacketBytes) {
+        post_packet();
+        context_.serve_until([this] { return asked_ - answered_ < kMostUnanswered; });
+        if (packet_ == nullptr) {
+            packet_ = origin().packets.get();
+            become_busy();
+        }
+    }
+}
+
+std::byte* Target::append(const Record& record) {
+    std::byte* place = packet_->records.data() + packet_->used;
+    const size_t size = sizeof(record) + round_up(record.operand_size(), kFrameAlignment);
+    std::memset(place + size - kFrameAlignment, 0, kFrameAlignment);
+    std::memcpy(place, &record, sizeof(record));
+    packet_->used += size;
+    packet_->fetched += record.fetches != 0 ? record.data_size() : 0;
+    return place + sizeof(record);
+}
+
+void Target::expect(const Cursor& cursor, const Layout* layout, size_t size) {
+    Fetch& fetch = *origin().fetches.get();
+    fetch.reply = owed_.replies = asked_ + 1;
+    fetch.size = size;
+    fetch.cursor = cursor;
+    fetch.layout = layout;
+    fetches_.push_back(fetch);
+}
+
+void Target::fill_packet(const Action& action, Cursor& remote) {
+    Blocks blocks(remote, action.element);
+    const size_t before = remote.remaining();
+    while (remote.remaining() != 0 && packet_->used + sizeof(Record) <= kPacketBytes) {
+        size_t room = kPacketBytes - (action.results != nullptr ? packet_->fetched : 0);
+        if (action.operands != nullptr) {
+            room = std::min(room, kPacketBytes - packet_->used - sizeof(Record));
+        }
+        room -= room % action.element_size;
+        if (room == 0) {
+            break;
+        }
+        Record record{.operation = static_cast<uint8_t>(action.operation),
+                      .element = static_cast<uint8_t>(action.element),
+                      .fetches = action.results != nullptr};
+        blocks.take_run(record, room);
+        std::byte* operands = append(record);
+        if (action.operands != nullptr) {
+            action.operands->cursor.gather(operands, record.data_size());
+        }
+        if (action.operation == IB_RMA_COMPARE_AND_SWAP) {
+            copy_bytes(operands + record.length, action.compare, record.length);
+        }
+    }
+    if (action.results != nullptr) {
+        expect(action.results->cursor, action.results->buffer.layout, before - remote.remaining());
+        action.results->skip(before - remote.remaining());
+    }
+}
+
+void Target::serve(const Action& action, const Buffer& remote, bool held) {
+    ++serving_;
+    for (Cursor cursor(remote); cursor.remaining() != 0;) {
+        open_packet(2 * action.element_size, action.element_size);
+        fill_packet(action, cursor);
+    }
+    --serving_;
+    if (!held) {
+        packet_is_due_ = true;
+        become_due();
+    }
+}
+
+void Target::post_packet(bool wants_reply) {
+    if (packet_ == nullptr) {
+        return;
+    }
+    Packet& packet = *std::exchange(packet_, nullptr);
+    packet_is_due_ = false;
+    wants_reply |= packet.fetched != 0;
+    asked_ += wants_reply ? 1 : 0;
+    ++counters().rma_packets;
+    connection_->send_frame(RequestsFrame{header_for<RequestsFrame>(packet.used, context_.rank),
+                                          exposure_.window, wants_reply ? handle_ : 0},
+                            std::span(packet.records).first(packet.used));
+    origin().packets.put(&packet);
+}
+
+bool Target::take_reply(std::span<const std::byte> data) {
+    if (answered_ == asked_) {
+        return false;
+    }
+    ++answered_;
+    while (!fetches_.empty() && fetches_.front().reply == answered_) {
+        Fetch& fetch = fetches_.front();
+        if (fetch.size > data.size()) {
+            return false;
+        }
+        fetch.cursor.scatter(data.data(), fetch.size);
+        data = data.subspan(fetch.size);
+        fetches_.pop_front();
+        origin().fetches.put(&fetch);
+    }
+    report_progress();
+    return data.empty();
+}
+
+void Target::ask(Request request, uint64_t argument, void* answer, size_t size) {
+    open_packet(0, size);
+    append({.address = argument,
+            .length = static_cast<uint16_t>(size),
+            .request = request,
+            .fetches = size != 0});
+    if (size != 0) {
+        expect(Cursor({address_of(answer), size}), nullptr, size);
+    }
+    post_packet();
+}
+
+// RDMA could overtake what the last fence left in the target's receive queue.
+void Target::await_applied() {
+    if (may_be_unapplied_) [[unlikely]] {
+        open_packet(0, 0);
+        post_packet();
+        await({0, asked_});
+        may_be_unapplied_ = false;
+    }
+}
+
+Reach Target::region_at(uint64_t address) {
+    if (auto known = regions_.upper_bound(address);
+        known != regions_.begin() && (--known)->second.contains({address, 1})) {
+        return known->second;
+    }
+    ++counters().rma_key_lookups;
+    Reach reach;
+    ask(Request::kLookUp, address, &reach, sizeof(reach));
+    await({0, asked_});
+    if (!reach.contains({address, 1})) {
+        return {};
+    }
+    return regions_[reach.begin] = reach;
+}
+
+void Target::announce_detach(uint64_t address) {
+    ask(Request::kForget, address, nullptr, 0);
+}
+
+void Target::signal(Request request) {
+    open_packet(0, 0);
+    const bool has_company = packet_->used != 0;
+    append({.request = request});
+    // A post may share its packet with a passive epoch's operations, which a flush must await.
+    post_packet(request == Request::kPost && has_company);
+    if (request == Request::kFence) {
+        may_be_unapplied_ = has_company;
+    }
+}
+
+void Target::close_epoch(Request request) {
+    // The signal lets the target change what is being read. Writes are ahead of it in the queue
+    // pair, and its arrival shows that they are in memory.
+    flush(false);
+    await({last_read_, owed_.replies});
+    unread_write_ = {};
+    signal(request);
+}
+
+}  // namespace ib_rma::rma

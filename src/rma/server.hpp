@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "base/handle_table.hpp"
+#include "memory/pinned_buffer.hpp"
+#include "rma/exposed.hpp"
+#include "transport/fabric.hpp"
+
+namespace ib_rma::rma {
+
+struct PinnedWord {
+    uint64_t* word = nullptr;
+    uint32_t rkey = 0;
+};
+
+// The target's side of all of a process's windows. Its functions take the service's lock.
+class Server {
+public:
+    explicit Server(Fabric& fabric);
+
+    uint64_t add(Exposed& window);
+    void remove(uint64_t handle);
+
+    // A zero that adapters can add to, or null if no memory can be pinned. Windows share pages.
+    PinnedWord take_word();
+    void give_back(PinnedWord word);
+
+    // What the first window found out about the adapter.
+    enum class Atomics { kUntested, kWorking, kUnusable };
+    std::atomic<Atomics> atomics;
+
+private:
+    void on_requests(Connection& from, const RequestsFrame& frame);
+
+    const Adapter& adapter_;
+    Service& service_;
+    HandleTable<Exposed> windows_;
+    std::vector<PinnedBuffer> pages_;
+    std::vector<PinnedWord> free_words_;
+    std::array<std::byte, kPacketBytes> reply_{};
+};
+
+}  // namespace ib_rma::rma

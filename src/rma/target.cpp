@@ -1,0 +1,308 @@
+#include "rma/target.hpp"
+
+namespace ib_rma::rma {
+namespace {
+
+// Up to here a copy costs less than finding the buffer's registration and a completion of its own.
+constexpr size_t kMostCopied = 4096;
+
+}  // namespace
+
+void Stream::skip(size_t bytes) {
+    while (bytes != 0) {
+        const size_t step = std::min(bytes, cursor.peek().length);
+        cursor.advance(step);
+        bytes -= step;
+    }
+}
+
+Target::Target(WindowContext& context, int rank, const Exposure& exposure)
+    : exposure_(exposure),
+      context_(context),
+      connection_(reinterpret_cast<Connection*>(
+          context.host.connect(context.host.context, rank, &is_on_this_node_))),
+      handle_(origin().targets.add(*this)),
+      // A write's completion shows only that the target's adapter has the data. That will do if
+      // the news of it must enter the node through the same adapter.
+      needs_read_back_((exposure.flags & Exposure::kNeedsReadBack) != 0 || is_on_this_node_ ||
+                       origin().always_reads_back) {}
+
+Target::~Target() {
+    origin().targets.remove(handle_);
+    std::erase(origin().due, this);
+    std::erase(context_.busy, this);
+}
+
+void Target::become_busy() {
+    if (!std::exchange(is_busy_, true)) {
+        context_.busy.push_back(this);
+    }
+}
+
+void Target::become_due() {
+    if (!std::exchange(is_due_, true)) {
+        origin().due.push_back(this);
+    }
+}
+
+void Target::post_due() {
+    is_due_ = false;
+    post_chain();
+    if (packet_is_due_) {
+        post_packet();
+    }
+}
+
+void Target::list(Work& work) {
+    work.number = ++last_work_;
+    work_.push_back(work);
+    become_busy();
+}
+
+Chain& Target::open_chain(size_t bytes) {
+    await_applied();
+    while (chain_ == nullptr || chain_->room() < bytes) {
+        post_chain();
+        SendBuffer* buffer = connection_->take_buffer();
+        if (buffer == nullptr) {
+            idle();
+            continue;
+        }
+        chain_ = origin().chains.get(*this, *buffer);
+        list(*chain_);
+        become_due();
+    }
+    return *chain_;
+}
+
+void Target::post_chain() {
+    Chain* chain = std::exchange(chain_, nullptr);
+    if (chain == nullptr) {
+        return;
+    }
+    if (chain->is_empty()) {
+        chain->abandon();
+        return;
+    }
+    if (needs_read_back_) {
+        unread_write_ = chain->final_write();
+    }
+    connection_->submit(*chain);
+}
+
+bool Target::move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffer& remote,
+                           Stream& local) {
+    const bool is_part = remote.size != local.buffer.size;
+    if (remote.size <= kMostCopied || (is_part && local.buffer.layout != nullptr)) {
+        return false;
+    }
+    const Buffer buffer = is_part ? Buffer{local.cursor.peek().address, remote.size} : local.buffer;
+    const bool is_read = opcode == IBV_WR_RDMA_READ;
+    RegionLease region =
+        origin().zero_copy.lease(buffer, is_read ? Access::kLocalWrite : Access::kLocalRead);
+    if (!region) {
+        return false;
+    }
+    await_applied();
+    post_chain();
+    const KeyedCursor here{Cursor(buffer), region->lkey};
+    const KeyedCursor there{Cursor(remote), reach.rkey};
+    Bulk& bulk = *origin().bulks.get(*this, std::move(region), buffer.layout, remote.layout);
+    list(bulk);
+    owed_.work = bulk.number;
+    if (is_read) {
+        last_read_ = bulk.number;
+    } else if (needs_read_back_) {
+        unread_write_ = {there.cursor.peek().address, reach.rkey};
+    }
+    ++counters().rma_zero_copy;
+    bulk.start(*connection_, opcode, here, there);
+    if (is_part) {
+        local.skip(remote.size);
+    }
+    return true;
+}
+
+void Target::write(const Reach& reach, const Buffer& remote, Stream& local) {
+    if (move_in_place(IBV_WR_RDMA_WRITE, reach, remote, local)) {
+        return;
+    }
+    for (Cursor cursor(remote); cursor.remaining() != 0;) {
+        Block block = cursor.peek();
+        block.length = std::min(block.length, Chain::kBytes);
+        Chain& chain = open_chain(block.length);
+        chain.aim_at(reach);
+        local.cursor.gather(chain.write(block), block.length);
+        cursor.advance(block.length);
+    }
+}
+
+void Target::read(const Reach& reach, const Buffer& remote, Stream& local) {
+    if (move_in_place(IBV_WR_RDMA_READ, reach, remote, local)) {
+        return;
+    }
+    for (Cursor cursor(remote); cursor.remaining() != 0;) {
+        if (local.buffer.layout != nullptr) {
+            read_scattered(reach, cursor, local);
+            continue;
+        }
+        Block block = cursor.peek();
+        block.length = std::min(block.length, Chain::kBytes);
+        Chain& chain = open_chain(block.length);
+        chain.aim_at(reach);
+        chain.read(block, to_pointer(local.cursor.peek().address));
+        note_read(chain);
+        local.cursor.advance(block.length);
+        cursor.advance(block.length);
+    }
+}
+
+void Target::read_scattered(const Reach& reach, Cursor& remote, Stream& local) {
+    Chain& chain = open_chain(Chain::kBytes);
+    chain.aim_at(reach);
+    chain.scatter_to(local.cursor, local.buffer.layout);
+    while (remote.remaining() != 0 && chain.room() != 0) {
+        Block block = remote.peek();
+        block.length = std::min(block.length, chain.room());
+        chain.read(block, nullptr);
+        remote.advance(block.length);
+        local.skip(block.length);
+    }
+    note_read(chain);
+    post_chain();
+}
+
+uint32_t& Target::loops_at(uint64_t address) const {
+    auto& loops = origin().loops;
+    constexpr uint64_t kSpread = 2531;  // keeps the same word of different targets apart
+    return loops[(address / sizeof(uint64_t) + handle_ * kSpread) % loops.size()];
+}
+
+void Target::atomic(RemoteWord remote, const Atomic& change, std::byte* old, bool ordered) {
+    // A loop's next try would come after this operation.
+    const auto must_wait = [&] { return ordered && loops_ != 0 && loops_at(remote.address) != 0; };
+    Chain* chain = &prepare_atomic();
+    while (must_wait()) {
+        idle();
+        chain = &prepare_atomic();
+    }
+    chain->atomic(remote, change, old);
+    last_atomic_ = chain->number;
+    if (old != nullptr) {
+        note_read(*chain);
+    }
+    if (!Atomic::is_one_step(change.operation)) {
+        ++loops_;
+        ++loops_at(remote.address);
+    }
+}
+
+void Target::end_loop(uint64_t address) {
+    --loops_;
+    --loops_at(address);
+}
+
+void Target::finish_atomics() {
+    // Counted as served work, so that no other thread starts another meanwhile.
+    ++serving_;
+    await({last_atomic_, 0});
+    --serving_;
+}
+
+Mark Target::flush(bool remote) {
+    if (!remote) {
+        post_chain();
+        if (packet_ != nullptr && packet_->fetched != 0) {
+            post_packet();
+        }
+        return owed_;
+    }
+    post_packet();
+    if (needs_read_back_) {
+        const auto last_write = [this] {
+            return chain_ != nullptr && !chain_->is_empty() ? chain_->final_write() : unread_write_;
+        };
+        if (last_write().address != 0) {
+            Chain& chain = prepare_atomic();
+            if (const RemoteWord written = last_write(); written.address != 0) {
+                chain.read_back(written);
+                ++counters().rma_read_backs;
+            }
+        }
+    }
+    post_chain();
+    return everything();
+}
+
+void Target::await(Mark mark) {
+    context_.serve_until([&] { return answered_ >= mark.replies; });
+    context_.wait([&] { return has_reached(mark); });
+}
+
+void Target::settle() {
+    await(everything());
+    context_.serve_until([this] { return connection_->is_clear(); });
+}
+
+bool Target::retire() {
+    is_busy_ = !has_reached(everything()) || packet_ != nullptr || unread_write_.address != 0;
+    return !is_busy_;
+}
+
+void Target::notify(void* request) {
+    if (has_reached(owed_)) {
+        context_.host.request_done(request);
+        return;
+    }
+    if (packet_ != nullptr && packet_->fetched != 0) {
+        packet_is_due_ = true;
+        become_due();
+    }
+    Notice& notice = *origin().notices.get();
+    notice.mark = owed_;
+    notice.request = request;
+    notices_.push_back(notice);
+}
+
+void Target::report_progress() {
+    while (!notices_.empty() && has_reached(notices_.front().mark)) {
+        Notice& notice = notices_.front();
+        notices_.pop_front();
+        context_.host.request_done(notice.request);
+        origin().notices.put(&notice);
+    }
+}
+
+void Target::add_to_lock(uint64_t amount, uint64_t* old) {
+    ++counters().rma_lock_steps;
+    if (exposure_.lock_address == 0) {
+        ask(Request::kAddToLock, amount, old, old != nullptr ? sizeof(*old) : 0);
+        return;
+    }
+    prepare_atomic().atomic({exposure_.lock_address, exposure_.lock_rkey},
+                            {.operand = amount, .after_reads = old == nullptr},
+                            reinterpret_cast<std::byte*>(old));
+    post_chain();
+}
+
+uint64_t Target::add(uint64_t amount) {
+    uint64_t old = 0;
+    add_to_lock(amount, &old);
+    await(everything());
+    return old;
+}
+
+Mark Target::unlock() {
+    if (release == 0) {
+        return flush(true);
+    }
+    // The adapter keeps its own work in order, so that the release can follow it unawaited, and
+    // serves as the read-back. It knows nothing of the target's CPU, nor of a loop's next try.
+    if (!serves_nothing() || loops_ != 0 || exposure_.lock_address == 0) {
+        await(flush(true));
+    }
+    add_to_lock(std::exchange(release, 0), nullptr);
+    return everything();
+}
+
+}  // namespace ib_rma::rma

@@ -1,0 +1,212 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "rma/lock.hpp"
+#include "rma/origin.hpp"
+
+namespace ib_rma::rma {
+
+// What each rank of a window tells the others.
+struct Exposure {
+    static constexpr uint32_t kIsPinned = 1;
+    static constexpr uint32_t kNeedsReadBack = 2;
+    static constexpr uint32_t kHasAtomics = 4;
+    static constexpr uint32_t kWantsAtomics = 8;  // for accumulates too
+
+    uint64_t address;
+    uint64_t window;
+    uint64_t lock_address;  // 0 if the service thread keeps the lock
+    uint32_t lock_rkey;
+    uint32_t rkey;
+    uint32_t flags;
+    // Hints may keep these two from being sent.
+    uint32_t displacement_unit;
+    uint64_t size;
+};
+
+// What the targets of a window share.
+struct WindowContext {
+    // Other threads may use the window during a wait.
+    template <class Done>
+    void wait(Done done) const {
+        while (!done()) {
+            host.progress(host.context);
+        }
+    }
+    // The same, for what peers send to the service lane or may be waiting there for.
+    template <class Done>
+    void serve_until(Done done) const {
+        wait([&] { return done() || (origin.fabric.service().assist() && done()); });
+    }
+
+    Origin& origin;
+    ib_rma_window_host host;
+    int rank;
+    std::vector<Target*> busy;  // all that may have something to flush
+};
+
+// Local memory that an operation works its way through.
+struct Stream {
+    explicit Stream(const Buffer& whole) : buffer(whole), cursor(whole) {}
+    void skip(size_t bytes);
+
+    Buffer buffer;
+    Cursor cursor;
+};
+
+// What a target's CPU is to do with each element.
+struct Action {
+    ib_rma_operation operation;
+    ib_rma_element element = IB_RMA_OPAQUE;
+    size_t element_size = 1;
+    Stream* operands = nullptr;
+    Stream* results = nullptr;
+    const void* compare = nullptr;
+};
+
+// All that an origin has under way to one rank of a window. It is made at the first contact.
+// RDMA is in target.cpp, and requests to the rank's service lane are in requests.cpp.
+class Target final : public LockWord {
+public:
+    enum class Hold : uint8_t { kNone, kAcquiring, kShared, kExclusive };
+
+    Target(WindowContext& context, int rank, const Exposure& exposure);
+    Target(const Target&) = delete;
+    Target& operator=(const Target&) = delete;
+    ~Target();
+
+    Origin& origin() const { return context_.origin; }
+    Connection& connection() const { return *connection_; }
+    Counters& counters() const { return connection_->counters(); }
+    bool is_on_this_node() const { return is_on_this_node_; }
+
+    // False if it overflows.
+    bool address_at(int64_t displacement, uintptr_t& address) const {
+        int64_t offset = 0;
+        const bool overflows =
+            __builtin_mul_overflow(displacement, int64_t{exposure_.displacement_unit}, &offset);
+        address = exposure_.address + offset;
+        return !overflows;
+    }
+    // Of a window that is not dynamic.
+    Reach whole() const {
+        return {exposure_.address, exposure_.size, exposure_.rkey,
+                exposure_.flags & Exposure::kIsPinned};
+    }
+    // Of one that is. Asks the target if this is the first touch.
+    Reach region_at(uint64_t address);
+    void forget_region(uint64_t address) { regions_.erase(address); }
+
+    // RDMA.
+
+    // The open chain, if it can take these bytes.
+    Chain* chain_for(int64_t displacement, size_t size, Block& remote) const {
+        remote.length = size;
+        return chain_ != nullptr && address_at(displacement, remote.address) &&
+                       chain_->accepts(remote)
+                   ? chain_
+                   : nullptr;
+    }
+    void note_read(const Chain& chain) { last_read_ = owed_.work = chain.number; }
+    void write(const Reach& reach, const Buffer& remote, Stream& local);
+    void read(const Reach& reach, const Buffer& remote, Stream& local);
+    // Waits for room, so that the next atomic() need not.
+    Chain& prepare_atomic() { return open_chain(Chain::kAtomicBytes); }
+    void atomic(RemoteWord remote, const Atomic& change, std::byte* old, bool ordered);
+    void finish_atomics();
+
+    // Served requests. Unless `held` for the epoch's end, they leave at the next poll.
+
+    void serve(const Action& action, const Buffer& remote, bool held);
+    bool serves_nothing() const {
+        return packet_ == nullptr && answered_ == asked_ && serving_ == 0;
+    }
+    void announce_detach(uint64_t address);
+    void signal(Request request);
+    // Ends an active-target epoch with a signal that follows all its operations.
+    void close_epoch(Request request);
+
+    // Completion. Each function that returns a mark has posted what the mark waits for.
+
+    Mark flush(bool remote);
+    void await(Mark mark);
+    // Awaits everything, and until the adapter has all frames.
+    void settle();
+    void notify(void* request);
+    // Takes it off the context's list if it has nothing to flush.
+    bool retire();
+
+    // The lock.
+
+    uint64_t add(uint64_t amount) override;
+    void idle() override { context_.host.progress(context_.host.context); }
+    Mark unlock();
+    Hold hold = Hold::kNone;
+    uint64_t release = 0;  // 0 if the lock was not really taken
+
+    // For chains and the origin.
+
+    void post_due();
+    void unlist(Work& work) noexcept { work_.erase(work_.iterator_to(work)); }
+    void end_loop(uint64_t address);
+    void report_progress();
+    bool take_reply(std::span<const std::byte> data);
+
+private:
+    Mark everything() const { return {last_work_, asked_}; }
+    bool has_reached(Mark mark) const {
+        return (work_.empty() || work_.front().number > mark.work) && answered_ >= mark.replies;
+    }
+    void become_busy();
+    void become_due();
+
+    void list(Work& work);
+    Chain& open_chain(size_t bytes);
+    void post_chain();
+    bool move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffer& remote,
+                       Stream& local);
+    void read_scattered(const Reach& reach, Cursor& remote, Stream& local);
+    uint32_t& loops_at(uint64_t address) const;
+    void add_to_lock(uint64_t amount, uint64_t* old);
+
+    void open_packet(size_t operands, size_t fetched);
+    std::byte* append(const Record& record);
+    void fill_packet(const Action& action, Cursor& remote);
+    void expect(const Cursor& cursor, const Layout* layout, size_t size);
+    void ask(Request request, uint64_t argument, void* answer, size_t size);
+    void post_packet(bool wants_reply = true);
+    void await_applied();
+
+    Chain* chain_ = nullptr;
+    Exposure exposure_;
+    WindowContext& context_;
+    bool is_on_this_node_ = false;
+    Connection* connection_;
+    uint64_t handle_;
+
+    boost::intrusive::list<Work, boost::intrusive::constant_time_size<false>> work_;
+    uint64_t last_work_ = 0;
+    uint64_t last_read_ = 0;
+    uint64_t last_atomic_ = 0;
+    Mark owed_;  // the last that use the caller's buffers
+    uint32_t loops_ = 0;
+    RemoteWord unread_write_;  // no read has followed it
+    bool needs_read_back_;
+
+    Packet* packet_ = nullptr;
+    bool packet_is_due_ = false;
+    bool may_be_unapplied_ = false;  // a fence sent operations, and asked for no reply
+    uint32_t serving_ = 0;           // calls of serve() that have more to send
+    uint64_t asked_ = 0;
+    uint64_t answered_ = 0;
+    Fifo<Fetch> fetches_;
+    Fifo<Notice> notices_;
+
+    bool is_busy_ = false;
+    bool is_due_ = false;
+    std::map<uint64_t, Reach> regions_;
+};
+
+}  // namespace ib_rma::rma
