@@ -29,9 +29,9 @@ public:
         const double later_pieces = std::ceil(bytes_ / piece) - 1;
         switch (algorithm) {
             case Algorithm::kSlots:
-                return rounds_ * slot(bytes_);
+                return binomial(slot(bytes_), 0);
             case Algorithm::kBinomial:
-                return rounds_ * message(bytes_);
+                return binomial(message(bytes_), 0);
             case Algorithm::kKnomial:
                 return knomial();
             case Algorithm::kPipelinedTree: {
@@ -58,8 +58,7 @@ public:
             return folds ? (to_all ? 2 : 1) * step + combine : 0;
         };
         const auto doubling = [&](double step) {
-            return to_all ? whole_rounds_ * (step + combine) + fold(step)
-                          : rounds_ * (step + combine);
+            return to_all ? whole_rounds_ * (step + combine) + fold(step) : binomial(step, combine);
         };
         switch (algorithm) {
             case Algorithm::kSlots:
@@ -129,6 +128,12 @@ private:
         return message(bytes) + (count - 1) * next_message(bytes);
     }
     double ring(double bytes) const { return (ranks_ - 1) * message(bytes); }
+
+    // Ranks beyond a power of two give the root another child, but the tree no other level.
+    double binomial(double step, double combine) const {
+        return whole_rounds_ * step + (rounds_ - whole_rounds_) * next_message(bytes_) +
+               rounds_ * combine;
+    }
 
     // Messages of a half, a quarter and so on, in either order.
     double halving(int rounds, double bytes) const {

@@ -13,7 +13,7 @@ struct CostModel {
 
     double latency = 1500;          // of a small message, matched
     double slot_latency = 1000;     // of a write into a slot
-    double gap = 300;               // between messages that one rank sends at once
+    double gap = 350;               // between messages that one rank sends at once
     double bandwidth = 12;          // of the link
     double memory_bandwidth = 10;   // of a copy or a reduction
     double eager_limit = 8 * 1024;  // in bytes; a larger message costs a rendezvous, and no copy

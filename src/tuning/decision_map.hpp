@@ -21,7 +21,9 @@ constexpr bool may_be_chosen(Collective collective, Algorithm algorithm) {
 
 // What runs when a tree says `chosen`.
 constexpr Algorithm in_effect(Collective collective, Algorithm chosen, const CallShape& call) {
-    return applies(collective, chosen, call) ? chosen : fallback_for(collective, call);
+    return applies(collective, chosen, call) && may_be_chosen(collective, chosen)
+               ? chosen
+               : fallback_for(collective, call);
 }
 
 struct Point {
