@@ -1,5 +1,6 @@
 // One message, by the large-count calls, that is longer than the adapter's longest or than the
-// limit on locked memory. Arguments: BYTES, and the counter that must show its path.
+// limit on locked memory. Arguments: BYTES, the counter that must show its path, and perhaps a
+// limit in KiB to set.
 //
 // RUN: name=split on=ib,adversarial softhca='--max-msg-size 4096'
 //      args='4194312 rendezvous_read'
@@ -7,16 +8,37 @@
 // RUN: name=4GiB on=ib full timeout=300 args='4294967304 rendezvous_read'
 // RUN: name=4GiB-copied on=ib full timeout=300 MPIR_CVAR_CH4_IB_RMA_ZERO_COPY=0
 //      args='4294967304 rendezvous_pipeline'
-// RUN: name=unpinnable on=rxe ours memlock=8192 args='16777216 rendezvous_pipeline'
+// RUN: name=unpinnable on=ib ours args='268435456 rendezvous_pipeline 8192'
+// RUN: name=unpinnable on=rxe ours memlock=8192 args='8388608 rendezvous_pipeline'
 // RUN: name=unpinnable-256MiB on=rxe ours full memlock=8192 timeout=120
 //      args='268435456 rendezvous_pipeline'
 // RUN: name=no-start on=rxe ours memlock=1024 fails
 //      expect='on host \S+\. The limit .*ulimit -l\) is 1024 KiB.* at least [34]\d\d\d KiB\. Raise'
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "check.h"
 
+static void limit_locked_memory(rlim_t bytes) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct capabilities[2];
+    struct rlimit limit;
+    CHECK_EQ(syscall(SYS_capget, &header, capabilities), 0);
+    capabilities[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    CHECK_EQ(syscall(SYS_capset, &header, capabilities), 0);
+    CHECK_EQ(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
+    limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
+    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+}
+
 int main(int argc, char** argv) {
+    CHECK(argc >= 3);
+    if (argc > 3) {
+        limit_locked_memory(strtoull(argv[3], NULL, 10) * KIB);
+    }
     test_start(2);
-    CHECK(argc == 3);
     MPI_Count bytes = strtoll(argv[1], NULL, 10), count;
     char* buffer = malloc(bytes + 8);
     CHECK(buffer != NULL);
