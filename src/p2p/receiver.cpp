@@ -8,7 +8,7 @@ namespace ib_rma {
 static_assert(sizeof(Message) + 24 <= kEnvelopeCost);
 
 Receiver::Receiver(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
-    : host_(host), fetcher_(engine, zero_copy, host) {
+    : host_(host), matcher_(engine.counters()), fetcher_(engine, zero_copy, host) {
     engine.handle<EagerFrame, &Receiver::on_eager<EagerFrame>>(*this);
     engine.handle<EagerSyncFrame, &Receiver::on_eager<EagerSyncFrame>>(*this);
     engine.handle<AnnounceFrame, &Receiver::on_announce>(*this);

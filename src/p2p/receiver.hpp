@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "match/split_matcher.hpp"
 #include "p2p/fetcher.hpp"
 
 namespace ib_rma {
@@ -30,6 +31,11 @@ public:
     Receiver(const Receiver&) = delete;
     Receiver& operator=(const Receiver&) = delete;
     ~Receiver();
+
+    // Gives contexts with one of these bits to the collectives' matcher.
+    void match_apart(uint32_t context_bits, size_t queue_limit) {
+        matcher_.split(context_bits, queue_limit);
+    }
 
     // True if a message was waiting, in which case the receive may be complete already.
     bool post(Receive& receive, Envelope pattern) {
@@ -80,7 +86,7 @@ private:
     void on_announce(Connection& from, const AnnounceFrame& frame);
 
     const ib_rma_host& host_;
-    Matcher matcher_;
+    SplitMatcher matcher_;
     ObjectPool<Message> messages_;
     Fetcher fetcher_;
 };
