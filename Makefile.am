@@ -58,6 +58,7 @@ include test/unit/transport/Makefile.mk
 include test/unit/match/Makefile.mk
 include test/unit/p2p/Makefile.mk
 include test/unit/rma/Makefile.mk
+include test/unit/coll/Makefile.mk
 include test/unit/api/Makefile.mk
 include test/verbs/Makefile.mk
 endif

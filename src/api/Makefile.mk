@@ -1,5 +1,6 @@
 libib_rma_core_la_SOURCES += \
     src/api/boundary.hpp \
+    src/api/coll.cpp \
     src/api/p2p.cpp \
     src/api/process.cpp \
     src/api/rma.cpp \

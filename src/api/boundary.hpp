@@ -2,8 +2,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "coll/mailbox.hpp"
 #include "ib_rma/host.h"
 #include "p2p/active_messages.hpp"
 #include "p2p/receiver.hpp"
@@ -21,6 +23,7 @@ struct ib_rma_lane {
     ib_rma::Receiver receiver;
     ib_rma::ActiveMessages active_messages;
     ib_rma::rma::Origin rma;
+    std::optional<ib_rma::Mailboxes> mailboxes;
 };
 
 struct ib_rma_process {

@@ -31,9 +31,9 @@ inline constexpr std::array kCollectives{Collective::kBarrier,   Collective::kBc
 
 enum class Algorithm : uint8_t {
     kMpich,  // whatever MPICH would choose
-    // RDMA writes into slots, in MPICH's pattern for small messages: dissemination (barrier), a
-    // binomial tree (bcast, reduce), recursive doubling (allreduce), Bruck's (allgather), and one
-    // write to every other rank (alltoall).
+    // RDMA writes into slots, by dissemination (barrier), down a k-nomial tree (bcast), up a
+    // binomial one (reduce), by recursive doubling (allreduce), by Bruck's (allgather), and to
+    // every other rank (alltoall).
     kSlots,
     kSlotsBruck,
     kDissemination,
@@ -122,10 +122,10 @@ constexpr std::optional<Algorithm> find_algorithm(Collective collective, std::st
 struct CallShape {
     int ranks = 2;
     size_t bytes = 0;
-    // Of a reduction by a predefined operation on a type without gaps; 0 for any other, whose
-    // buffer cannot be split.
+    // Of a reduction by a predefined operation; 0 for any other, whose buffer cannot be split.
     size_t element_size = 1;
     bool in_place = false;  // of an alltoall
+    bool has_gaps = false;  // the type of a reduction that can be split
 };
 
 // `algorithm` must be one of the collective's.
@@ -150,7 +150,7 @@ constexpr bool applies(Collective collective, Algorithm algorithm, const CallSha
         case Algorithm::kRabenseifner:
             return splits;
         case Algorithm::kRing:
-            return collective == Collective::kAllgather || splits;
+            return collective == Collective::kAllgather || (splits && !call.has_gaps);
         case Algorithm::kBruck:
         case Algorithm::kScattered:
         case Algorithm::kPairwise:
@@ -160,10 +160,19 @@ constexpr bool applies(Collective collective, Algorithm algorithm, const CallSha
     }
 }
 
+// Where MPICH's alltoall sends fewer messages than one to each rank.
+constexpr bool mpich_uses_bruck(int ranks, size_t bytes) {
+    return ranks >= 8 && bytes <= 256;
+}
+
 // What runs in place of an algorithm that does not apply. MPICH's own recursive doubling is not
 // used, since it can leave ranks with different bits.
 constexpr Algorithm fallback_for(Collective collective, const CallShape& call) {
-    if (applies(collective, Algorithm::kSlots, call) && collective != Collective::kAlltoall) {
+    if (collective == Collective::kAlltoall && mpich_uses_bruck(call.ranks, call.bytes)) {
+        return applies(collective, Algorithm::kSlotsBruck, call) ? Algorithm::kSlotsBruck
+                                                                 : Algorithm::kMpich;
+    }
+    if (applies(collective, Algorithm::kSlots, call)) {
         return Algorithm::kSlots;
     }
     if (collective != Collective::kAllreduce) {

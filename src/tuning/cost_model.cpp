@@ -29,11 +29,11 @@ public:
         const double later_pieces = std::ceil(bytes_ / piece) - 1;
         switch (algorithm) {
             case Algorithm::kSlots:
-                return binomial(slot(bytes_), 0);
+                return knomial(slot(bytes_));
             case Algorithm::kBinomial:
                 return binomial(message(bytes_), 0);
             case Algorithm::kKnomial:
-                return knomial();
+                return knomial(message(bytes_));
             case Algorithm::kPipelinedTree: {
                 const double children = std::min(2.0, ranks_ - 1);
                 return whole_rounds_ * burst(children, piece) +
@@ -145,12 +145,12 @@ private:
         return total;
     }
 
-    double knomial() const {
+    double knomial(double first) const {
         double total = 0;
         for (int64_t reached = 1; reached < static_cast<int64_t>(ranks_);
              reached *= kKnomialRadix) {
             const double groups = std::ceil(ranks_ / static_cast<double>(reached));
-            total += burst(std::min<double>(kKnomialRadix, groups) - 1, bytes_);
+            total += first + (std::min<double>(kKnomialRadix, groups) - 2) * next_message(bytes_);
         }
         return total;
     }
@@ -194,7 +194,11 @@ DecisionMap CostModel::map(Collective collective) const {
         for (const size_t bytes : map.grid.bytes) {
             Point& point = map.points.emplace_back(Point{ranks, bytes});
             for (const Algorithm algorithm : algorithms_of(collective)) {
-                if (applies(collective, algorithm, shape_of(ranks, bytes))) {
+                // The default never posts more work requests than MPICH's choice would.
+                const bool posts_more = collective == Collective::kAlltoall &&
+                                        algorithm == Algorithm::kSlots &&
+                                        mpich_uses_bruck(ranks, bytes);
+                if (applies(collective, algorithm, shape_of(ranks, bytes)) && !posts_more) {
                     point.time(algorithm) = std::round(time(collective, algorithm, ranks, bytes));
                 }
             }

@@ -60,6 +60,12 @@ static void get_and_flush(int times, int bytes) {
     }
 }
 
+static void allreduce(int times, int bytes) {
+    for (int i = 0; i < times; i++) {
+        MPI_Allreduce(MPI_IN_PLACE, buffer, bytes, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
+    }
+}
+
 /* `least` is what the operation cannot do without: below it, the measurement is broken. */
 static const struct cost {
     const char* name;
@@ -72,6 +78,7 @@ static const struct cost {
     {"8-byte message, in bursts of 64", bursts, 8, 1280, 0.1, 0.55},
     {"8-byte put and flush", put_and_flush, 8, 1000, 2, 2},
     {"8-byte get and flush", get_and_flush, 8, 1000, 2, 2},
+    {"8-byte allreduce", allreduce, 8, 1000, 2, 4},
     {"1 MiB message", ping_pong, MIB, 10, 256, 270},
 };
 

@@ -8,6 +8,8 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/func_table.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_am.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_coll_comm.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_coll_host.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_datatype.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_init.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \

@@ -4,6 +4,7 @@
 
 #include "mpidimpl.h"
 
+#include "ib_rma/coll.h"
 #include "ib_rma/p2p.h"
 #include "ib_rma/process.h"
 #include "ib_rma/settings.h"
@@ -50,6 +51,8 @@ static inline int MPIDI_IB_RMA_must(int result) {
 }
 
 int MPIDI_IB_RMA_apply_settings(void);
+int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card);
+void MPIDI_IB_RMA_coll_agree(void); /* once the cards are exchanged */
 void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
 

@@ -68,6 +68,10 @@ int MPIDI_IB_RMA_init_world(void) {
         ib_rma_own_card(global->process, &own.card);
     }
     ib_rma_own_placement(&own.placement);
+    const int coll_errno = MPIDI_IB_RMA_coll_open(&own.card);
+    if (coll_errno != MPI_SUCCESS) {
+        return coll_errno;
+    }
 
     void* table = NULL;
     const int mpi_errno =
@@ -77,6 +81,7 @@ int MPIDI_IB_RMA_init_world(void) {
         return mpi_errno;
     }
     global->ranks = table;
+    MPIDI_IB_RMA_coll_agree();
     global->yields = ib_rma_should_yield(&global->ranks->placement, MPIR_Process.size, sizeof(own));
     for (int rank = 0; rank < MPIR_Process.size; rank++) {
         MPIDI_IB_RMA_AV(&MPIDIU_get_av(0, rank)).peer = NULL;
@@ -99,6 +104,7 @@ int MPIDI_IB_RMA_mpi_finalize_hook(void) {
     if (global->process != NULL) {
         ib_rma_close(global->process);
     }
+    ib_rma_coll_close();
     MPIDI_IB_RMA_forget_layouts();
     if (global->ranks != NULL && mpi_errno == MPI_SUCCESS) {
         mpi_errno = MPIDU_bc_table_destroy();

@@ -1,0 +1,110 @@
+#include "coll/choice.hpp"
+
+#include <boost/crc.hpp>
+
+#include "base/error.hpp"
+
+namespace ib_rma {
+namespace {
+
+using CounterField = uint64_t Counters::*;
+
+constexpr CounterField counter_for(Collective collective, Algorithm algorithm) {
+    for (const CounterInfo& counter : kCounters) {
+        std::string_view rest = counter.name;
+        const auto skip = [&](std::string_view part) {
+            const bool found = rest.starts_with(part);
+            rest.remove_prefix(found ? part.size() : 0);
+            return found;
+        };
+        if (skip("ib_rma_coll_") && skip(name_of(collective)) && skip("_") &&
+            rest == name_of(algorithm)) {
+            return counter.field;
+        }
+    }
+    throw Error("counters.def lacks an algorithm");  // at compile time
+}
+
+constexpr auto kCallCounters = [] {
+    std::array<std::array<CounterField, kAlgorithmNames.size()>, kCollectives.size()> table{};
+    for (const Collective collective : kCollectives) {
+        table[static_cast<size_t>(collective)].fill(nullptr);
+        for (const Algorithm algorithm : algorithms_of(collective)) {
+            table[static_cast<size_t>(collective)][static_cast<size_t>(algorithm)] =
+                counter_for(collective, algorithm);
+        }
+    }
+    return table;
+}();
+
+int parse_forced(Collective collective, std::string_view key, std::string_view value) {
+    std::string valid = "auto";
+    int number = 0;
+    for (const Algorithm algorithm : algorithms_of(collective)) {
+        ++number;
+        if (name_of(algorithm) == value) {
+            return number;
+        }
+        valid += concat(", ", name_of(algorithm));
+    }
+    if (value != "auto") {
+        fail("the info key ", key, "=", value, " is ignored. Use one of: ", valid, ".");
+    }
+    return 0;
+}
+
+}  // namespace
+
+Choice::Choice(const Settings& settings)
+    : selector_(settings),
+      forced_{settings.barrier_algorithm,   settings.bcast_algorithm,
+              settings.reduce_algorithm,    settings.allreduce_algorithm,
+              settings.allgather_algorithm, settings.alltoall_algorithm},
+      is_enabled_(settings.mode == Mode::kNative) {}
+
+uint32_t Choice::digest() const {
+    const uint64_t decisions = selector_.fingerprint();
+    boost::crc_32_type sum;
+    sum.process_bytes(&decisions, sizeof(decisions));
+    sum.process_bytes(forced_.data(), sizeof(forced_));
+    return is_enabled_ ? sum.checksum() : 0;
+}
+
+Algorithm Choice::choose(Collective collective, const CallShape& shape,
+                         const ib_rma_coll_state& state, Counters& counters) const {
+    const auto index = static_cast<size_t>(collective);
+    const int forced = state.forced[index] != 0 ? state.forced[index] : forced_[index];
+    const Algorithm algorithm = decide(collective, shape, forced, counters);
+    ++(counters.*kCallCounters[index][static_cast<size_t>(algorithm)]);
+    return algorithm;
+}
+
+Algorithm Choice::decide(Collective collective, const CallShape& shape, int forced,
+                         Counters& counters) const {
+    if (!is_enabled_ || (shape.bytes == 0 && collective != Collective::kBarrier)) [[unlikely]] {
+        return Algorithm::kMpich;
+    }
+    if (forced != 0) [[unlikely]] {
+        const Algorithm algorithm = algorithms_of(collective)[forced - 1];
+        if (applies(collective, algorithm, shape)) {
+            return algorithm;
+        }
+        ++counters.coll_refused;
+    }
+    const Algorithm algorithm = selector_.choose(collective, shape.ranks, shape.bytes);
+    const bool bits_may_differ =
+        collective == Collective::kAllreduce && algorithm == Algorithm::kMpich;
+    return applies(collective, algorithm, shape) && !bits_may_differ
+               ? algorithm
+               : fallback_for(collective, shape);
+}
+
+void Choice::set_hint(ib_rma_coll_state& state, std::string_view key, std::string_view value) {
+    for (const Collective collective : kCollectives) {
+        if (key == concat("ib_rma_", name_of(collective), "_algorithm")) {
+            state.forced[static_cast<size_t>(collective)] = parse_forced(collective, key, value);
+        }
+    }
+}
+
+}  // namespace ib_rma

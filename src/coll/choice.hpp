@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "base/counters.hpp"
+#include "base/settings.hpp"
+#include "coll/algorithms.hpp"
+#include "ib_rma/coll.h"
+#include "tuning/selector.hpp"
+
+namespace ib_rma {
+
+// Decides which algorithm a call runs: the one that its communicator forces, else the one that the
+// settings force, else the selector's. It uses only what all ranks of the call know alike.
+class Choice {
+public:
+    // Throws if the tuning file is refused.
+    explicit Choice(const Settings& settings);
+
+    // Equal for two ranks that choose alike.
+    uint32_t digest() const;
+    void leave_all_to_mpich() { is_enabled_ = false; }
+
+    // Counts the call too.
+    Algorithm choose(Collective collective, const CallShape& shape, const ib_rma_coll_state& state,
+                     Counters& counters) const;
+
+    // Ignores keys that are not its own, and throws if the value is not an algorithm's name.
+    static void set_hint(ib_rma_coll_state& state, std::string_view key, std::string_view value);
+
+private:
+    Algorithm decide(Collective collective, const CallShape& shape, int forced,
+                     Counters& counters) const;
+
+    Selector selector_;
+    // As in a communicator's state: 0 for none, or else 1 + the index in algorithms_of().
+    std::array<int, kCollectives.size()> forced_;
+    bool is_enabled_;
+};
+
+}  // namespace ib_rma

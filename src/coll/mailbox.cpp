@@ -1,0 +1,216 @@
+#include "coll/mailbox.hpp"
+
+#include "coll/algorithms.hpp"
+
+namespace ib_rma {
+namespace {
+
+static_assert(sizeof(FrameHeader) + kSlotPayload <= kMaxRingPacket);
+
+constexpr uint32_t kSlotBytes = 32 << 10;
+constexpr uint16_t kMessagesBeforeGrant = 8;
+
+// A message starts with a FrameHeader whose order is its sequence number and whose word is its
+// context. Its type holds a mark of failure and, above that, room for messages the other way.
+constexpr uint32_t kAckUnit = 512;
+constexpr uint32_t kMostAckUnits = 63;
+
+FrameHeader message_header(uint16_t sequence, uint32_t context, bool failed, uint32_t ack_units,
+                           size_t size) {
+    FrameHeader header(static_cast<FrameType>(ack_units << 1 | (failed ? 1 : 0)),
+                       sizeof(FrameHeader) + size, context);
+    header.order = sequence;
+    return header;
+}
+
+bool has_failed(const FrameHeader& message) {
+    return (message.type() & 1) != 0;
+}
+
+uint32_t bytes_acknowledged(const FrameHeader& message) {
+    return (message.type() >> 1) * kAckUnit;
+}
+
+void write_message(std::byte* place, const FrameHeader& header, std::span<const std::byte> data) {
+    std::memset(place + header.padded_length() - kFrameAlignment, 0, kFrameAlignment);
+    std::memcpy(place, &header, sizeof(header));
+    copy_bytes(place + sizeof(header), data.data(), data.size());
+}
+
+Mailbox::Arrival read_message(const FrameHeader& message, std::span<std::byte> data) {
+    const size_t size = message.length - sizeof(message);
+    copy_bytes(data.data(), &message + 1, std::min(size, data.size()));
+    return {size, has_failed(message)};
+}
+
+}  // namespace
+
+// Gives the next message in sequence to `use`, if it is here.
+template <class Use>
+bool Mailbox::take_next(Use use) {
+    const bool bypassed = !bypassed_.empty() && bypassed_.front().order == received_;
+    const FrameHeader* message = bypassed ? &bypassed_.front() : nullptr;
+    if (!bypassed && slots_) {
+        message = reader_.peek(received_);
+    }
+    if (message == nullptr) {
+        return false;
+    }
+    ++received_;
+    writer_.add_room(bytes_acknowledged(*message));
+    use(*message);
+    if (bypassed) [[unlikely]] {
+        bypassed_.erase(*message);
+        if (!slots_ && grants_left_ != 0 && received_ >= kMessagesBeforeGrant) {
+            grant_slots();
+        }
+    } else {
+        reader_.consume(*message);
+        if (owed_ + reader_.reclaimable() >= kSlotBytes / 2) [[unlikely]] {
+            acknowledge();
+        }
+    }
+    return true;
+}
+
+bool Mailbox::try_send(uint32_t context, bool failed, std::span<const std::byte> data) {
+    if (!connection_.is_clear() || connection_.room() == 0) [[unlikely]] {
+        return false;
+    }
+    const uint32_t ack_units = std::min(owed_ / kAckUnit, kMostAckUnits);
+    const FrameHeader header = message_header(sent_, context, failed, ack_units, data.size());
+    if (can_write_ && !writer_.has_room(header.padded_length())) [[unlikely]] {
+        // The room may be in messages that nobody has asked for yet.
+        while (take_next([this](const FrameHeader& message) { set_aside(message); })) {
+        }
+        return false;
+    }
+    if (!(can_write_ ? try_write(header, data) : try_bypass(header, data))) [[unlikely]] {
+        return false;
+    }
+    ++sent_;
+    owed_ -= ack_units * kAckUnit;
+    // Now, while the message travels, slots are emptied for the next one to acknowledge.
+    if (reader_.reclaimable() >= kAckUnit) {
+        owed_ += reader_.reclaim();
+    }
+    return true;
+}
+
+bool Mailbox::try_write(const FrameHeader& header, std::span<const std::byte> data) {
+    const size_t length = header.padded_length();
+    alignas(uint64_t) std::array<std::byte, kMaxInline> staging;  // NOLINT(*-member-init)
+    std::byte* message = staging.data();
+    SendBuffer* buffer = nullptr;
+    if (length > connection_.max_inline()) {
+        buffer = connection_.take_buffer();
+        if (buffer == nullptr) {
+            return false;
+        }
+        message = buffer->data();
+    }
+    write_message(message, header, data);
+    if (!writer_.accepts(message, length)) [[unlikely]] {
+        if (buffer != nullptr) {
+            buffer->release();
+        }
+        return try_bypass(header, data);
+    }
+    ibv_sge piece{address_of(message), static_cast<uint32_t>(length),
+                  buffer != nullptr ? buffer->lkey() : 0};
+    write_.sg_list = &piece;
+    write_.send_flags = buffer != nullptr ? 0 : IBV_SEND_INLINE;
+    write_.wr.rdma.remote_addr = writer_.claim(length);
+    connection_.post({&write_, 1}, buffer);
+    write_.sg_list = nullptr;
+    ++connection_.counters().coll_slot_writes;
+    return true;
+}
+
+bool Mailbox::try_bypass(const FrameHeader& header, std::span<const std::byte> data) {
+    const SlotBypassFrame frame{header_for<SlotBypassFrame>(header.padded_length())};
+    std::byte* place = connection_.reserve(frame.header.length);
+    if (place == nullptr) {
+        return false;
+    }
+    write_message(write_frame(place, frame), header, data);
+    connection_.commit();
+    ++connection_.counters().coll_slot_bypassed;
+    return true;
+}
+
+std::optional<Mailbox::Arrival> Mailbox::try_receive(uint32_t context, std::span<std::byte> data) {
+    std::optional<Arrival> arrival;
+    if (const FrameHeader* message = set_aside_.find(context)) [[unlikely]] {
+        arrival = read_message(*message, data);
+        set_aside_.erase(*message);
+    }
+    const auto use = [&](const FrameHeader& message) {
+        if (message.word() == context) [[likely]] {
+            arrival = read_message(message, data);
+        } else {
+            set_aside(message);
+        }
+    };
+    while (!arrival && take_next(use)) {
+    }
+    return arrival;
+}
+
+void Mailbox::set_aside(const FrameHeader& message) {
+    set_aside_.push_back(message);
+    ++connection_.counters().coll_set_aside;
+}
+
+void Mailbox::grant_slots() {
+    try {
+        slots_ = PinnedBuffer(connection_.engine().adapter(), RingReader::footprint(kSlotBytes),
+                              Access::kRemoteWrite);
+    } catch (const Error&) {
+        grants_left_ = 0;  // nothing more can be pinned, and frames serve as well
+        return;
+    }
+    --grants_left_;
+    const bool in_order =
+        ibv_query_qp_data_in_order(connection_.link().qp.get(), IBV_WR_RDMA_WRITE, 0) == 1;
+    reader_ = RingReader(slots_.data(), kSlotBytes, in_order);
+    ++connection_.counters().coll_slot_grants;
+    connection_.send_frame(SlotOfferFrame{header_for<SlotOfferFrame>(),
+                                          {header_for<RingOfferFrame>(0, in_order ? 1 : 0),
+                                           address_of(slots_.data()), slots_.rkey(), kSlotBytes}});
+}
+
+void Mailbox::acknowledge() {
+    const uint32_t bytes = std::exchange(owed_, 0) + reader_.reclaim();
+    connection_.send_frame(SlotAckFrame{header_for<SlotAckFrame>(0, bytes)});
+    ++connection_.counters().coll_slot_acks;
+}
+
+void Mailbox::accept(const SlotBypassFrame& frame) {
+    const std::span<const std::byte> payload = payload_of(frame);
+    const auto* message = reinterpret_cast<const FrameHeader*>(payload.data());
+    if (payload.size() < sizeof(FrameHeader) || message->length < sizeof(FrameHeader) ||
+        message->padded_length() != payload.size()) {
+        connection_.reject("a collective's message of an impossible length");
+    }
+    bypassed_.push_back(*message);
+}
+
+void Mailbox::accept(const SlotOfferFrame& frame) {
+    if (can_write_ || frame.slots.size != kSlotBytes) {
+        connection_.reject("an impossible offer of slots");
+    }
+    writer_.open(frame.slots);
+    write_.opcode = IBV_WR_RDMA_WRITE;
+    write_.num_sge = 1;
+    write_.wr.rdma.rkey = frame.slots.rkey;
+    can_write_ = true;
+}
+
+Mailboxes::Mailboxes(Engine& engine, uint32_t most_with_slots) : grants_left_(most_with_slots) {
+    engine.handle<SlotBypassFrame, &Mailboxes::on_frame<SlotBypassFrame>>(*this);
+    engine.handle<SlotOfferFrame, &Mailboxes::on_frame<SlotOfferFrame>>(*this);
+    engine.handle<SlotAckFrame, &Mailboxes::on_frame<SlotAckFrame>>(*this);
+}
+
+}  // namespace ib_rma

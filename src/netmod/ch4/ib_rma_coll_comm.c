@@ -1,0 +1,109 @@
+/* Communicators: what collectives keep for each, and the info keys that force an algorithm. */
+#include "ib_rma_coll_call.h"
+
+typedef struct {
+    ib_rma_coll_state core;
+    int is_eligible;
+} comm_state_t;
+
+/* The state lies in nameless hints. Unlike the netmod's own field they start as zeros, which
+ * matters because info keys can come before any hook. */
+static int first_hint;
+
+static comm_state_t* state_of(MPIR_Comm* comm) {
+    return (comm_state_t*)&comm->hints[first_hint];
+}
+
+int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card) {
+    if (first_hint == 0) {
+        first_hint = MPIR_Comm_register_hint(0, NULL, NULL, MPIR_COMM_HINT_TYPE_INT, 0, 0);
+        for (size_t i = 1; i < sizeof(comm_state_t) / sizeof(int); i++) {
+            MPIR_Comm_register_hint(0, NULL, NULL, MPIR_COMM_HINT_TYPE_INT, 0, 0);
+        }
+    }
+    _Static_assert(MPIR_CONTEXT_INTRA_COLL == MPIR_CONTEXT_INTER_COLL, "one bit marks both");
+    if (ib_rma_coll_open(MPIDI_IB_RMA_global.process, MPIR_Process.size, MPIR_CONTEXT_INTRA_COLL,
+                         own_card) != 0) {
+        return MPIDI_IB_RMA_report_error();
+    }
+    return MPI_SUCCESS;
+}
+
+static void warn(void) {
+    (void)fprintf(stderr, "ib-rma: warning: %s\n", ib_rma_error());
+}
+
+void MPIDI_IB_RMA_coll_agree(void) {
+    const MPIDI_IB_RMA_rank_t* ranks = MPIDI_IB_RMA_global.ranks;
+    if (ib_rma_coll_agree(&ranks->card, MPIR_Process.size, sizeof(*ranks)) != 0 &&
+        MPIR_Process.rank == 0) {
+        warn();
+    }
+}
+
+ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm) {
+    return state_of(comm)->is_eligible ? &state_of(comm)->core : NULL;
+}
+
+/* Another job's ranks may choose algorithms by other rules. */
+static bool spans_jobs(MPIR_Comm* comm) {
+    if (MPIDI_COMM(comm, map).mode != MPIDI_RANK_MAP_MLUT) {
+        return false;
+    }
+    for (int rank = 0; rank < comm->local_size; rank++) {
+        if (MPIDI_COMM(comm, map).irreg.mlut.gpid[rank].avtid != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The stage among the nodes obeys the whole communicator's keys. */
+static void pass_on_forced_algorithms(MPIR_Comm* comm) {
+    if (comm->node_roots_comm != NULL) {
+        memcpy(state_of(comm->node_roots_comm)->core.forced, state_of(comm)->core.forced,
+               sizeof(state_of(comm)->core.forced));
+    }
+}
+
+int MPIDI_IB_RMA_mpi_comm_commit_pre_hook(MPIR_Comm* comm) {
+    if (MPIDI_IB_RMA_global.process != NULL) {
+        state_of(comm)->is_eligible = comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
+                                      comm->local_size > 1 && !spans_jobs(comm);
+    }
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_comm_commit_post_hook(MPIR_Comm* comm) {
+    if (MPIDI_IB_RMA_global.process != NULL) {
+        pass_on_forced_algorithms(comm);
+    }
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_comm_set_hints(MPIR_Comm* comm_ptr, MPIR_Info* info) {
+    if (first_hint == 0) {
+        return MPI_SUCCESS; /* a session that has no other ranks yet */
+    }
+    for (const MPIR_Info* entry = info; entry != NULL; entry = entry->next) {
+        if (entry->key != NULL &&
+            ib_rma_coll_set_hint(&state_of(comm_ptr)->core, entry->key, entry->value) != 0 &&
+            comm_ptr->rank == 0) {
+            warn();
+        }
+    }
+    pass_on_forced_algorithms(comm_ptr);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_op_commit_hook(MPIR_Op* op_p) {
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_mpi_op_free_hook(MPIR_Op* op_p) {
+    return MPI_SUCCESS;
+}

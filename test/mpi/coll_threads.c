@@ -1,0 +1,66 @@
+// Threads run small collectives at once on communicators of the same ranks, which share slots.
+//
+// RUN: ranks=3 on=ib,adversarial
+// RUN: name=shm ranks=4 layout=cliques on=ib
+#include <pthread.h>
+
+#include "coll.h"
+
+enum { THREADS = 3, ROUNDS = 100 };
+static MPI_Comm comms[THREADS];
+
+static void* work(void* argument) {
+    const MPI_Comm* comm = argument;
+    const int thread = (int)(comm - comms);
+    for (int round = 0; round < ROUNDS; round++) {
+        char buffer[1000];
+        const int seed = thread * ROUNDS + round;
+        rank == thread ? fill(buffer, sizeof buffer, seed) : (void)erase(buffer, sizeof buffer);
+        MPI_Bcast(buffer, sizeof buffer, MPI_BYTE, thread, *comm);
+        CHECK_PATTERN(buffer, sizeof buffer, seed);
+        if (round % (1 + 20 * thread) == 0) {
+            check_sum_of_ranks(*comm, seed);
+        }
+    }
+    return NULL;
+}
+
+/* Rank 1 asks for two messages in the opposite order, as its threads might. */
+static void overtake(void) {
+    mark_counters();
+    for (int i = 0; i < 2; i++) {
+        const int which = rank == 1 ? 1 - i : i;
+        int number = rank == 0 ? which : -1;
+        MPI_Bcast(&number, 1, MPI_INT, 0, comms[which]);
+        CHECK_EQ(number, which);
+    }
+    if (rank == 1 && ranks == 3) {
+        CHECK_COUNTED("coll_set_aside", 1);
+    }
+}
+
+int main(void) {
+    pthread_t threads[THREADS];
+    int provided;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    CHECK_EQ(provided, MPI_THREAD_MULTIPLE);
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    find_counters();
+    for (int i = 0; i < THREADS; i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    }
+    overtake();
+    for (int i = 0; i < THREADS; i++) {
+        CHECK_EQ(pthread_create(&threads[i], NULL, work, &comms[i]), 0);
+    }
+    for (int i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+        MPI_Comm_free(&comms[i]);
+    }
+    if (rank == 0) {
+        CHECK_COUNTED_AT_LEAST("coll_bcast_slots", THREADS * ROUNDS);
+    }
+    return test_end();
+}
