@@ -35,5 +35,8 @@ int main(int argc, char** argv) {
         describe("message %d", i);
         CHECK(memcmp(place, sent + i, size_of(i)) == 0);
     }
+    free(requests);
+    free(sent);
+    free(received);
     return test_end();
 }

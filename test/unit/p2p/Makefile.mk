@@ -1,0 +1,2 @@
+unit_tests_SOURCES += \
+    test/unit/p2p/protocols_test.cpp

@@ -1,0 +1,2 @@
+unit_tests_SOURCES += \
+    test/unit/transport/transport_test.cpp

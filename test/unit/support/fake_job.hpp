@@ -1,0 +1,194 @@
+// Several ranks in one process, driven through the C interface by a host that only takes notes.
+#pragma once
+
+#include <chrono>
+#include <cstdlib>
+#include <deque>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "api/boundary.hpp"
+#include "ib_rma/p2p.h"
+#include "ib_rma/process.h"
+
+namespace ib_rma {
+
+using Bytes = std::vector<std::byte>;
+
+inline Bytes pattern(size_t size, unsigned seed) {
+    std::minstd_rand random(seed + 1);
+    Bytes bytes(size);
+    for (std::byte& byte : bytes) {
+        byte = static_cast<std::byte>(random());
+    }
+    return bytes;
+}
+
+inline int checked(int result) {
+    if (result == IB_RMA_ERROR) {
+        throw Error(ib_rma_error());
+    }
+    return result;
+}
+
+// Sets a variable for as long as it lives. softhca reads its options whenever an adapter opens.
+// NOLINTBEGIN(concurrency-mt-unsafe): the library's threads do not read the environment
+class ScopedVariable {
+public:
+    ScopedVariable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+    ScopedVariable(const ScopedVariable&) = delete;
+    ScopedVariable& operator=(const ScopedVariable&) = delete;
+    ~ScopedVariable() { unsetenv(name_); }
+
+private:
+    const char* name_;
+};
+// NOLINTEND(concurrency-mt-unsafe)
+
+struct FakeRequest {
+    ib_rma_buffer buffer(const Layout* layout = nullptr, size_t size = SIZE_MAX) {
+        return {address_of(data.data()), std::min(size, data.size()),
+                reinterpret_cast<const ib_rma_layout*>(layout)};
+    }
+
+    ib_rma_receive storage{};  // first, so that its address is the request's
+    Bytes data;
+    bool done = false;
+    ib_rma_status status{};
+    size_t received = 0;
+};
+
+// One at a time, since the host's callbacks have no context.
+class FakeJob {
+public:
+    FakeJob(int size, const Settings& settings) : processes_(size) {
+        current_ = this;
+        const Settings before = std::exchange(current_settings(), settings);
+        const ib_rma_host host = make_host();
+        for (int rank = 0; rank < size; ++rank) {
+            ib_rma_process* process = nullptr;
+            if (ib_rma_open(&host, rank, size, 1, &process) != 0) {
+                throw Error(ib_rma_error());
+            }
+            processes_[rank].reset(process);
+            ib_rma_own_card(process, &cards_.emplace_back());
+        }
+        current_settings() = before;
+    }
+
+    ib_rma_lane* lane(int rank) { return ib_rma_lane_of(processes_[rank].get(), 0); }
+    ib_rma_peer* peer(int from, int to) { return ib_rma_connect(lane(from), &cards_[to], to, 0); }
+    Counters counters(int rank) { return processes_[rank]->fabric.counters(); }
+    void close(int rank) { processes_[rank].reset(); }
+
+    FakeRequest& request(Bytes data) {
+        requests_.emplace_back().data = std::move(data);
+        return requests_.back();
+    }
+
+    // As the netmod does it. The result may be shared.
+    FakeRequest& send(int from, int to, int tag, Bytes data, bool synchronous = false) {
+        FakeRequest& own = request(std::move(data));
+        if (!synchronous) {
+            const ib_rma_attempt attempt =
+                ib_rma_try_send(peer(from, to), own.data.data(), own.data.size(), 0, from, tag);
+            own.done = checked(attempt.outcome) == IB_RMA_SENT;
+            if (attempt.outcome != IB_RMA_NOT_SENT) {
+                return own.done ? own : *static_cast<FakeRequest*>(attempt.request);
+            }
+        }
+        start_send(from, to, tag, own, own.buffer(), synchronous);
+        return own;
+    }
+    void start_send(int from, int to, int tag, FakeRequest& own, const ib_rma_buffer& data,
+                    bool synchronous = false) {
+        const ib_rma_envelope envelope{0, from, tag};
+        checked(ib_rma_send(lane(from), peer(from, to), &data, &envelope, synchronous, &own));
+    }
+
+    FakeRequest& receive(int at, int source, int tag, size_t capacity) {
+        FakeRequest& own = request(Bytes(capacity));
+        start_receive(at, source, tag, own, own.buffer());
+        return own;
+    }
+    void start_receive(int at, int source, int tag, FakeRequest& own, const ib_rma_buffer& place) {
+        checked(ib_rma_post_receive(lane(at), &own.storage, &place, 0, source, tag));
+    }
+
+    // Polls some ranks, or else all. Throws if the condition does not come true.
+    template <class Condition>
+    void poll_until(Condition condition, std::vector<int> ranks = {}) {
+        if (ranks.empty()) {
+            ranks.resize(processes_.size());
+            std::iota(ranks.begin(), ranks.end(), 0);
+        }
+        const Clock::time_point deadline = Clock::now() + std::chrono::seconds(60);
+        while (!condition()) {
+            int busy = 0;
+            for (const int rank : ranks) {
+                busy += checked(ib_rma_poll(lane(rank)));
+            }
+            if (busy == 0 && Clock::now() > deadline) {
+                fail("the job is stuck");
+            }
+        }
+    }
+    FakeRequest& wait(FakeRequest& request, std::vector<int> ranks = {}) {
+        poll_until([&] { return request.done; }, std::move(ranks));
+        return request;
+    }
+
+    // In order of arrival, at any rank. The status's tag is the handler.
+    std::vector<FakeRequest*> active_messages;
+
+private:
+    static void finish(void* request) {
+        if (std::exchange(static_cast<FakeRequest*>(request)->done, true)) {
+            fail("a request was completed twice");
+        }
+    }
+    static FakeRequest& note(const ib_rma_active_message& message) {
+        FakeRequest& own = current_->request(Bytes(message.size));
+        own.status.tag = message.handler;
+        current_->active_messages.push_back(&own);
+        return own;
+    }
+    static ib_rma_host make_host() {
+        ib_rma_host host{};
+        host.send_done = finish;
+        host.create_shared_request = [](int) -> void* { return &current_->request({}); };
+        host.receive_matched = [](ib_rma_receive*) {};
+        host.receive_done = [](ib_rma_receive* storage, const ib_rma_status* status, size_t size) {
+            auto* own = reinterpret_cast<FakeRequest*>(storage);
+            own->status = *status;
+            own->received = size;
+            finish(own);
+        };
+        host.am_sent = [](void* request, int) { finish(request); };
+        host.am_arrived = [](const ib_rma_active_message* message, const void* data) {
+            FakeRequest& own = note(*message);
+            copy_bytes(own.data.data(), data, message->size);
+            finish(&own);
+        };
+        host.am_begin = [](const ib_rma_active_message* message, ib_rma_buffer* place) -> void* {
+            FakeRequest& own = note(*message);
+            *place = own.buffer();
+            return &own;
+        };
+        host.am_end = [](void* token, size_t) { finish(token); };
+        host.matched_tag_bits = INT32_MAX;
+        return host;
+    }
+
+    struct Close {
+        void operator()(ib_rma_process* process) const { ib_rma_close(process); }
+    };
+
+    static inline FakeJob* current_ = nullptr;
+    std::deque<FakeRequest> requests_;  // outlive the processes
+    std::vector<ib_rma_card> cards_;
+    std::vector<std::unique_ptr<ib_rma_process, Close>> processes_;
+};
+
+}  // namespace ib_rma
