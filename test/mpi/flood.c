@@ -8,7 +8,8 @@
 //      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M
 // RUN: name=last-first ranks=2 on=ib ours args='40000 8 1 last-first' expect='^grew'
 //      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M
-// RUN: name=no-receive-buffers ranks=2 on=rxe ours args='1000 8000 1 last-first' expect='^grew'
+// RUN: name=no-receive-buffers ranks=2 on=rxe ours full args='1000 8000 1 last-first'
+//      expect='^grew'
 //      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=32
 #include "resident.h"
 

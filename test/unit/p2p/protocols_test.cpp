@@ -1,6 +1,7 @@
 #include <catch2/catch.hpp>
 
 #include "support/fake_job.hpp"
+#include "verbs/memlock.hpp"
 
 namespace ib_rma {
 namespace {
@@ -147,6 +148,7 @@ TEST_CASE("data that looks like an empty ring arrives by the receive queue", "[p
 TEST_CASE("a ring passes from an idle sender to a busy one and back", "[p2p][ring]") {
     Settings settings;
     settings.rings = 1;
+    settings.receive_buffers = 32;  // all three share one limit on locked memory
     FakeJob job(3, settings);
     for (const int sender : {1, 2, 1}) {
         earn_ring(job, sender, 0);
@@ -175,6 +177,10 @@ TEST_CASE("held sends share a request, which completes when they leave", "[p2p]"
 TEST_CASE("peers that sleep on full queues do not stall one that is awake", "[p2p]") {
     // Each would tie up 32 of the 1024 completions.
     constexpr int kSleepers = 33;
+    if (memlock_limit() < 128 * kMiB) {
+        WARN("not run: so many ranks in one process need a ulimit -l of 128 MiB");
+        return;
+    }
     Settings settings;
     settings.receive_buffers = 32;
     settings.reg_cache = false;
