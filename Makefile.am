@@ -37,6 +37,7 @@ include src/coll/Makefile.mk
 include src/tuning/Makefile.mk
 include src/api/Makefile.mk
 include src/softhca/Makefile.mk
+include src/tools/tune/Makefile.mk
 
 if BUILD_TESTS
 check_LTLIBRARIES += libcatch_main.la
@@ -48,7 +49,7 @@ TESTS += unit_tests
 unit_tests_SOURCES =
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/test/unit
 unit_tests_CXXFLAGS = $(TEST_CXXFLAGS)
-unit_tests_LDADD = libcatch_main.la libib_rma_core.la
+unit_tests_LDADD = libcatch_main.la libib_rma_tune.la libib_rma_core.la
 
 include test/unit/support/Makefile.mk
 include test/unit/base/Makefile.mk
@@ -59,6 +60,7 @@ include test/unit/match/Makefile.mk
 include test/unit/p2p/Makefile.mk
 include test/unit/rma/Makefile.mk
 include test/unit/coll/Makefile.mk
+include test/unit/tuning/Makefile.mk
 include test/unit/api/Makefile.mk
 include test/verbs/Makefile.mk
 endif

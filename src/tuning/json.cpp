@@ -83,7 +83,9 @@ public:
         cause = cause.substr(0, cause.find("; last read")).substr(0, kLongestCause);
         const size_t dash = cause.find(" - ");
         cause.remove_prefix(dash != std::string_view::npos ? dash + 3 : cause.find("] ") + 2);
-        place().refuse("not valid JSON: ", cause, ".");
+        place().refuse(
+            "not valid JSON: ", cause,
+            cause == "invalid literal" ? " (JSON has no comments, and words need quotes)." : ".");
     }
 
 private:

@@ -28,4 +28,10 @@ pmpi_convenience_libs += modules/ib-rma/libib_rma_core.la
 ## -fvisibility=hidden does not cover instances of the standard library's templates.
 external_ldflags += -Wl,--exclude-libs,libib_rma_core.a
 
+## ib-rma-tune is an MPI program, so it is linked here, after libmpi. The core builds the rest of it.
+bin_PROGRAMS += src/env/ib-rma-tune
+src_env_ib_rma_tune_SOURCES = modules/ib-rma/src/tools/tune/with_mpi.c
+src_env_ib_rma_tune_LDADD = modules/ib-rma/libib_rma_tune.la modules/ib-rma/libib_rma_core.la \
+    lib/lib@MPILIBNAME@.la -lstdc++ -lm
+
 endif
