@@ -157,6 +157,15 @@ int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr
                       offsetof(ibv_port_attr, port_cap_flags2));
 }
 
+// Newer than the libibverbs that we build against. The unit is 100 Mbit/s.
+int ibv_query_port_speed(ibv_context* context, uint32_t port_num, uint64_t* port_speed) {
+    constexpr uint64_t k100Gbit = 1000;  // as the port's width and speed say
+    return status_of(__func__, [&] {
+        Context::of(context).port(port_num);
+        *port_speed = k100Gbit;
+    });
+}
+
 int ibv_query_gid(ibv_context* context, uint8_t port_num, int index, ibv_gid* gid) {
     return minus_one_on_failure(__func__, [&] {
         const ibv_gid_entry* entry = find_gid(context, port_num, index);
