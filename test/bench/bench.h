@@ -59,10 +59,11 @@ static inline void compute(double seconds) {
     }
 }
 
+/* Untouched, so that rows which are left out cost nothing. */
 static inline void* allocate_pages(size_t bytes) {
     void* buffer;
     CHECK_EQ(posix_memalign(&buffer, 4 * KIB, bytes + 1), 0);
-    return erase(buffer, bytes);
+    return buffer;
 }
 
 static inline int clamp(long long value, int least, int most) {

@@ -102,7 +102,7 @@ int main(int argc, char** argv) {
             count = sizes[i] / (int)sizeof(double);
             const int total = row->block_per_rank ? count * ranks : count;
             input = allocate_pages(total * sizeof(double));
-            output = allocate_pages(total * sizeof(double));
+            output = erase(allocate_pages(total * sizeof(double)), total * sizeof(double));
             for (int index = 0; index < total; index++) {
                 input[index] = value(rank, index);
             }

@@ -189,10 +189,10 @@ static void create_windows(const struct mode* mode) {
     for (int i = 0; i < 2; i++) {
         if (mode->hints) {
             MPI_Alloc_mem(HALO_BYTES, MPI_INFO_NULL, &halos[i]);
-            erase(halos[i], HALO_BYTES);
         } else {
             halos[i] = allocate_pages(HALO_BYTES);
         }
+        erase(halos[i], HALO_BYTES);
         MPI_Win_create(halos[i], HALO_BYTES, 1, info, WORLD, &windows[i]);
     }
     MPI_Info_free(&info);

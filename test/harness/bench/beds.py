@@ -45,7 +45,8 @@ class Bed:
             env |= {"MPIR_CVAR_CH4_NETMOD": "ucx"} if is_peer(library.name) else {}
         return guest.Job([*words, *command], env, seconds)
 
-    def run(self, jobs: Sequence[guest.Job], deadline: float = math.inf) -> Iterator[process.Outcome]:
+    def run(self, jobs: Sequence[guest.Job],
+            deadline: float = math.inf) -> Iterator[process.Outcome]:
         """Whatever is unfinished at the deadline, on time.monotonic's clock, fails."""
         if self.name == "rxe":
             return guest.run_all(jobs, WORK, deadline - time.monotonic())

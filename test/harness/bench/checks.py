@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Optional, Sequence, Union
+from typing import Optional, Sequence
 
 from harness import HarnessError, report
 from harness.bench import LOG, OURS, SOURCES, counts, instructions, plan, raw, rows
@@ -15,7 +15,7 @@ BOUNDS = SOURCES / "bounds"
 OVERSUBSCRIBED = {"MPIR_CVAR_CH4_IB_RMA_YIELD": "always"}
 
 
-def run_task(bed: Bed, task: Union[rows.Task, raw.Task], name: str, results: report.Report,
+def run_task(bed: Bed, task: rows.Measurement, name: str, results: report.Report,
              figure: str = "") -> None:
     """It must finish all its rows, each with a positive FIGURE if one is named."""
     job = task.job(bed)

@@ -20,7 +20,7 @@ def verbs(bed: Bed, libraries: Sequence[Library], wanted: plan.Plan, ranks: int)
     section = Section()
     env = with_counter(libraries[0])
     arguments = ["--count", "64", "--limit", "60", "--packets", PACKET_COUNTER] \
-        if bed.name == "rxe" else ["--count", "512", "--limit", "60"]
+        if bed.name == "rxe" else ["--count", "256", "--limit", "60"]
     rows.collect(bed, [
         rows.Task(library, program, 2 if program in plan.TWO_RANKS else ranks,
                   [*arguments, *patterns], 300, env)

@@ -16,7 +16,7 @@ MARKER = "<!-- maint/bench --update-docs writes the rest of this page. -->\n"
 
 # A section's title, what its cells hold, their figures, and how many decimals they get.
 COUNTS = {
-    "instructions": ("Instructions", "Instructions for each 8-byte operation.", ["instructions"], 0),
+    "instructions": ("Instructions", "Instructions for each operation.", ["instructions"], 0),
     "verbs": ("Verbs", "Work requests / doorbells for each operation, of all ranks together.",
               ["verbs", "doorbells"], 2),
     "packets": ("Packets", "Packets for each operation on Soft-RoCE, in both directions.",
@@ -97,7 +97,7 @@ def panels_for(section: Section, topic: str) -> list[plots.Panel]:
 # ---- Text
 
 class Writer:
-    """Plots go to DIRECTORY, and links to them start with LINK. With no directory there are none."""
+    """Plots go to DIRECTORY, and links to them start with LINK. With None there are none."""
 
     def __init__(self, directory: Optional[Path], link: str = "") -> None:
         self._directory = directory
@@ -121,8 +121,8 @@ class Writer:
         bed = "native" if "time-native" in measured else "softhca"
         timed = measured.get(f"time-{bed}", Section())
         yield "## Goals"
-        yield paragraph(f"For the default build, with error checking on. Times are on {TITLES[bed]}, "
-                        "and the halo is 128 bytes to each of 4 neighbours.")
+        yield paragraph("For the default build, with error checking on. Times are on "
+                        f"{TITLES[bed]}, and the halo is 128 bytes to each of 4 neighbours.")
         yield tables.goal_table([*goals.instruction_goals(measured.get("instructions", Section())),
                                  *goals.time_goals(timed)])
         behind = sorted(((ratio, row) for row, ratio in goals.other_rows(timed).items()
@@ -134,15 +134,15 @@ class Writer:
     def _times(self, section: Section, bed: str) -> Iterator[str]:
         rounds = max((len(section.values(row, OURS, "ns")) for row in section.rows), default=0)
         yield f"## Time on {TITLES[bed]}"
-        yield paragraph("Each library's time over the best peer's, so less is better: the median of "
-                        f"up to {rounds} rounds, ± half the interquartile range. "
+        yield paragraph("Each library's time over the best peer's, so less is better: the median "
+                        f"of up to {rounds} rounds, ± half the interquartile range. "
                         f"{provenance(section)}")
         if bed == "rxe":
             yield tables.times(section, list(section.rows))
             return
         topics = [(program, title, [row for row in section.rows if plan.program_of(row) == program])
                   for program, title in PROGRAM_TITLES.items()]
-        topics.append(("modes", "Active messages, native point-to-point, or all native (Huang et al.)",
+        topics.append(("modes", "Three designs: all native, native messages, none (Huang et al.)",
                        [row for row in section.rows if MODES[-1] in section.rows[row]]))
         for topic, title, rows in topics:
             if rows:

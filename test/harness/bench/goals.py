@@ -36,7 +36,8 @@ def ratio_goal(subject: str, ratio: Optional[float], bound: float, of: str = "th
 
 def instruction_goals(section: Section) -> Iterator[Goal]:
     for row, subject, most in [("isend_batch", "`MPI_Isend` in a batch", 220),
-                               ("isend_alone", "`MPI_Isend` alone", 220), ("put", "`MPI_Put`", 200)]:
+                               ("isend_alone", "`MPI_Isend` alone", 220),
+                               ("put", "`MPI_Put`", 200)]:
         goal = Goal(f"Instructions, {subject}", f"at most {most}")
         if (own := section.median(row, OURS, "instructions")) is not None:
             best = section.best_peer(row, "instructions")
@@ -50,8 +51,12 @@ def instruction_goals(section: Section) -> Iterator[Goal]:
 def latency_goal(section: Section) -> Goal:
     own, limit = (section.median("latency/8", name, "ns") for name in (OURS, RAW))
     best = section.best_peer("latency/8", "ns")
-    ratio = (own - limit) / (best[0] - limit) if own and limit and best and best[0] > limit else None
-    return ratio_goal("8-byte latency above raw verbs", ratio, 0.5)
+    goal = ratio_goal("8-byte latency above raw verbs", None, 0.5)
+    if own and limit and best:
+        above, peer_above = own - limit, best[0] - limit
+        goal.measured = f"{above:.0f} ns (best peer: {peer_above:.0f})"
+        goal.met = above <= 0.5 * peer_above
+    return goal
 
 
 def bandwidth_goal(section: Section) -> Goal:

@@ -47,7 +47,8 @@ def peer(name: str, prefix: Path, suffix: str = "") -> Library:
     # A packaged mpicc may name a compiler that only its packager had.
     for variable in "MPICH_CC", "OMPI_CC":
         os.environ.setdefault(variable, "cc")
-    installation = mpi.Installation(argparse.Namespace(prefix=prefix, softhca=None), "bench", suffix)
+    options = argparse.Namespace(prefix=prefix, softhca=None)
+    installation = mpi.Installation(options, "bench", suffix)
     banner = subprocess.run([installation.mpiexec, "--version"], capture_output=True, text=True)
     # The caller's search path may lead to ib-rma's libmpi, whose name some peers share.
     env = {"LD_LIBRARY_PATH": str(installation.prefix / "lib")}
@@ -58,7 +59,7 @@ def installed_peers(named: Sequence[str]) -> dict[str, tuple[Path, str]]:
     """Each one's prefix, and the suffix of its commands."""
     found = {name: (Path("/usr"), suffix) for name, suffix in DEBIAN_PEERS.items()
              if Path(f"/usr/bin/mpicc{suffix}").exists()}
-    found |= {mpicc.parts[-3]: (mpicc.parents[1], "") for mpicc in sorted(PEERS.glob("*/bin/mpicc"))}
+    found |= {each.parts[-3]: (each.parents[1], "") for each in sorted(PEERS.glob("*/bin/mpicc"))}
     for text in named:
         name, _, prefix = text.partition("=")
         if not name or not Path(prefix, "bin/mpicc").exists():

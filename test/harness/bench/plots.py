@@ -1,4 +1,4 @@
-"""Line charts as SVG, with both axes logarithmic. Cluster login nodes seldom have a plot library."""
+"""Line charts as SVG, with both axes logarithmic. Clusters seldom have a plot library."""
 
 import math
 from dataclasses import dataclass
@@ -61,8 +61,8 @@ def draw(panel: Panel, colours: dict[str, str]) -> Iterator[str]:
         yield line([place(x, y) for x, y, _ in each], colours[name], 1.8)
         for x, y, spread in each:
             yield line([place(x, y / (1 + spread)), place(x, y * (1 + spread))], colours[name])
-            yield '<circle cx="{:.1f}" cy="{:.1f}" r="2.5" fill="{}"/>'.format(
-                *place(x, y), colours[name])
+            across, down = place(x, y)
+            yield f'<circle cx="{across:.1f}" cy="{down:.1f}" r="2.5" fill="{colours[name]}"/>'
 
 
 def chart(panels: Sequence[Panel]) -> str:

@@ -3,6 +3,7 @@
 import re
 import socket
 from dataclasses import dataclass
+from typing import Sequence
 
 from harness import guest
 from harness.bench import RAW, SOURCES, rows
@@ -43,7 +44,7 @@ class Task:
     abandoned: bool = False
     name = RAW
 
-    def job(self, bed: Bed) -> guest.Job:
+    def job(self, bed: Bed, finished: Sequence[str] = ()) -> guest.Job:
         in_guest = bed.name == "rxe"
         iterations = max(5, self.iterations // (GUEST_SLOWDOWN if in_guest else 1))
         command = [str(SOURCES / "perftest"), bed.hosts[0] if bed.hosts else "localhost",

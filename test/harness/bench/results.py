@@ -34,8 +34,9 @@ class Section:
     failures: dict[str, dict[str, str]] = field(default_factory=dict)  # [library][row]: why
 
     def add(self, row: str, library: str, figures: dict[str, float]) -> None:
+        known = self.rows.setdefault(row, {}).setdefault(library, {})
         for figure, value in figures.items():
-            self.rows.setdefault(row, {}).setdefault(library, {}).setdefault(figure, []).append(value)
+            known.setdefault(figure, []).append(value)
 
     def values(self, row: str, library: str, figure: str) -> list[float]:
         return self.rows.get(row, {}).get(library, {}).get(figure, [])

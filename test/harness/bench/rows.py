@@ -1,10 +1,12 @@
 """Runs benchmark programs and reads their rows. A row that fails is reported and then skipped."""
 
 import json
+import math
 import re
 import sys
+import time
 from dataclasses import dataclass, field, replace
-from typing import Optional, Sequence
+from typing import Optional, Protocol, Sequence
 
 from harness import guest
 from harness.bench import LOG
@@ -14,7 +16,7 @@ from harness.bench.results import Section
 from harness.process import Outcome
 
 # A library that loses this many rows of one program is not asked again.
-MOST_FAILURES = 4
+MOST_FAILURES = 8
 
 
 @dataclass
@@ -59,6 +61,20 @@ def record_failure(section: Section, library: str, row: str, outcome: Outcome) -
     print(f"{library}: {row}: {cause(outcome)}; see {LOG}", file=sys.stderr)
 
 
+class Measurement(Protocol):
+    abandoned: bool
+
+    @property
+    def name(self) -> str:
+        """Whose figures it gives."""
+
+    def job(self, bed: Bed, finished: Sequence[str] = ()) -> guest.Job:
+        """Leaves out the rows that are finished."""
+
+    def read(self, outcome: Outcome, section: Section) -> Output:
+        """Notes any failure in the section."""
+
+
 @dataclass
 class Task:
     """One program on one library."""
@@ -76,14 +92,13 @@ class Task:
     def name(self) -> str:
         return self.library.name
 
-    def job(self, bed: Bed) -> guest.Job:
-        skips = [word for row in self.skipped for word in ("--skip", row)]
+    def job(self, bed: Bed, finished: Sequence[str] = ()) -> guest.Job:
+        skips = [word for row in [*self.skipped, *finished] for word in ("--skip", row)]
         command = [str(self.library.program(self.program)), *self.arguments, *skips]
         job = bed.job(self.library, self.ranks, command, self.seconds)
         return replace(job, env={**job.env, **self.env})
 
     def read(self, outcome: Outcome, section: Section) -> Output:
-        """Notes the library's version, and any failure."""
         output = parse(outcome.output)
         if output.version:
             section.versions[self.library.name] = output.version
@@ -98,17 +113,34 @@ class Task:
         return output
 
 
-def collect(bed: Bed, tasks: Sequence[Task], section: Section) -> None:
+@dataclass
+class Run:
+    name: str
+    output: Output
+    seconds: float
+
+
+def run_through(bed: Bed, tasks: Sequence[Measurement], section: Section,
+                deadline: float = math.inf) -> list[Run]:
     """Gets each row once, starting a program again after a row that fails."""
-    while tasks:
-        jobs = [task.job(bed) for task in tasks]
+    runs = []
+    pending: list[tuple[Measurement, list[str]]] = [(task, []) for task in tasks]
+    while pending:
+        jobs = [task.job(bed, finished) for task, finished in pending]
         again = []
-        for outcome, task, job in zip(bed.run(jobs), tasks, jobs):
+        for outcome, (task, finished), job in zip(bed.run(jobs, deadline), pending, jobs):
             log(job, outcome)
+            if time.monotonic() >= deadline:
+                continue  # no fault of the job's
             output = task.read(outcome, section)
-            for row, figures in output.rows.items():
-                section.add(row, task.library.name, figures)
-                task.arguments = [*task.arguments, "--skip", row]
+            runs.append(Run(task.name, output, outcome.seconds))
             if output.unfinished and not task.abandoned:
-                again.append(task)
-        tasks = again
+                again.append((task, [*finished, *output.rows]))
+        pending = again
+    return runs
+
+
+def collect(bed: Bed, tasks: Sequence[Measurement], section: Section) -> None:
+    for run in run_through(bed, tasks, section):
+        for row, figures in run.output.rows.items():
+            section.add(row, run.name, figures)

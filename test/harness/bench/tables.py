@@ -66,5 +66,5 @@ def times(section: Section, rows: Sequence[str], names: Sequence[str] = ()) -> s
 
 def goal_table(judged: Sequence[goals.Goal]) -> str:
     verdicts = {True: "yes", False: "**no**", None: ""}
-    return table(["Figure", "Goal", "Measured", "Met"],
-                 [[goal.subject, goal.target, goal.measured, verdicts[goal.met]] for goal in judged], 4)
+    return table(["Figure", "Goal", "Measured", "Met"], [
+        [goal.subject, goal.target, goal.measured, verdicts[goal.met]] for goal in judged], 4)

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Sequence, Union
+from typing import Sequence
 
 from harness.bench import plan, raw, rows
 from harness.bench.beds import Bed
@@ -37,8 +37,8 @@ class Settings:
 @dataclass
 class Group:
     name: str
-    tasks: list[Union[rows.Task, raw.Task]]
-    seconds: float = 0  # when it last ran with no failure
+    tasks: list[rows.Measurement]
+    seconds: float = 0  # when it last ran, less the jobs that failed
 
 
 def others_cpu_seconds() -> float:
@@ -53,10 +53,10 @@ def others_cpu_seconds() -> float:
 
 def program_group(bed: Bed, libraries: Sequence[Library], program: str, patterns: list[str],
                   settings: Settings) -> Group:
-    slowdown = 4 if bed.name == "rxe" else 1
-    row_seconds = settings.row_seconds * slowdown
+    slowdown = (4 if bed.name == "rxe" else 1) * (5 if settings.allow_load else 1)
+    row_seconds = settings.row_seconds * (8 if bed.name == "rxe" else 1)
     # A hang costs a row's limit, and a library loses only a few rows before it is dropped.
-    limit = round(2 * slowdown * max(1, settings.ranks / 4) + 20 * row_seconds)
+    limit = round(3 * slowdown * max(1, settings.ranks / 4) + 20 * row_seconds)
     arguments = ["--seconds", str(row_seconds), "--limit", str(limit)]
     arguments += [] if bed.hosts else ["--pin"]
     ranks = 2 if program in plan.TWO_RANKS else settings.ranks
@@ -66,7 +66,9 @@ def program_group(bed: Bed, libraries: Sequence[Library], program: str, patterns
                          round(6 * limit + 400 * row_seconds))
 
     group = Group(program, [task(library, patterns) for library in libraries])
-    if bed.name != "rxe" and not settings.patterns and program in plan.TIMED_IN_EACH_MODE:
+    if bed.name == "rxe" and not settings.patterns:
+        return group
+    if not settings.patterns and program in plan.TIMED_IN_EACH_MODE:
         group.tasks += [task(libraries[0].in_mode(mode), plan.TIMED_IN_EACH_MODE[program])
                         for mode in ("p2p", "am")]
     group.tasks += [replace(each, seconds=3 * limit) for each in raw.tasks(libraries[0], program)
@@ -81,35 +83,32 @@ def run_group(bed: Bed, group: Group, turn: int, deadline: float, settings: Sett
         return
     # No library is always first.
     tasks = tasks[turn % len(tasks):] + tasks[:turn % len(tasks)]
-    jobs = [task.job(bed) for task in tasks]
     start, load = time.monotonic(), others_cpu_seconds()
-    outcomes = list(bed.run(jobs, deadline))
+    finished = rows.run_through(bed, tasks, section, deadline)
     seconds = time.monotonic() - start
-    load = (others_cpu_seconds() - load) / seconds
-    for job, outcome in zip(jobs, outcomes):
-        rows.log(job, outcome)
+    # CPU time comes in ticks, which would swamp a very short group.
+    load = (others_cpu_seconds() - load) / max(1, seconds)
     if time.monotonic() >= deadline:
         print(f"{group.name}: cut short by the budget, and left out", file=sys.stderr)
         return
-    outputs = [task.read(outcome, section) for task, outcome in zip(tasks, outcomes)]
-    complete = all(output.done for output in outputs)
-    group.seconds = seconds if complete else group.seconds
-    # Ranks of a job that failed are orphans, and their time counts as someone else's.
-    if load > TOLERATED_LOAD and not settings.allow_load:
+    group.seconds = seconds - sum(run.seconds for run in finished if not run.output.done)
+    # The ranks of a job that failed may be orphans, whose time counts as someone else's.
+    orphaned = sum(2 * run.seconds for run in finished if not run.output.done) / seconds
+    if load - orphaned > TOLERATED_LOAD and not settings.allow_load:
         print(f"{group.name}: left out, since other processes used {load:.0%} of a core",
               file=sys.stderr)
         return
     print(f"{bed.name}, round {turn + 1}: {group.name}, {seconds:.1f} s", file=sys.stderr)
-    for task, output in zip(tasks, outputs):
-        for row, figures in output.rows.items():
-            section.add(row, task.name, {"ns": figures["ns"]})
+    for run in finished:
+        for row, figures in run.output.rows.items():
+            section.add(row, run.name, {"ns": figures["ns"]})
 
 
 def time_large_startups(bed: Bed, libraries: Sequence[Library], expected: float, deadline: float,
                         settings: Settings, section: Section) -> None:
     """Once each, for as long as they are likely to fit."""
     for ranks in plan.STARTUP_RANKS[1:]:
-        if ranks != settings.ranks and time.monotonic() + expected < deadline:
+        if ranks > settings.ranks and time.monotonic() + expected < deadline:
             group = Group(f"startup on {ranks} ranks", [
                 rows.Task(library, "startup", ranks, [], 10 + ranks) for library in libraries])
             start = time.monotonic()
