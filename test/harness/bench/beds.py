@@ -12,7 +12,8 @@ from harness.bench.libraries import Library
 TITLES = {"softhca": "softhca", "rxe": "Soft-RoCE", "native": "the machine's adapter"}
 UCX_ON_VERBS = {"UCX_TLS": "rc_v,ud_v,self"}
 UCX_SETTINGS = {
-    "softhca": {**UCX_ON_VERBS, "UCX_NET_DEVICES": "softhca0:1"},
+    # Newer MPICHs can end by flushing to a rank that has gone, which by default takes 8 s to fail.
+    "softhca": {**UCX_ON_VERBS, "UCX_NET_DEVICES": "softhca0:1", "UCX_RC_TIMEOUT": "20ms"},
     "rxe": {**UCX_ON_VERBS, "UCX_NET_DEVICES": "rxe0:1", "UCX_IB_GID_INDEX": "1",
             "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_WARN_UNUSED_ENV_VARS": "n"},
     "native": {"UCX_TLS": "ib,self"},

@@ -33,7 +33,7 @@ def run_task(bed: Bed, task: rows.Measurement, name: str, results: report.Report
 
 def check_programs(bed: Bed, ours: Library, peers: Sequence[Library], verbose: bool) -> int:
     results = report.Report(ours.installation.work, verbose)
-    for program in plan.FAMILIES:
+    for program in [*plan.FAMILIES, plan.OWN_RATIOS]:
         for ranks in [2] if program in plan.TWO_RANKS else [2, 5]:
             run_task(bed, rows.Task(ours, program, ranks, ["--check"], 120, OVERSUBSCRIBED),
                      f"{program} on {ranks} ranks", results)

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable, Iterator, Optional, Sequence
 
@@ -140,7 +141,9 @@ class Writer:
         if bed == "rxe":
             yield tables.times(section, list(section.rows))
             return
-        topics = [(program, title, [row for row in section.rows if plan.program_of(row) == program])
+        own = [row for row in section.rows if section.values(row, OURS, "ratio")]
+        topics = [(program, title, [row for row in section.rows
+                                    if plan.program_of(row) == program and row not in own])
                   for program, title in PROGRAM_TITLES.items()]
         topics.append(("modes", "Three designs: all native, native messages, none (Huang et al.)",
                        [row for row in section.rows if MODES[-1] in section.rows[row]]))
@@ -150,6 +153,12 @@ class Writer:
                 yield from self._plot(section, f"time-{bed}-{topic}.svg", title, topic)
                 yield self._folded(tables.times(section, rows, MODES if topic == "modes" else ()),
                                    len(rows))
+        if own:
+            yield "### Small collectives, within ib-rma"
+            yield paragraph("`latency` is over a one-way message. `posted/ALGORITHM/N` is an "
+                            "allreduce beside N unrelated receives, over one beside none.")
+            yield tables.counts(replace(section, rows={row: section.rows[row] for row in own}),
+                                ["ratio"], 2)
 
     def _plot(self, section: Section, file: str, title: str, topic: str) -> Iterator[str]:
         if self._directory and (panels := panels_for(section, topic)):

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Optional, Sequence
 
 from harness import ROOT, HarnessError, mpi
-from harness.bench import OURS, SOURCES
+from harness.bench import OURS, SOURCES, plan
 
 PEERS = ROOT / "build/peers"
 DEBIAN_PEERS = {"mpich": ".mpich", "debian-openmpi": ".openmpi"}
+SHARED = ["check.h", "coll.h"]
 # gcc 12 takes MPI_STATUSES_IGNORE for an array of no elements.
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Wno-stringop-overflow"]
 
@@ -30,7 +31,7 @@ class Library:
 
     def compile(self, name: str, flags: Sequence[str] = ()) -> Path:
         source = (SOURCES / name).with_suffix(".c")
-        headers = [*sorted(SOURCES.glob("*.h")), ROOT / "test/mpi/check.h"]
+        headers = [*sorted(SOURCES.glob("*.h")), *(ROOT / "test/mpi" / each for each in SHARED)]
         self.installation.compile(self.program(name), [source], [*FLAGS, *flags], headers)
         return self.program(name)
 
@@ -85,7 +86,8 @@ def build(libraries: Sequence[Library], programs: Sequence[str]) -> list[Library
     def build_one(library: Library) -> Optional[Library]:
         try:
             for program in programs:
-                library.compile(program)
+                if program != plan.OWN_RATIOS or library.name == OURS:
+                    library.compile(program)
         except (mpi.CompileError, OSError) as error:
             if library.name == OURS:
                 raise HarnessError(f"the benchmarks do not compile:\n{error}") from error

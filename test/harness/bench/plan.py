@@ -17,7 +17,9 @@ FAMILIES = {
     "collectives": ["barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall"],
     "startup": ["startup"],
 }
-TWO_RANKS = ["p2p", "rma"]
+# It compares ib-rma with itself, through settings that no peer has.
+OWN_RATIOS = "coll_ratios"
+TWO_RANKS = ["p2p", "rma", OWN_RATIOS]
 STARTUP_RANKS = [2, 8, 32, 128]
 
 TIMED: Plan = {**{program: ["*"] for program in FAMILIES}, "halo": ["halo/*/4/*", "halo/*/128"]}

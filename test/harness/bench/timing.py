@@ -101,7 +101,8 @@ def run_group(bed: Bed, group: Group, turn: int, deadline: float, settings: Sett
     print(f"{bed.name}, round {turn + 1}: {group.name}, {seconds:.1f} s", file=sys.stderr)
     for run in finished:
         for row, figures in run.output.rows.items():
-            section.add(row, run.name, {"ns": figures["ns"]})
+            section.add(row, run.name, {key: figures[key] for key in ("ns", "ratio")
+                                        if key in figures})
 
 
 def time_large_startups(bed: Bed, libraries: Sequence[Library], expected: float, deadline: float,
@@ -123,6 +124,8 @@ def measure(bed: Bed, libraries: Sequence[Library], settings: Settings) -> Secti
                            settings.patterns)
     groups = {program: program_group(bed, libraries, program, patterns, settings)
               for program, patterns in wanted.items()}
+    if bed.name != "rxe" and not settings.patterns:
+        groups[plan.OWN_RATIOS] = program_group(bed, libraries[:1], plan.OWN_RATIOS, [], settings)
     for turn in range(MOST_ROUNDS):
         for group in groups.values():
             if time.monotonic() + group.seconds < deadline:
