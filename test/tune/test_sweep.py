@@ -38,7 +38,7 @@ class Sweep(ToolTest):
         self.assertNotIn("built-in", self.execute([BIN / "ib-rma-tune", "check", "site.json"]))
 
     def test_an_interrupted_sweep_is_resumed(self):
-        words = ["-o", "site.json", "--collectives", "reduce", "--max-bytes", "64"]
+        words = ["-o", "site.json", "--collectives", "reduce", "--max-bytes", "4K"]
         with subprocess.Popen(job(2, *words, "--samples", "99"), cwd=self.scratch, text=True,
                               env=environment(), stdout=subprocess.PIPE,
                               stderr=subprocess.STDOUT) as running:
