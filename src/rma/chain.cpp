@@ -5,8 +5,6 @@
 
 namespace ib_rma::rma {
 
-static_assert(Chain::kBytes <= kLeastMaxFrame);
-
 RemoteWord Chain::final_write() const {
     const Entry& last = entries_[count_ - 1];
     return last.verb == Verb::kWrite ? RemoteWord{last.address, last.rkey} : RemoteWord{};

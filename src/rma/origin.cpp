@@ -1,5 +1,6 @@
 #include "rma/origin.hpp"
 
+#include "base/error.hpp"
 #include "rma/window.hpp"
 
 namespace ib_rma::rma {
@@ -19,6 +20,15 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
 Origin::~Origin() = default;
 
 Window& Origin::create_window(const ib_rma_window_spec& spec, const ib_rma_window_host& host) {
+    if (!chain_buffers) {
+        constexpr uint32_t kBuffersPerSlab = 16;
+        try {
+            chain_buffers.emplace(fabric.adapter(), Chain::kBytes, kBuffersPerSlab);
+        } catch (const Error&) {
+            fabric.cache().flush();
+            chain_buffers.emplace(fabric.adapter(), Chain::kBytes, kBuffersPerSlab);
+        }
+    }
     auto owner = std::make_unique<Window>(*this, spec, host);
     Window& window = *owner;
     windows_.emplace(&window, std::move(owner));

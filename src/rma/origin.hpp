@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -67,6 +68,8 @@ public:
     const bool uses_adapter_atomics;
     const bool always_reads_back;
 
+    // Not the engine's, or chains could take every buffer from a frame that is queued before them.
+    std::optional<SendBufferPool> chain_buffers;  // from the first window on
     ObjectPool<Chain> chains;
     ObjectPool<Bulk> bulks;
     ObjectPool<Packet> packets;

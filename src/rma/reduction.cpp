@@ -24,14 +24,27 @@ struct [[gnu::packed]] Pair {
 };
 
 template <class T, auto Combine>
-void reduce(std::byte* target, const std::byte* operand, size_t size) {
-    for (size_t offset = 0; offset < size; offset += sizeof(T)) {
+void reduce(std::byte* __restrict target, const std::byte* __restrict operand, size_t size) {
+    const auto combine_at = [&](size_t offset) {
         T left;
         T right;
         std::memcpy(&left, target + offset, sizeof(T));
         std::memcpy(&right, operand + offset, sizeof(T));
         left = static_cast<T>(Combine(left, right));
         std::memcpy(target + offset, &left, sizeof(T));
+    };
+    size_t offset = 0;
+    if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= sizeof(double)) {
+        // At -O2 only a loop of constant length becomes vector code.
+        constexpr size_t kStride = 64;
+        for (; offset + kStride <= size; offset += kStride) {
+            for (size_t i = 0; i < kStride / sizeof(T); ++i) {
+                combine_at(offset + i * sizeof(T));
+            }
+        }
+    }
+    for (; offset < size; offset += sizeof(T)) {
+        combine_at(offset);
     }
 }
 

@@ -63,7 +63,7 @@ Chain& Target::open_chain(size_t bytes) {
     await_applied();
     while (chain_ == nullptr || chain_->room() < bytes) {
         post_chain();
-        SendBuffer* buffer = connection_->take_buffer();
+        SendBuffer* buffer = origin().chain_buffers->take(buffers_);
         if (buffer == nullptr) {
             idle();
             continue;

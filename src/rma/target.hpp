@@ -191,6 +191,7 @@ private:
     uint64_t last_read_ = 0;
     uint64_t last_atomic_ = 0;
     Mark owed_;  // the last that use the caller's buffers
+    uint32_t buffers_ = 0;
     uint32_t loops_ = 0;
     RemoteWord unread_write_;  // no read has followed it
     bool needs_read_back_;
