@@ -66,6 +66,54 @@ static void allreduce(int times, int bytes) {
     }
 }
 
+static void fetch_and_add(int times, int bytes) {
+    if (rank == 0) {
+        MPI_Win_lock_all(0, win);
+        for (int i = 0; i < times; i++) {
+            MPI_Fetch_and_op(buffer, buffer + bytes, MPI_INT64_T, 1, 0, MPI_SUM, win);
+            MPI_Win_flush(1, win);
+        }
+        MPI_Win_unlock_all(win);
+    }
+}
+
+static void lock_put_unlock(int times, int bytes) {
+    for (int i = 0; i < times && rank == 0; i++) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win);
+        MPI_Put(buffer, bytes, MPI_BYTE, 1, 0, bytes, MPI_BYTE, win);
+        MPI_Win_unlock(1, win);
+    }
+}
+
+static void put_halo(int bytes) {
+    for (int side = 0; side < 4; side++) {
+        MPI_Put(buffer, bytes, MPI_BYTE, 1 - rank, 2L * side * bytes, bytes, MPI_BYTE, win);
+    }
+}
+
+static void halo_by_fence(int times, int bytes) {
+    for (int i = 0; i < times; i++) {
+        MPI_Win_fence(MPI_MODE_NOPRECEDE, win);
+        put_halo(bytes);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    }
+}
+
+static void halo_by_pscw(int times, int bytes) {
+    MPI_Group both, other;
+    MPI_Win_get_group(win, &both);
+    MPI_Group_excl(both, 1, &rank, &other);
+    for (int i = 0; i < times; i++) {
+        MPI_Win_post(other, 0, win);
+        MPI_Win_start(other, 0, win);
+        put_halo(bytes);
+        MPI_Win_complete(win);
+        MPI_Win_wait(win);
+    }
+    MPI_Group_free(&other);
+    MPI_Group_free(&both);
+}
+
 /* `least` is what the operation cannot do without: below it, the measurement is broken. */
 static const struct cost {
     const char* name;
@@ -79,6 +127,10 @@ static const struct cost {
     {"8-byte put and flush", put_and_flush, 8, 1000, 2, 2},
     {"8-byte get and flush", get_and_flush, 8, 1000, 2, 2},
     {"8-byte allreduce", allreduce, 8, 1000, 2, 4},
+    {"fetch-and-add and flush", fetch_and_add, 8, 200, 2, 2},
+    {"lock, put and unlock", lock_put_unlock, 8, 200, 4, 6},
+    {"halo of 4 x 128 bytes by fence", halo_by_fence, 128, 200, 4, 8},
+    {"halo of 4 x 128 bytes by PSCW", halo_by_pscw, 128, 200, 4, 8},
     {"1 MiB message", ping_pong, MIB, 10, 256, 270},
 };
 

@@ -17,25 +17,35 @@ struct window {
     MPI_Aint* start; /* each rank's displacement for its first byte */
 };
 
-static inline struct window open_window(enum window_kind kind, size_t bytes) {
+/* `key` may be null. */
+static inline struct window open_hinted_window(enum window_kind kind, size_t bytes, const char* key,
+                                               const char* value) {
+    MPI_Info info;
+    MPI_Info_create(&info);
+    if (key != NULL) {
+        MPI_Info_set(info, key, value);
+    }
     struct window window = {kind, MPI_WIN_NULL, NULL, allocate(ranks * sizeof(MPI_Aint))};
     MPI_Aint start = 0;
     if (kind == ALLOCATED) {
-        MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window.memory,
-                         &window.win);
+        MPI_Win_allocate((MPI_Aint)bytes, 1, info, MPI_COMM_WORLD, &window.memory, &window.win);
     } else if (kind == CREATED) {
         window.memory = allocate(bytes);
-        MPI_Win_create(window.memory, (MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD,
-                       &window.win);
+        MPI_Win_create(window.memory, (MPI_Aint)bytes, 1, info, MPI_COMM_WORLD, &window.win);
     } else {
         window.memory = allocate(bytes);
-        MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window.win);
+        MPI_Win_create_dynamic(info, MPI_COMM_WORLD, &window.win);
         MPI_Win_attach(window.win, window.memory, (MPI_Aint)bytes);
         MPI_Get_address(window.memory, &start);
     }
     erase(window.memory, bytes);
     MPI_Allgather(&start, 1, MPI_AINT, window.start, 1, MPI_AINT, MPI_COMM_WORLD);
+    MPI_Info_free(&info);
     return window;
+}
+
+static inline struct window open_window(enum window_kind kind, size_t bytes) {
+    return open_hinted_window(kind, bytes, NULL, NULL);
 }
 
 static inline void close_window(struct window* window) {
