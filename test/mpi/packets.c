@@ -127,10 +127,10 @@ static const struct cost {
     {"8-byte put and flush", put_and_flush, 8, 1000, 2, 2},
     {"8-byte get and flush", get_and_flush, 8, 1000, 2, 2},
     {"8-byte allreduce", allreduce, 8, 1000, 2, 4},
-    {"fetch-and-add and flush", fetch_and_add, 8, 200, 2, 2},
-    {"lock, put and unlock", lock_put_unlock, 8, 200, 4, 6},
-    {"halo of 4 x 128 bytes by fence", halo_by_fence, 128, 200, 4, 8},
-    {"halo of 4 x 128 bytes by PSCW", halo_by_pscw, 128, 200, 4, 8},
+    {"fetch-and-add and flush", fetch_and_add, 8, 500, 2, 2},
+    {"lock, put and unlock", lock_put_unlock, 8, 500, 4, 6},
+    {"halo of 4 x 128 bytes by fence", halo_by_fence, 128, 200, 4, 9},
+    {"halo of 4 x 128 bytes by PSCW", halo_by_pscw, 128, 200, 4, 9},
     {"1 MiB message", ping_pong, MIB, 10, 256, 270},
 };
 

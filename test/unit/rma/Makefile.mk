@@ -1,0 +1,2 @@
+unit_tests_SOURCES += \
+    test/unit/rma/rma_test.cpp
