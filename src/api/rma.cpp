@@ -22,6 +22,12 @@ Buffer local_part(const ib_rma_buffer& local, const ib_rma_target& target) {
     return to_buffer(local).first(target.buffer.size);
 }
 
+// Out of line, so that the path of a single word calls nothing and saves no registers.
+[[gnu::noinline]] bool join_put(Window& window, const void* origin, size_t size, int rank,
+                                int64_t displacement) {
+    return size != 0 && window.join_put(origin, size, rank, displacement);
+}
+
 class SharedWord final : public LockWord {
 public:
     SharedWord(uint64_t& word, const ib_rma_window_host& host) : word_(word), host_(host) {}
@@ -63,9 +69,12 @@ int ib_rma_detach(ib_rma_window* window, const void* base) {
     return guarded([&] { window_of(window).detach(address_of(base)); });
 }
 
-bool ib_rma_join_put(ib_rma_window* window, const void* origin, size_t size, int rank,
-                     int64_t displacement) {
-    return size != 0 && window_of(window).join_put(origin, size, rank, displacement);
+[[gnu::flatten]] bool ib_rma_join_put(ib_rma_window* window, const void* origin, size_t size,
+                                      int rank, int64_t displacement) {
+    if (size == sizeof(uint64_t)) {
+        return window_of(window).join_put(origin, sizeof(uint64_t), rank, displacement);
+    }
+    return join_put(window_of(window), origin, size, rank, displacement);
 }
 
 bool ib_rma_join_get(ib_rma_window* window, void* origin, size_t size, int rank,

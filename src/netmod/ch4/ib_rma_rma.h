@@ -30,8 +30,8 @@ enum { LOCK_WORD_SPACING = MPL_CACHELINE_SIZE / sizeof(uint64_t) };
 #define EXIT_WINDOW(win) MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(MPIDI_WIN(win, am_vci)).lock)
 
 ib_rma_window_host MPIDI_IB_RMA_window_host(MPIR_Win* win);
-/* One round of progress, between ENTER_WINDOW and leaving. */
-void MPIDI_IB_RMA_window_progress(void* win);
+/* One round of progress for the window `context`, between ENTER_WINDOW and leaving. */
+void MPIDI_IB_RMA_window_progress(void* context);
 int MPIDI_IB_RMA_window_error(MPIR_Win* win, int result) __attribute__((cold));
 
 /* Follows ENTER_WINDOW. Turns the core's result, and any error of progress, into MPI's. */
