@@ -82,6 +82,9 @@ static int make_native(MPIR_Win* win) {
     int mpi_errno = MPIDI_IB_RMA_leave(win, WINDOW(win) != NULL ? 0 : IB_RMA_ERROR);
     /* Shared memory's accumulates would exclude neither the adapter nor the service thread. */
     MPIDI_WIN(win, winattr) |= WINDOW_IS_NATIVE | MPIDI_WINATTR_ACCU_NO_SHM;
+#ifdef MPIDI_CH4_LOCAL_RMA_VIA_NETMOD
+    MPIDI_WIN(win, winattr) |= MPIDI_CH4_LOCAL_RMA_VIA_NETMOD;
+#endif
     MPIR_ERR_CHECK(mpi_errno);
 
     MPIR_Errflag_t errflag = MPIR_ERR_NONE;
