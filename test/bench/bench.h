@@ -156,13 +156,15 @@ static inline void time_loop(loop run, int operations) {
     const double slice = options.seconds / (SAMPLES + 2);
     double samples[SAMPLES], taken;
     int iterations = 1;
-    run(1);
-    while ((taken = seconds_for(run, iterations)) < slice / 2) {
+    /* Twice, so that neither a first touch nor an interruption ends the search. */
+    while (seconds_for(run, iterations) < slice / 2 ||
+           (taken = seconds_for(run, iterations)) < slice / 2) {
         iterations *= 2;
     }
-    int count = taken > options.seconds / 2 ? 1 : SAMPLES;
-    iterations = clamp((long long)(iterations * slice / taken), 1, INT32_MAX);
-    for (int i = 0; i < count; i++) {
+    samples[0] = taken / iterations;
+    const int count = taken > options.seconds ? 1 : SAMPLES;
+    iterations = clamp((long long)(slice / samples[0]), iterations, INT32_MAX);
+    for (int i = 1; i < count; i++) {
         samples[i] = seconds_for(run, iterations) / iterations;
     }
     add_figure("ns", median(samples, count) * 1e9 / operations);

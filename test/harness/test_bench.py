@@ -155,6 +155,8 @@ class Reporting(WithScratch):
             document.update_page({"instructions": counted})
             document.update_page({"time-softhca": section_of(self.TIMES),
                                   "instructions": results.Section()})
+            self.assertRaisesRegex(HarnessError, "allow-load", document.update_page,
+                                   {"time-rxe": results.Section("time --allow-load")})
         self.assertRegex(page.read_text(), r"(?s)^prose\n.*at most 200 +\| 187 +\| yes.*"
                          r"page/time-softhca-p2p.svg.*`latency/64` .* 1\.10 \|")
         self.assertNotIn("stale", page.read_text())

@@ -114,7 +114,7 @@ class Writer:
                 parts += [f"## {title}", paragraph(f"{meaning} {provenance(section)}"),
                           tables.counts(section, figures, digits)]
         for bed in TITLES:
-            if section := measured.get(f"time-{bed}"):
+            if (section := measured.get(f"time-{bed}")) and section.rows:
                 parts += self._times(section, bed)
         return "\n\n".join(parts) + "\n"
 
@@ -182,6 +182,8 @@ def update_page(measured: Results) -> None:
     prose, marker, _ = PAGE.read_text().partition(MARKER)
     if not marker:
         raise HarnessError(f"{PAGE} lacks the line {MARKER}")
+    if any("--allow-load" in section.command for section in measured.values()):
+        raise HarnessError("these times were taken with --allow-load; the docs take none such")
     PAGE_DATA.mkdir(exist_ok=True)
     stored = PAGE_DATA / "results.json"
     merged = results.load(stored) if stored.exists() else {}

@@ -80,7 +80,7 @@ def time_goals(section: Section) -> Iterator[Goal]:
     yield ratio_goal("8-byte message rate", 1 / cost if cost else None, 3, at_least=True)
     for row, subject in SYNCHRONISATION_ROWS.items():
         yield ratio_goal(f"Time, {subject}", against_peers(section, row, "ns"), 0.6)
-    yield ratio_goal("Time, halo by PSCW",
+    yield ratio_goal("Time, halo by PSCW against messages",
                      against_peers(section, "halo/pscw/4/128", "ns", "halo/messages/4/128"), 1,
                      "the best peer's send and receive")
     goal = Goal("Time, every other row", f"at most {TOLERANCE} × the best peer")
