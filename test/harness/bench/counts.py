@@ -4,7 +4,7 @@ from typing import Sequence
 
 from harness.bench import plan, rows
 from harness.bench.beds import Bed
-from harness.bench.libraries import Library
+from harness.bench.libraries import Library, for_startup
 from harness.bench.results import Section
 
 PACKET_COUNTER = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
@@ -33,7 +33,8 @@ def memory(bed: Bed, libraries: Sequence[Library], most_ranks: int) -> Section:
     env = {} if bed.hosts else with_counter(libraries[0])
     for ranks in plan.STARTUP_RANKS:
         rows.collect(bed, [rows.Task(library, "startup", ranks, [], 30 + 2 * ranks, env)
-                           for library in libraries if ranks <= most_ranks], section)
+                           for library in for_startup(libraries, ranks) if ranks <= most_ranks],
+                     section)
     for by_library in section.rows.values():
         for figures in by_library.values():
             del figures["ns"]  # nothing made sure of a quiet machine

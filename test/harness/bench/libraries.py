@@ -81,6 +81,11 @@ def chosen(options: argparse.Namespace) -> list[Library]:
     return [ours(options), *(peer(name, *peers[name]) for name in names)]
 
 
+def for_startup(libraries: Sequence[Library], ranks: int) -> Sequence[Library]:
+    """Where cores are few, only one peer: some take most of a second of CPU for each rank."""
+    return libraries if ranks <= 4 * mpi.CORES else libraries[:2]
+
+
 def build(libraries: Sequence[Library], programs: Sequence[str]) -> list[Library]:
     """Returns the libraries that have every program. Only ib-rma's must."""
     def build_one(library: Library) -> Optional[Library]:

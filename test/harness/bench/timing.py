@@ -15,7 +15,7 @@ from typing import Sequence
 
 from harness.bench import plan, raw, rows
 from harness.bench.beds import Bed
-from harness.bench.libraries import Library
+from harness.bench.libraries import Library, for_startup
 from harness.bench.results import Section
 
 MOST_ROUNDS = 15
@@ -111,10 +111,11 @@ def time_large_startups(bed: Bed, libraries: Sequence[Library], expected: float,
     for ranks in plan.STARTUP_RANKS[1:]:
         if ranks > settings.ranks and time.monotonic() + expected < deadline:
             group = Group(f"startup on {ranks} ranks", [
-                rows.Task(library, "startup", ranks, [], 10 + ranks) for library in libraries])
+                rows.Task(library, "startup", ranks, [], 10 + ranks)
+                for library in (libraries if bed.hosts else for_startup(libraries, ranks))])
             start = time.monotonic()
             run_group(bed, group, 0, deadline, settings, section)
-            expected = 4 * (time.monotonic() - start)
+            expected = 2 * (time.monotonic() - start)
 
 
 def measure(bed: Bed, libraries: Sequence[Library], settings: Settings) -> Section:
