@@ -1,6 +1,6 @@
 // Locks exclude, and a writer gets its turn among readers that never all let go.
 //
-// RUN: ranks=4
+// RUN: ranks=4 on=ib,adversarial,rxe
 // RUN: name=shm ranks=6 layout=cliques on=ib,adversarial
 // RUN: name=no-atomics ranks=4 on=adversarial softhca=--no-atomics
 #include "check.h"

@@ -1,9 +1,11 @@
 // Random epochs of random operations, checked against a sequential model. Every rank draws the
 // whole plan from the seed, follows it in the model, and issues its own share.
 //
-// RUN: ranks=3
-// RUN: name=pair ranks=2 on=adversarial,rxe
-// RUN: name=shm ranks=4 layout=cliques on=adversarial,rxe
+// RUN: ranks=3 on=ib,roce,adversarial
+// RUN: name=pair ranks=2 on=adversarial
+// RUN: name=shm ranks=4 layout=cliques on=adversarial
+// RUN: name=short ranks=2 on=rxe args=1
+// RUN: name=guest ranks=4 layout=cliques on=rxe timeout=300 full
 // RUN: name=no-atomics ranks=3 on=adversarial softhca='--no-atomics --no-srq'
 // RUN: name=unpinned ranks=3 on=adversarial MPIR_CVAR_CH4_IB_RMA_RMA_PIN_WINDOWS=0
 // RUN: name=adapters ranks=3 on=adversarial softhca='--adapters 2'
