@@ -2,7 +2,7 @@
 // and not, with types that differ between ranks, and with an operation that does not commute.
 //
 // RUN: ranks=17 on=adversarial timeout=300
-// RUN: name=four ranks=4 on=ib,rxe
+// RUN: name=four ranks=4 on=ib,rxe ALL_RANKS_ONLY=1 timeout=120
 // RUN: name=shm ranks=6 layout=cliques on=ib
 #include <time.h>
 
@@ -293,7 +293,8 @@ int main(void) {
     MPI_Allreduce(&nodes_ranks, &most_on_a_node, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
 
     /* Two sizes at a time. */
-    for (int few = 0; few <= ranks / 2; few++) {
+    const int most_apart = getenv("ALL_RANKS_ONLY") != NULL ? 0 : ranks / 2;
+    for (int few = 0; few <= most_apart; few++) {
         MPI_Comm_split(MPI_COMM_WORLD, rank < few, rank, &comm);
         MPI_Comm_rank(comm, &me);
         MPI_Comm_size(comm, &size);

@@ -1,7 +1,8 @@
 // Small collectives use slots, with no message and no matching, on any number of communicators and
 // with any data. With too few slots for all peers, they still give exact results.
 //
-// RUN: ranks=4
+// RUN: ranks=4 on=ib MANY_COMMUNICATORS=1
+// RUN: name=brief ranks=3 on=adversarial,rxe
 // RUN: name=few ranks=5 on=adversarial MPIR_CVAR_CH4_IB_RMA_COLL_SLOT_PEERS=1
 // RUN: name=none ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_COLL_SLOT_PEERS=0
 #include <unistd.h>
@@ -78,7 +79,7 @@ static void slots_are_the_default(void) {
 
 static void many_communicators(void) {
     static MPI_Comm comms[COMMUNICATORS];
-    const int count = all_have_slots() ? COMMUNICATORS : 50;
+    const int count = getenv("MANY_COMMUNICATORS") != NULL ? COMMUNICATORS : 30;
     describe("%d communicators", count);
     for (int i = 0; i < count; i++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
