@@ -162,7 +162,7 @@ constexpr bool applies(Collective collective, Algorithm algorithm, const CallSha
 
 // Where MPICH's alltoall sends fewer messages than one to each rank.
 constexpr bool mpich_uses_bruck(int ranks, size_t bytes) {
-    return ranks >= 8 && bytes <= 256;
+    return ranks > 8 && bytes <= 256;
 }
 
 // What runs in place of an algorithm that does not apply. MPICH's own recursive doubling is not

@@ -45,7 +45,7 @@ static int generic_rounds(int collective) {
     if (collective == ALLREDUCE && 1 << doublings != ranks) {
         return doublings + 1;
     }
-    return collective == ALLTOALL && ranks < 8 ? 1 : doublings;
+    return collective == ALLTOALL && ranks <= 8 ? 1 : doublings;
 }
 
 struct cost {
@@ -71,6 +71,8 @@ static struct cost measure(int collective, const char* algorithm) {
 }
 
 int main(void) {
+    /* Eager rings come and go by the clock, and the packets for that would blur the counts. */
+    setenv(CVAR("RINGS"), "0", 1);
     test_start(3);
     CHECK(ranks <= MOST_RANKS);
     for (int collective = 0; collective < LENGTH(names) && !on_peer(); collective++) {
@@ -83,8 +85,7 @@ int main(void) {
                    (double)generic.requests / CALLS, ours.rounds / CALLS,
                    generic_rounds(collective));
         }
-        /* A stray grant of a ring or of slots is no part of a call, and far below one each. */
-        CHECK((ours.requests + CALLS / 2) / CALLS <= (generic.requests + CALLS / 2) / CALLS);
+        CHECK(ours.requests <= generic.requests);
         CHECK(ours.rounds >= CALLS);
         CHECK(ours.rounds <= (long long)CALLS * generic_rounds(collective));
     }
