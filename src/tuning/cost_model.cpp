@@ -10,6 +10,13 @@ namespace {
 constexpr int kMostRanks = 16384;
 constexpr size_t kMostBytes = size_t{256} << 20;
 
+// By default a small alltoall takes no more work requests, and no more rounds, than MPICH's would.
+bool departs_from_mpich(Collective collective, Algorithm algorithm, int ranks, size_t bytes) {
+    const Algorithm other_pattern =
+        mpich_uses_bruck(ranks, bytes) ? Algorithm::kSlots : Algorithm::kSlotsBruck;
+    return collective == Collective::kAlltoall && algorithm == other_pattern;
+}
+
 // The time of one call, by algorithm.
 class Call {
 public:
@@ -194,11 +201,8 @@ DecisionMap CostModel::map(Collective collective) const {
         for (const size_t bytes : map.grid.bytes) {
             Point& point = map.points.emplace_back(Point{ranks, bytes});
             for (const Algorithm algorithm : algorithms_of(collective)) {
-                // The default never posts more work requests than MPICH's choice would.
-                const bool posts_more = collective == Collective::kAlltoall &&
-                                        algorithm == Algorithm::kSlots &&
-                                        mpich_uses_bruck(ranks, bytes);
-                if (applies(collective, algorithm, shape_of(ranks, bytes)) && !posts_more) {
+                if (applies(collective, algorithm, shape_of(ranks, bytes)) &&
+                    !departs_from_mpich(collective, algorithm, ranks, bytes)) {
                     point.time(algorithm) = std::round(time(collective, algorithm, ranks, bytes));
                 }
             }

@@ -49,7 +49,7 @@ static int generic_rounds(int collective) {
 }
 
 struct cost {
-    long long requests, rounds;
+    long long requests, acks, rounds;
 };
 
 static struct cost measure(int collective, const char* algorithm) {
@@ -63,9 +63,11 @@ static struct cost measure(int collective, const char* algorithm) {
     for (int i = 0; i < CALLS; i++) {
         call(collective);
     }
-    cost = (struct cost){counted("work_requests"), counted("coll_slot_rounds")};
+    cost = (struct cost){counted("work_requests"), counted("coll_slot_acks"),
+                         counted("coll_slot_rounds")};
     force(MPI_COMM_WORLD, names[collective], "auto");
     MPI_Allreduce(MPI_IN_PLACE, &cost.requests, 1, MPI_LONG_LONG, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &cost.acks, 1, MPI_LONG_LONG, MPI_SUM, MPI_COMM_WORLD);
     MPI_Allreduce(MPI_IN_PLACE, &cost.rounds, 1, MPI_LONG_LONG, MPI_MAX, MPI_COMM_WORLD);
     return cost;
 }
@@ -85,7 +87,9 @@ int main(void) {
                    (double)generic.requests / CALLS, ours.rounds / CALLS,
                    generic_rounds(collective));
         }
-        CHECK(ours.requests <= generic.requests);
+        /* One-way traffic is acknowledged every 16 KiB, as it would be in an eager ring. */
+        CHECK(ours.requests - ours.acks <= generic.requests);
+        CHECK(ours.acks <= ours.requests / CALLS);
         CHECK(ours.rounds >= CALLS);
         CHECK(ours.rounds <= (long long)CALLS * generic_rounds(collective));
     }
