@@ -73,6 +73,8 @@ constexpr std::array kOptions{
            [](Settings& s, Text text) { s.model.atomics = !flag(text); }},
     Option{"no-data-in-order", nullptr, "Do not promise that a write's bytes land in order",
            [](Settings& s, Text text) { s.model.data_in_order = !flag(text); }},
+    Option{"ignore-memlock", nullptr, "Let registrations exceed 'ulimit -l'; nothing is pinned",
+           [](Settings& s, Text text) { s.model.ignore_memlock = flag(text); }},
     Option{"adversarial", "SEED", "Delay and reorder whatever the verbs rules leave unordered",
            [](Settings& s, Text text) {
                s.model.seed = integer(text, 0, std::numeric_limits<uint64_t>::max());

@@ -35,6 +35,7 @@ struct AdapterConfig {
     uint64_t seed = 0;
     double ud_loss = 0;
     bool stats = false;
+    bool ignore_memlock = false;
 };
 
 // What the options describe: `count` adapters that are all like `model`.

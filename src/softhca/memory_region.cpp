@@ -36,12 +36,12 @@ bool may_exceed_memlock() {
            (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
 }
 
-void charge(size_t bytes) {
+void charge(size_t bytes, bool unlimited) {
     [[maybe_unused]] static const int child_starts_afresh =
         pthread_atfork(nullptr, nullptr, [] { pinned_bytes = 0; });
     rlimit limit{};
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    if ((pinned_bytes += bytes) > limit.rlim_cur && !may_exceed_memlock()) {
+    if ((pinned_bytes += bytes) > limit.rlim_cur && !unlimited && !may_exceed_memlock()) {
         pinned_bytes -= bytes;
         throw Refusal(limit.rlim_cur == 0 ? EPERM : ENOMEM,
                       "the registration would exceed 'ulimit -l'");
@@ -95,7 +95,7 @@ MemoryRegion::MemoryRegion(ibv_pd* domain, void* start, size_t bytes, uint64_t i
 
     Context& owner = Context::of(context);
     const size_t charged = Pages(address, bytes).bytes;
-    charge(charged);
+    charge(charged, owner.config().ignore_memlock);
     try {
         require(can_pin(address, bytes, writable), EFAULT,
                 "part of the range is unmapped, or protected against the access asked for");

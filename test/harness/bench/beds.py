@@ -42,6 +42,7 @@ class Bed:
         else:
             words += ["--bind-to", "none"]
             env |= UCX_SETTINGS[self.name]
+            env |= {"SOFTHCA_IGNORE_MEMLOCK": "1"} if self.softhca else {}
             env |= OPEN_MPI_ON_UCX if library.open_mpi else mpi.LAYOUTS["nolocal"]
             env |= {"MPIR_CVAR_CH4_NETMOD": "ucx"} if is_peer(library.name) else {}
         return guest.Job([*words, *command], env, seconds)
