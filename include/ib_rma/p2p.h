@@ -26,8 +26,9 @@ enum { IB_RMA_AM_MAX_HEADER = 4096, IB_RMA_AM_PACKET = 8192 };
 /* Sends contiguous data with no request of its own, if it can. The buffer is then free at once. */
 IB_RMA_FUNCTION ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
                                                uint32_t context, int32_t source, int32_t tag);
-/* Sends at once what is held for this peer. */
-IB_RMA_FUNCTION int ib_rma_send_held(ib_rma_peer* peer);
+/* The same, but never holds the message, and takes along any that are held. */
+IB_RMA_FUNCTION ib_rma_attempt ib_rma_try_send_now(ib_rma_peer* peer, const void* data, size_t size,
+                                                   uint32_t context, int32_t source, int32_t tag);
 /* Sends anything. The host's send_done gets `request`, perhaps before this returns. */
 IB_RMA_FUNCTION int ib_rma_send(ib_rma_lane* lane, ib_rma_peer* peer, const ib_rma_buffer* data,
                                 const ib_rma_envelope* envelope, bool synchronous, void* request);

@@ -14,13 +14,10 @@ Envelope to_envelope(const ib_rma_envelope& envelope) {
     return {envelope.context, envelope.source, envelope.tag};
 }
 
-}  // namespace
-
-ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size, uint32_t context,
-                               int32_t source, int32_t tag) {
+template <bool MayHold>
+ib_rma_attempt attempt_send(Connection& to, const void* data, size_t size, Envelope envelope) {
     return guarded<ib_rma_attempt>({IB_RMA_ERROR, nullptr}, [&]() -> ib_rma_attempt {
-        Connection& to = connection_of(peer);
-        switch (Sender::try_send(to, data, size, {context, source, tag})) {
+        switch (Sender::try_send<MayHold>(to, data, size, envelope)) {
             case Sender::Outcome::kSent:
                 return {IB_RMA_SENT, nullptr};
             case Sender::Outcome::kHeld:
@@ -31,8 +28,18 @@ ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
     });
 }
 
-int ib_rma_send_held(ib_rma_peer* peer) {
-    return guarded([&] { connection_of(peer).send_held(); });
+}  // namespace
+
+// Flattened, since each call on these paths would add a tenth to their cost.
+[[gnu::flatten]] ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
+                                                uint32_t context, int32_t source, int32_t tag) {
+    return attempt_send<true>(connection_of(peer), data, size, {context, source, tag});
+}
+
+[[gnu::flatten]] ib_rma_attempt ib_rma_try_send_now(ib_rma_peer* peer, const void* data,
+                                                    size_t size, uint32_t context, int32_t source,
+                                                    int32_t tag) {
+    return attempt_send<false>(connection_of(peer), data, size, {context, source, tag});
 }
 
 int ib_rma_send(ib_rma_lane* lane, ib_rma_peer* peer, const ib_rma_buffer* data,

@@ -83,6 +83,10 @@ ib_rma_mode ib_rma_settings_mode() {
     return static_cast<ib_rma_mode>(current_settings().mode);
 }
 
+bool ib_rma_settings_allow_shortcuts() {
+    return current_settings().shortcuts && current_settings().mode != Mode::kActiveMessages;
+}
+
 int ib_rma_counter_count() {
     return static_cast<int>(kCounters.size());
 }

@@ -23,15 +23,16 @@ public:
 
     // Sends contiguous data eagerly, with no state of its own, or holds it to share a packet: then
     // it is sent when the connection's batch token goes to the host's send_done.
+    template <bool MayHold>
     static Outcome try_send(Connection& to, const void* data, size_t size, Envelope envelope) {
         if (size > to.eager_limit() || !to.has_credit(credit_for(size))) [[unlikely]] {
             return Outcome::kNotSent;
         }
         const size_t length = sizeof(EagerFrame) + size;
-        if (to.batch_has_room(length) && length <= kMaxHeldFrame) {
+        if (MayHold && to.batch_has_room(length) && length <= kMaxHeldFrame) {
             return hold(to, data, size, envelope);
         }
-        const bool bursting = to.is_bursting();
+        const bool bursting = MayHold && to.is_bursting();
         if (!to.can_send_quickly(length) || bursting) [[unlikely]] {
             return try_send_slowly(to, data, size, envelope, bursting);
         }

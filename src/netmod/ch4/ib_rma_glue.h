@@ -30,6 +30,7 @@ typedef struct {
     const MPIDI_IB_RMA_rank_t* ranks;
     ib_rma_mode mode;
     bool yields;
+    bool has_shortcuts; /* see ib_rma_shortcut.h */
     MPIDI_IB_RMA_vci_t vcis[MPIDI_CH4_MAX_VCIS];
 } MPIDI_IB_RMA_global_t;
 

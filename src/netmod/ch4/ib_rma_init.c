@@ -90,6 +90,9 @@ int MPIDI_IB_RMA_init_world(void) {
 }
 
 int MPIDI_IB_RMA_post_init(void) {
+    MPIDI_IB_RMA_global.has_shortcuts = MPIDI_IB_RMA_global.process != NULL &&
+                                        MPIDI_global.n_vcis == 1 &&
+                                        ib_rma_settings_allow_shortcuts();
     return MPI_SUCCESS;
 }
 

@@ -1,13 +1,7 @@
 /* Point-to-point: MPICH's requests around the core's sends and receives. */
-#include "ib_rma_glue.h"
+#include "ib_rma_request.h"
 
 _Static_assert(MPI_ANY_SOURCE == IB_RMA_ANY_SOURCE && MPI_ANY_TAG == IB_RMA_ANY_TAG, "wildcards");
-
-typedef union {
-    ib_rma_receive receive;
-    ib_rma_message* claimed; /* by a matching probe */
-} request_state_t;
-_Static_assert(sizeof(request_state_t) <= sizeof(MPIDI_IB_RMA_request_t), "it overlays that");
 
 /* Expands to the VCIs of the sender and of the receiver. */
 #define SEND_VCIS(comm, rank, tag)                                     \
@@ -22,15 +16,11 @@ static bool on_active_messages(void) {
     return unlikely(MPIDI_IB_RMA_global.mode == IB_RMA_MODE_AM);
 }
 
-static request_state_t* state_of(MPIR_Request* request) {
-    return (request_state_t*)&request->dev.ch4.netmod.ib_rma;
-}
-
 static MPIR_Request* request_of(ib_rma_receive* receive) {
     return (MPIR_Request*)((char*)receive - offsetof(MPIR_Request, dev.ch4.netmod.ib_rma));
 }
 
-static _Noreturn __attribute__((cold)) void run_out_of_requests(void) {
+void MPIDI_IB_RMA_run_out_of_requests(void) {
     (void)fprintf(stderr,
                   "ib-rma: rank %d: MPICH has no more requests: it allows %d at once. "
                   "Complete some operations before starting more.\n",
@@ -39,24 +29,15 @@ static _Noreturn __attribute__((cold)) void run_out_of_requests(void) {
     _exit(1);
 }
 
-static MPIR_Request* create_request(MPIR_Request_kind_t kind, int vci, int references) {
-    /* MPICH itself would only fail an assertion. */
-    const MPIR_Object_alloc_t* pool = &MPIR_Request_mem[vci];
-    if (unlikely(pool->avail == NULL && pool->indirect_size == REQUEST_NUM_BLOCKS)) {
-        run_out_of_requests();
-    }
-    MPIR_Request* request = NULL;
-    MPIDI_CH4_REQUEST_CREATE(request, kind, vci, references);
-    return request;
-}
-
 static void send_done(void* request) {
     MPIDIU_request_complete(request);
 }
 
 /* Each send that joins the packet adds the reference that its caller will release. */
 static void* create_shared_request(int lane) {
-    return create_request(MPIR_REQUEST_KIND__SEND, lane, 1);
+    MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, lane, 1);
+    MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
+    return request;
 }
 
 static void receive_matched(ib_rma_receive* receive) {
@@ -103,7 +84,7 @@ static __attribute__((noinline)) MPIR_Request* send_with_request(
     int context_offset, ib_rma_peer* peer, bool synchronous, int vci) {
     const ib_rma_buffer data = MPIDI_IB_RMA_buffer(buf, count, datatype);
     const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank, tag};
-    MPIR_Request* request = create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
+    MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
     MPIDI_IB_RMA_must(
         ib_rma_send(MPIDI_IB_RMA_LANE(vci), peer, &data, &envelope, synchronous, request));
     return request;
@@ -117,22 +98,15 @@ static inline __attribute__((always_inline)) void start_send(const void* buf, MP
                                                              MPIR_Request** request) {
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
     ib_rma_peer* peer = MPIDI_IB_RMA_peer(av, vci, remote_vci);
-    ib_rma_attempt attempt = {IB_RMA_NOT_SENT, NULL};
+    *request = NULL;
     if (likely(!synchronous && HANDLE_IS_BUILTIN(datatype))) {
-        attempt = ib_rma_try_send(peer, buf, count * MPIR_Datatype_get_basic_size(datatype),
-                                  comm->context_id + context_offset, comm->rank, tag);
+        /* MPI_Bsend sends as MPI_PACKED. It returns as complete and never waits. */
+        *request = MPIDI_IB_RMA_request_for(
+            (datatype == MPI_PACKED ? ib_rma_try_send_now : ib_rma_try_send)(
+                peer, buf, count * MPIR_Datatype_get_basic_size(datatype),
+                comm->context_id + context_offset, comm->rank, tag));
     }
-    if (likely(attempt.outcome == IB_RMA_SENT)) {
-        *request = MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND);
-    } else if (attempt.outcome == IB_RMA_HELD) {
-        *request = attempt.request;
-        MPIR_Request_add_ref(*request);
-        /* This is how MPI_Bsend sends, which returns as complete and never waits. */
-        if (unlikely(datatype == MPI_PACKED)) {
-            MPIDI_IB_RMA_must(ib_rma_send_held(peer));
-        }
-    } else {
-        MPIDI_IB_RMA_must(attempt.outcome);
+    if (*request == NULL) {
         *request = send_with_request(buf, count, datatype, tag, comm, context_offset, peer,
                                      synchronous, vci);
     }
@@ -211,13 +185,8 @@ int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int
     }
     const int vci = receive_vci(comm, rank, tag);
     MPID_THREAD_CS_ENTER_REC_VCI(MPIDI_VCI(vci).lock);
-    MPIR_Request* request = *req_p = create_request(MPIR_REQUEST_KIND__RECV, vci, 2);
-    /* Keeps the context from being reused, and tells MPI_Wait whose error handler to call. */
-    request->comm = comm;
-    MPIR_Comm_add_ref(comm);
-    /* CH4 itself deals with the partner of a receive that completes within this call. */
-    MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
-    ib_rma_receive* receive = &state_of(request)->receive;
+    MPIR_Request* request = *req_p = MPIDI_IB_RMA_create_receive(comm, vci);
+    ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(request)->receive;
     int outcome = IB_RMA_POSTED;
     if (likely(MPIDI_IB_RMA_LANE(vci) != NULL)) {
         const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
@@ -227,6 +196,7 @@ int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int
     } else {
         *receive = (ib_rma_receive){0}; /* a wildcard that no other node exists to match */
     }
+    /* CH4 itself deals with the partner of a receive that completes within this call. */
     if (unlikely(partner != NULL) && !MPIR_Request_is_complete(request)) {
         MPIDI_REQUEST_SET_LOCAL(request, 0, partner);
         if (outcome == IB_RMA_MATCHED) {
@@ -241,7 +211,7 @@ int MPIDI_IB_RMA_mpi_cancel_recv(MPIR_Request* rreq) {
     if (on_active_messages()) {
         return MPIDIG_mpi_cancel_recv(rreq);
     }
-    ib_rma_receive* receive = &state_of(rreq)->receive;
+    ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(rreq)->receive;
     static const ib_rma_receive never_posted;
     if (!MPIR_Request_is_complete(rreq) &&
         (memcmp(receive, &never_posted, sizeof(never_posted)) == 0 ||
@@ -266,8 +236,8 @@ static int probe(int source, int tag, MPIR_Comm* comm, int context_offset, MPIR_
     const int flag = MPIDI_IB_RMA_must(
         ib_rma_probe(MPIDI_IB_RMA_LANE(vci), &pattern, &found, message != NULL ? &claimed : NULL));
     if (flag && message != NULL) {
-        *message = create_request(MPIR_REQUEST_KIND__MPROBE, vci, 2);
-        state_of(*message)->claimed = claimed;
+        *message = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__MPROBE, vci, 2);
+        MPIDI_IB_RMA_state_of(*message)->claimed = claimed;
         (*message)->comm = comm;
         MPIR_Comm_add_ref(comm);
     }
@@ -307,7 +277,7 @@ int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
     }
     const int vci = MPIDI_Request_get_vci(message);
     const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
-    request_state_t* state = state_of(message);
+    MPIDI_IB_RMA_request_state_t* state = MPIDI_IB_RMA_state_of(message);
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
     MPIDI_IB_RMA_must(
         ib_rma_receive_claimed(MPIDI_IB_RMA_LANE(vci), &state->receive, &buffer, state->claimed));

@@ -1,0 +1,244 @@
+/* The commonest calls, taken before MPICH's general entry code: predefined datatypes, buffers that
+ * are not null, and a named rank on another node. Only the bindings of these calls include this.
+ *
+ * A shortcut checks all that MPICH would, but never reports a bad argument. It declines, having
+ * changed nothing, and the general code goes on as if it had not been there. */
+#ifndef IB_RMA_SHORTCUT_H_INCLUDED
+#define IB_RMA_SHORTCUT_H_INCLUDED
+
+#if !defined(HAVE_CH4_NETMOD_IB_RMA) || defined(MPIDI_ENABLE_AM_ONLY) || \
+    defined(HAVE_DEBUGGER_SUPPORT)
+#define MPIDI_IB_RMA_TRY_SHORTCUT(name, ...)
+#else
+
+#include "ib_rma_request.h"
+#include "ib_rma_rma.h"
+
+/* Shortcuts take no lock, so they are not for MPI_THREAD_MULTIPLE. */
+#ifdef MPICH_IS_THREADED
+#define NEEDS_LOCKS MPIR_ThreadInfo.isThreaded
+#else
+#define NEEDS_LOCKS 0
+#endif
+
+#define MPIDI_IB_RMA_TRY_SHORTCUT(name, ...)                     \
+    if (MPIDI_IB_RMA_global.has_shortcuts && !NEEDS_LOCKS) {     \
+        const int shortcut_errno = shortcut_##name(__VA_ARGS__); \
+        if (likely(shortcut_errno != DECLINED)) {                \
+            return shortcut_errno;                               \
+        }                                                        \
+    }
+
+#define SHORTCUT static inline __attribute__((always_inline))
+
+enum { DECLINED = -1 };
+/* Of the polls for a request of the netmod's, these also go to shared memory and MPICH's hooks. */
+enum { POLLS_PER_FULL_PROGRESS = 8 };
+
+SHORTCUT bool is_allocated(int handle, int kind) {
+    return HANDLE_GET_MPI_KIND(handle) == kind && HANDLE_GET_KIND(handle) >= HANDLE_KIND_DIRECT;
+}
+
+SHORTCUT bool is_plain(const void* buf, int count, MPI_Datatype datatype) {
+    const bool is_predefined = (unsigned)(datatype ^ MPI_BYTE) >> HANDLE_MPI_KIND_SHIFT == 0;
+    return buf != NULL && count >= 0 && is_predefined;
+}
+
+SHORTCUT size_t size_of(int count, MPI_Datatype predefined) {
+    return (size_t)count * MPIR_Datatype_get_basic_size(predefined);
+}
+
+SHORTCUT bool is_tag(int tag) {
+    return (unsigned)tag <= (unsigned)MPIR_Process.attrs.tag_ub;
+}
+
+/* Null unless the communicator and the rank are valid, and that rank is on another node. */
+SHORTCUT MPIDI_av_entry_t* find_remote(MPI_Comm handle, int rank, MPIR_Comm** found) {
+    MPIR_Comm* comm = MPIR_Comm_builtin;
+    if (handle != MPI_COMM_WORLD) {
+        if (!is_allocated(handle, MPIR_COMM)) {
+            return NULL;
+        }
+        MPIR_Comm_get_ptr(handle, comm);
+    }
+    if (unlikely(comm == NULL || MPIR_Object_get_ref(comm) <= 0 || comm->revoked ||
+                 (unsigned)rank >= (unsigned)comm->remote_size)) {
+        return NULL;
+    }
+    *found = comm;
+    MPIDI_av_entry_t* av = likely(MPIDI_COMM(comm, map).mode == MPIDI_RANK_MAP_DIRECT_INTRA)
+                               ? &MPIDI_global.avt_mgr.av_table0->table[rank]
+                               : MPIDIU_comm_rank_to_av(comm, rank);
+    return av->is_local ? NULL : av;
+}
+
+/* Null if the message has not been sent. */
+SHORTCUT MPIR_Request* try_to_send(__typeof__(ib_rma_try_send)* attempt, const void* buf, int count,
+                                   MPI_Datatype datatype, int dest, int tag, MPI_Comm handle) {
+    MPIR_Comm* comm = NULL;
+    const MPIDI_av_entry_t* av =
+        is_plain(buf, count, datatype) && is_tag(tag) ? find_remote(handle, dest, &comm) : NULL;
+    if (unlikely(av == NULL || MPIDI_IB_RMA_AV(av).peer == NULL)) {
+        return NULL;
+    }
+    return MPIDI_IB_RMA_request_for(attempt(MPIDI_IB_RMA_AV(av).peer, buf, size_of(count, datatype),
+                                            comm->context_id, comm->rank, tag));
+}
+
+SHORTCUT MPIR_Request* try_to_post(void* buf, int count, MPI_Datatype datatype, int source, int tag,
+                                   MPI_Comm handle) {
+    MPIR_Comm* comm = NULL;
+    if (!is_plain(buf, count, datatype) || !(is_tag(tag) || tag == MPI_ANY_TAG) ||
+        find_remote(handle, source, &comm) == NULL) {
+        return NULL;
+    }
+    MPIR_Request* request = MPIDI_IB_RMA_create_receive(comm, 0);
+    const ib_rma_buffer buffer = {(uintptr_t)buf, size_of(count, datatype), NULL};
+    MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_LANE(0),
+                                          &MPIDI_IB_RMA_state_of(request)->receive, &buffer,
+                                          comm->recvcontext_id, source, tag));
+    return request;
+}
+
+SHORTCUT int hand_out(const MPIR_Request* started, MPI_Request* request) {
+    if (unlikely(started == NULL)) {
+        return DECLINED;
+    }
+    *request = started->handle;
+    return MPI_SUCCESS;
+}
+
+SHORTCUT int wait_for(MPIR_Request* request) {
+    int mpi_errno = MPI_SUCCESS;
+    for (unsigned polls = 1; mpi_errno == MPI_SUCCESS && !MPIR_Request_is_complete(request);
+         polls++) {
+        mpi_errno = polls % POLLS_PER_FULL_PROGRESS == 0 || MPIDI_IB_RMA_global.yields
+                        ? MPID_Progress_test(NULL)
+                        : MPIDI_IB_RMA_progress(0, 0);
+    }
+    return mpi_errno;
+}
+
+SHORTCUT int shortcut_send(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
+                           MPI_Comm comm) {
+    return try_to_send(ib_rma_try_send_now, buf, count, datatype, dest, tag, comm) != NULL
+               ? MPI_SUCCESS
+               : DECLINED;
+}
+
+SHORTCUT int shortcut_isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
+                            MPI_Comm comm, MPI_Request* request) {
+    return request != NULL
+               ? hand_out(try_to_send(ib_rma_try_send, buf, count, datatype, dest, tag, comm),
+                          request)
+               : DECLINED;
+}
+
+SHORTCUT int shortcut_irecv(void* buf, int count, MPI_Datatype datatype, int source, int tag,
+                            MPI_Comm comm, MPI_Request* request) {
+    return request != NULL ? hand_out(try_to_post(buf, count, datatype, source, tag, comm), request)
+                           : DECLINED;
+}
+
+SHORTCUT int shortcut_recv(void* buf, int count, MPI_Datatype datatype, int source, int tag,
+                           MPI_Comm comm, MPI_Status* status) {
+    MPIR_Request* request =
+        status != NULL ? try_to_post(buf, count, datatype, source, tag, comm) : NULL;
+    if (unlikely(request == NULL)) {
+        return DECLINED;
+    }
+    MPIR_Comm* comm_ptr = request->comm;
+    int mpi_errno = wait_for(request);
+    if (likely(mpi_errno == MPI_SUCCESS)) {
+        mpi_errno = request->status.MPI_ERROR;
+        MPIR_Request_extract_status(request, status);
+        MPIR_Request_free(request);
+    }
+    return likely(mpi_errno == MPI_SUCCESS) ? mpi_errno
+                                            : MPIR_Err_return_comm(comm_ptr, "MPI_Recv", mpi_errno);
+}
+
+/* Null unless it is a send or a receive, and either complete or the netmod's. */
+SHORTCUT MPIR_Request* find_message_request(MPI_Request handle) {
+    MPIR_Request* request = NULL;
+    if (HANDLE_GET_MPI_KIND(handle) == MPIR_REQUEST) {
+        MPIR_Request_get_ptr(handle, request);
+    }
+    if (request == NULL ||
+        (request->kind != MPIR_REQUEST_KIND__RECV && request->kind != MPIR_REQUEST_KIND__SEND)) {
+        return NULL;
+    }
+#ifndef MPIDI_CH4_DIRECT_NETMOD
+    if (!MPIR_Request_is_complete(request) && MPIDI_REQUEST(request, is_local)) {
+        return NULL;
+    }
+#endif
+    return request;
+}
+
+/* Ends requests from the first on, while they are plain and succeed. If it declines after some,
+ * the general code finds those null, which only a caller who asks for statuses could tell. */
+SHORTCUT int shortcut_waitall(int count, MPI_Request* requests, const MPI_Status* statuses) {
+    if (statuses != MPI_STATUSES_IGNORE || requests == NULL || count < 0) {
+        return DECLINED;
+    }
+    for (MPI_Request* handle = requests; handle != requests + count; handle++) {
+        if (*handle != MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND)->handle) {
+            MPIR_Request* request = find_message_request(*handle);
+            if (unlikely(request == NULL)) {
+                return DECLINED;
+            }
+            const int mpi_errno = wait_for(request);
+            if (unlikely(mpi_errno != MPI_SUCCESS)) {
+                return MPIR_Err_return_comm(NULL, "MPI_Waitall", mpi_errno);
+            }
+            if (unlikely(request->status.MPI_ERROR != MPI_SUCCESS)) {
+                return DECLINED;
+            }
+            MPIR_Request_free(request);
+        }
+        *handle = MPI_REQUEST_NULL;
+    }
+    return MPI_SUCCESS;
+}
+
+/* Null unless the arguments of a put or a get are valid and plain, and the window is the core's. */
+SHORTCUT ib_rma_window* find_window(const void* origin, int count, MPI_Datatype datatype, int rank,
+                                    MPI_Aint displacement, int target_count,
+                                    MPI_Datatype target_datatype, MPI_Win handle) {
+    MPIR_Win* win = NULL;
+    if (is_plain(origin, count, datatype) && count == target_count && datatype == target_datatype &&
+        displacement >= 0 && is_allocated(handle, MPIR_WIN)) {
+        MPIR_Win_get_ptr(handle, win);
+    }
+    return win != NULL && MPIR_Object_get_ref(win) > 0 && IS_NATIVE(win) &&
+                   (unsigned)rank < (unsigned)win->comm_ptr->remote_size
+               ? WINDOW(win)
+               : NULL;
+}
+
+/* These only join operations that are pending, which shows that an epoch is open. */
+SHORTCUT int shortcut_put(const void* origin, int count, MPI_Datatype datatype, int rank,
+                          MPI_Aint displacement, int target_count, MPI_Datatype target_datatype,
+                          MPI_Win win) {
+    ib_rma_window* window = find_window(origin, count, datatype, rank, displacement, target_count,
+                                        target_datatype, win);
+    return window != NULL &&
+                   ib_rma_join_put(window, origin, size_of(count, datatype), rank, displacement)
+               ? MPI_SUCCESS
+               : DECLINED;
+}
+
+SHORTCUT int shortcut_get(void* origin, int count, MPI_Datatype datatype, int rank,
+                          MPI_Aint displacement, int target_count, MPI_Datatype target_datatype,
+                          MPI_Win win) {
+    ib_rma_window* window = find_window(origin, count, datatype, rank, displacement, target_count,
+                                        target_datatype, win);
+    return window != NULL &&
+                   ib_rma_join_get(window, origin, size_of(count, datatype), rank, displacement)
+               ? MPI_SUCCESS
+               : DECLINED;
+}
+
+#endif
+#endif

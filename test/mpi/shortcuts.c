@@ -1,0 +1,104 @@
+// Calls that have a shortcut give the same results and errors with it as without.
+//
+// RUN: ranks=2 on=ib,adversarial
+// RUN: name=off ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_SHORTCUTS=0
+// RUN: name=shm ranks=4 on=ib layout=cliques
+#include "check.h"
+
+#define CHECK_ERROR(call, expected) CHECK_EQ(error_class(call), expected)
+
+static int word;
+static int partner;
+
+static void bad_messages_are_refused(MPI_Comm comm) {
+    MPI_Request request;
+    MPI_Status* ignored = MPI_STATUS_IGNORE;
+    CHECK_ERROR(MPI_Send(&word, -1, MPI_INT, partner, 0, comm), MPI_ERR_COUNT);
+    CHECK_ERROR(MPI_Send(NULL, 1, MPI_INT, partner, 0, comm), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Send(&word, 1, MPI_DATATYPE_NULL, partner, 0, comm), MPI_ERR_TYPE);
+    CHECK_ERROR(MPI_Send(&word, 1, (MPI_Datatype)MPI_SUM, partner, 0, comm), MPI_ERR_TYPE);
+    CHECK_ERROR(MPI_Send(&word, 1, MPI_INT, ranks, 0, comm), MPI_ERR_RANK);
+    CHECK_ERROR(MPI_Send(&word, 1, MPI_INT, partner, MPI_ANY_TAG, comm), MPI_ERR_TAG);
+    CHECK_ERROR(MPI_Send(&word, 1, MPI_INT, partner, INT32_MAX, comm), MPI_ERR_TAG);
+    CHECK_ERROR(MPI_Send(&word, 1, MPI_INT, partner, 0, MPI_COMM_NULL), MPI_ERR_COMM);
+    CHECK_ERROR(MPI_Isend(&word, 1, MPI_INT, partner, 0, comm, NULL), MPI_ERR_ARG);
+    CHECK_ERROR(MPI_Irecv(&word, 1, MPI_INT, partner, 0, comm, NULL), MPI_ERR_ARG);
+    CHECK_ERROR(MPI_Irecv(&word, 1, MPI_INT, partner, -2, comm, &request), MPI_ERR_TAG);
+    CHECK_ERROR(MPI_Recv(&word, 1, MPI_INT, -5, 0, comm, ignored), MPI_ERR_RANK);
+    CHECK_ERROR(MPI_Recv(&word, 1, MPI_INT, partner, 0, comm, NULL), MPI_ERR_ARG);
+    CHECK_ERROR(MPI_Waitall(-1, &request, MPI_STATUSES_IGNORE), MPI_ERR_COUNT);
+    request = (MPI_Request)MPI_COMM_WORLD;
+    CHECK_ERROR(MPI_Waitall(1, &request, MPI_STATUSES_IGNORE), MPI_ERR_REQUEST);
+    CHECK_EQ(MPI_Send(&word, 1, MPI_INT, MPI_PROC_NULL, 0, comm), MPI_SUCCESS);
+}
+
+// Plain requests, then a null one, a persistent one and one that fails, then plain ones again.
+static void waitall_ends_every_kind(MPI_Comm comm) {
+    enum { PLAIN = 20, ALL = 2 * PLAIN + 2 };
+    int sent[PLAIN + 1];
+    int received[PLAIN + 1] = {0};
+    MPI_Request requests[ALL];
+    for (int i = 0; i < PLAIN; i++) {
+        sent[i] = 100 * rank + i;
+        MPI_Irecv(&received[i], 1, MPI_INT, partner, i, comm, &requests[i]);
+        MPI_Isend(&sent[i], 1, MPI_INT, partner, i, comm, &requests[PLAIN + 2 + i]);
+    }
+    requests[PLAIN] = MPI_REQUEST_NULL;
+    MPI_Recv_init(&received[PLAIN], 1, MPI_INT, partner, PLAIN, comm, &requests[PLAIN + 1]);
+    MPI_Start(&requests[PLAIN + 1]);
+    MPI_Send(&sent[3], 1, MPI_INT, partner, PLAIN, comm);
+    CHECK_EQ(MPI_Waitall(ALL, requests, MPI_STATUSES_IGNORE), MPI_SUCCESS);
+    for (int i = 0; i < ALL; i++) {
+        CHECK((requests[i] == MPI_REQUEST_NULL) == (i != PLAIN + 1));
+        CHECK(i > PLAIN || received[i] == 100 * partner + (i < PLAIN ? i : 3));
+    }
+    MPI_Request_free(&requests[PLAIN + 1]);
+
+    MPI_Isend(sent, 2, MPI_INT, partner, 0, comm, &requests[0]);
+    MPI_Irecv(received, 1, MPI_INT, partner, 0, comm, &requests[1]);
+    CHECK_ERROR(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE), MPI_ERR_IN_STATUS);
+}
+
+// A good put comes first, so that the bad ones would have something to join.
+static void bad_puts_are_refused(void) {
+    static int exposed[4];
+    MPI_Win win;
+    MPI_Win_create(exposed, sizeof exposed, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    MPI_Win_lock(MPI_LOCK_SHARED, partner, 0, win);
+    MPI_Put(&rank, 1, MPI_INT, partner, 0, 1, MPI_INT, win);
+    CHECK_ERROR(MPI_Put(NULL, 1, MPI_INT, partner, 1, 1, MPI_INT, win), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Put(&rank, -1, MPI_INT, partner, 1, -1, MPI_INT, win), MPI_ERR_COUNT);
+    CHECK_ERROR(MPI_Put(&rank, 1, MPI_INT, ranks, 1, 1, MPI_INT, win), MPI_ERR_RANK);
+    CHECK_ERROR(MPI_Get(&word, 1, MPI_INT, partner, -1, 1, MPI_INT, win), MPI_ERR_DISP);
+    CHECK_ERROR(MPI_Get(&word, 1, MPI_INT, partner, 1, 1, MPI_INT, MPI_WIN_NULL), MPI_ERR_WIN);
+    MPI_Put(&ranks, 1, MPI_INT, partner, 2, 1, MPI_INT, win);
+    MPI_Win_unlock(partner, win);
+    CHECK_ERROR(MPI_Put(&rank, 1, MPI_INT, partner, 1, 1, MPI_INT, win), MPI_ERR_RMA_SYNC);
+    MPI_Win_free(&win);
+    CHECK(exposed[0] == partner && exposed[1] == 0 && exposed[2] == ranks);
+}
+
+int main(void) {
+    test_start(2);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    MPI_Comm reversed;
+    MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
+    for (int distance = 1; distance < ranks; distance *= 2) {
+        partner = rank ^ distance;
+        waitall_ends_every_kind(MPI_COMM_WORLD);
+        bad_messages_are_refused(MPI_COMM_WORLD);
+    }
+    partner = ranks - 1 - rank;
+    bad_messages_are_refused(reversed);
+    // In `reversed`, the partner has the number that this rank has in the world.
+    MPI_Request request;
+    MPI_Isend(&rank, 1, MPI_INT, rank, 0, reversed, &request);
+    MPI_Recv(&word, 1, MPI_INT, rank, 0, reversed, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQ(word, partner);
+    MPI_Comm_free(&reversed);
+    bad_puts_are_refused();
+    return test_end();
+}
