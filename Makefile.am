@@ -38,6 +38,7 @@ include src/tuning/Makefile.mk
 include src/api/Makefile.mk
 include src/softhca/Makefile.mk
 include src/tools/tune/Makefile.mk
+include src/tools/info/Makefile.mk
 
 if BUILD_TESTS
 check_LTLIBRARIES += libcatch_main.la

@@ -59,6 +59,14 @@ int ib_rma_settings_load() {
     return guarded([] { current_settings() = settings_from_environment(); });
 }
 
+void ib_rma_settings_warn() {
+    guarded([] {
+        for (const std::string& warning : misspelled_settings()) {
+            static_cast<void>(std::fprintf(stderr, "ib-rma: %s\n", warning.c_str()));
+        }
+    });
+}
+
 int ib_rma_setting_count() {
     return static_cast<int>(all_settings().size());
 }

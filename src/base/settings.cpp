@@ -1,10 +1,13 @@
 #include "base/settings.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <numeric>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -124,6 +127,20 @@ std::string format_size(int64_t bytes) {
     return unit == 0 ? concat(bytes) : concat(bytes, kUnits[unit - 1]);
 }
 
+// The fewest insertions, deletions and replacements that turn one into the other, in any case.
+size_t edit_distance(std::string_view from, std::string_view to) {
+    std::vector<size_t> row(to.size() + 1);
+    std::iota(row.begin(), row.end(), 0);
+    for (const unsigned char letter : from) {
+        size_t diagonal = row[0]++;
+        for (size_t i = 0; i < to.size(); ++i) {
+            const size_t replaced = diagonal + (toupper(letter) == to[i] ? 0 : 1);
+            diagonal = std::exchange(row[i + 1], std::min({replaced, row[i] + 1, row[i + 1] + 1}));
+        }
+    }
+    return row.back();
+}
+
 }  // namespace
 
 void Setting::parse(Settings& settings, std::string_view value) const {
@@ -194,6 +211,24 @@ Settings settings_from_environment() {
         }
     }
     return settings;
+}
+
+std::vector<std::string> misspelled_settings() {
+    std::vector<std::string> warnings;
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        const std::string_view assignment = *entry;
+        const std::string_view name = assignment.substr(0, assignment.find('='));
+        if (!name.starts_with(kSettingPrefix)) {
+            continue;
+        }
+        const Setting& nearest = *std::ranges::min_element(
+            kSettings, {}, [name](const Setting& row) { return edit_distance(name, row.name); });
+        if (name != nearest.name) {
+            warnings.push_back(concat(name, " is not a setting, and is ignored. Did you mean ",
+                                      nearest.name, "?"));
+        }
+    }
+    return warnings;
 }
 
 }  // namespace ib_rma

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ib_rma {
 
@@ -55,5 +56,7 @@ inline constexpr std::string_view kSettingPrefix = "MPIR_CVAR_CH4_IB_RMA_";
 
 std::span<const Setting> all_settings();
 Settings settings_from_environment();
+// A warning for each variable of the environment that has our prefix but is no setting.
+std::vector<std::string> misspelled_settings();
 
 }  // namespace ib_rma

@@ -14,6 +14,9 @@
 //      expect='MPIR_CVAR_CH4_IB_RMA_PORT=9 cannot be used.*Valid values: .*\b1\b'
 // RUN: name=bad-gid ranks=2 on=roce ours MPIR_CVAR_CH4_IB_RMA_GID_INDEX=99 fails
 //      expect='MPIR_CVAR_CH4_IB_RMA_GID_INDEX=99 cannot be used.*Valid values: .*\b[01]\b'
+// RUN: name=misspelled ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMT=1K
+//      expect='EAGER_LIMT is not a setting.*mean MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT'
+//      reject='(?s)not a setting.*not a setting'
 // RUN: name=bad-limit ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=-5 fails
 //      expect='MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=-5 is not valid: .*\d'
 // RUN: name=unparsable-limit ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=lots fails

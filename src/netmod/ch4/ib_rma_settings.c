@@ -65,6 +65,9 @@ int MPIDI_IB_RMA_register_mpit(void) {
 
 /* The core takes what MPI_T holds: the environment's value, unless the program has written one. */
 int MPIDI_IB_RMA_apply_settings(void) {
+    if (MPIR_Process.rank == 0) {
+        ib_rma_settings_warn();
+    }
     if (ib_rma_settings_load() != 0) {
         return MPIDI_IB_RMA_report_error();
     }

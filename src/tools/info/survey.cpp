@@ -1,0 +1,86 @@
+#include "tools/info/survey.hpp"
+
+#include <algorithm>
+
+#include "transport/fabric.hpp"
+#include "verbs/memlock.hpp"
+
+namespace ib_rma::info {
+namespace {
+
+using Verdict = Check::Verdict;
+
+// `body` returns a check's verdict and text, or throws the text of a bad one.
+template <class Body>
+bool check(Survey& survey, const char* name, Body body) {
+    try {
+        auto [verdict, text] = body();
+        survey.checks.push_back({name, verdict, std::move(text)});
+        return true;
+    } catch (const std::exception& error) {
+        survey.checks.push_back({name, Verdict::kBad, error.what()});
+        return false;
+    }
+}
+
+std::pair<Verdict, std::string> good(std::string text) {
+    return {Verdict::kGood, std::move(text)};
+}
+
+std::pair<Verdict, std::string> check_settings(Settings& settings) {
+    settings = settings_from_environment();
+    std::string warnings;
+    for (const std::string& warning : misspelled_settings()) {
+        warnings += (warnings.empty() ? "" : " ") + warning;
+    }
+    return warnings.empty() ? good("all are valid") : std::pair(Verdict::kWarning, warnings);
+}
+
+std::pair<Verdict, std::string> check_memlock() {
+    // Below this, the buffers of an ordinary application would soon have to be copied.
+    constexpr size_t kAmple = kGiB;
+    const size_t limit = memlock_limit();
+    if (limit >= kAmple) {
+        return good(limit == SIZE_MAX ? "no limit" : concat(limit / kKiB, " KiB"));
+    }
+    return {Verdict::kWarning, "large messages will be copied. " + memlock_advice(kAmple) + "."};
+}
+
+}  // namespace
+
+bool Survey::is_usable() const {
+    return std::ranges::find(checks, Verdict::kBad, &Check::verdict) == checks.end();
+}
+
+Survey take_survey(bool with_self_test) {
+    Survey survey;
+    check(survey, "settings", [&] { return check_settings(survey.settings); });
+    survey.inventory = take_inventory();
+    const bool has_port = check(survey, "port", [&] {
+        survey.choice = choose_port(survey.inventory, adapter_config(survey.settings));
+        return good(
+            concat(port_name(survey.choice->port), " with GID index ", survey.choice->gid.index));
+    });
+    check(survey, "memlock", check_memlock);
+
+    std::optional<Fabric> fabric;
+    if (!has_port || !check(survey, "start-up", [&] {
+            return good(fabric.emplace(survey.settings, Job{}).adapter().describe());
+        })) {
+        return survey;
+    }
+    check(survey, "registration cache", [&] {
+        return fabric->cache().caching()
+                   ? good("userfaultfd reports released pages")
+                   : std::pair(Verdict::kWarning,
+                               "large buffers will be registered for each use: " +
+                                   fabric->cache().why_not_caching());
+    });
+    fabric.reset();
+    if (with_self_test && survey.is_usable()) {
+        check(survey, "self-test", [] { return good(run_self_test()); });
+    }
+    return survey;
+}
+
+}  // namespace ib_rma::info

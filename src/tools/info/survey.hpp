@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "verbs/port_choice.hpp"
+
+namespace ib_rma::info {
+
+struct Check {
+    enum class Verdict { kGood, kWarning, kBad };
+
+    std::string name;
+    Verdict verdict;
+    std::string text;  // with a remedy, unless the verdict is good
+};
+
+// What a rank would find on this node.
+struct Survey {
+    bool is_usable() const;
+
+    Settings settings;
+    Inventory inventory;
+    std::optional<PortChoice> choice;
+    std::vector<Check> checks;
+};
+
+Survey take_survey(bool with_self_test);
+
+// Sends messages of each protocol to this very process, through the adapter. Throws Error.
+std::string run_self_test();
+
+std::string as_text(const Survey& survey);
+std::string as_json(const Survey& survey);
+
+}  // namespace ib_rma::info
