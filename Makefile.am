@@ -25,6 +25,18 @@ EXTRA_DIST = autogen.sh COPYRIGHT docs examples include maint src/netmod test/ma
 
 libib_rma_core_la_SOURCES =
 libib_rma_core_la_LIBADD = -libverbs
+libib_rma_core_la_CXXFLAGS = $(AM_CXXFLAGS) -include src/precompiled.hpp
+
+# The compiler looks for the precompiled form in the build directory, and reads the header itself
+# if it cannot use that.
+PRECOMPILE = $(AM_V_GEN)$(MKDIR_P) $(@D) && $(CXX) $(DEFS) $(AM_CPPFLAGS) $(CPPFLAGS) -x c++-header
+AM_CPPFLAGS += -iquote $(top_srcdir)
+EXTRA_DIST += src/precompiled.hpp test/unit/precompiled.hpp
+CLEANFILES += src/precompiled.hpp.gch test/unit/precompiled.hpp.gch
+
+$(libib_rma_core_la_OBJECTS): src/precompiled.hpp.gch
+src/precompiled.hpp.gch: src/precompiled.hpp
+	$(PRECOMPILE) $(AM_CXXFLAGS) $(CXXFLAGS) -fPIC -DPIC -o $@ $(srcdir)/src/precompiled.hpp
 
 include src/base/Makefile.mk
 include src/verbs/Makefile.mk
