@@ -1,6 +1,6 @@
 # Each directory's Makefile.mk appends to the variables that are started here.
 
-AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/src
+AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/src -iquote $(top_srcdir)
 common_flags = $(WARNING_FLAGS) -pthread -fvisibility=hidden
 AM_CFLAGS = $(common_flags) $(OPTIMIZE_FLAGS) $(SANITIZER_FLAGS)
 # A preloaded library loads before the sanitizers' run time, so softhca takes these flags.
@@ -30,7 +30,6 @@ libib_rma_core_la_CXXFLAGS = $(AM_CXXFLAGS) -include src/precompiled.hpp
 # The compiler looks for the precompiled form in the build directory, and reads the header itself
 # if it cannot use that.
 PRECOMPILE = $(AM_V_GEN)$(MKDIR_P) $(@D) && $(CXX) $(DEFS) $(AM_CPPFLAGS) $(CPPFLAGS) -x c++-header
-AM_CPPFLAGS += -iquote $(top_srcdir)
 EXTRA_DIST += src/precompiled.hpp test/unit/precompiled.hpp
 CLEANFILES += src/precompiled.hpp.gch test/unit/precompiled.hpp.gch
 
@@ -61,8 +60,12 @@ check_PROGRAMS += unit_tests
 TESTS += unit_tests
 unit_tests_SOURCES =
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/test/unit
-unit_tests_CXXFLAGS = $(TEST_CXXFLAGS)
+unit_tests_CXXFLAGS = $(TEST_CXXFLAGS) -include test/unit/precompiled.hpp
 unit_tests_LDADD = libcatch_main.la libib_rma_tune.la libib_rma_core.la
+
+$(unit_tests_OBJECTS): test/unit/precompiled.hpp.gch
+test/unit/precompiled.hpp.gch: test/unit/precompiled.hpp src/precompiled.hpp
+	$(PRECOMPILE) $(TEST_CXXFLAGS) $(CXXFLAGS) -o $@ $(srcdir)/test/unit/precompiled.hpp
 
 include test/unit/support/Makefile.mk
 include test/unit/base/Makefile.mk

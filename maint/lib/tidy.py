@@ -1,8 +1,13 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy on the given files, skipping those that passed and have not changed since."""
+"""Runs clang-tidy on the given files, skipping those that passed and have not changed since.
+
+Most of its time goes into the libraries' headers. So the C++ files of a directory are checked as
+one, and singly only if their private names clash.
+"""
 
 import functools
 import hashlib
+import itertools
 import os
 import re
 import shlex
@@ -47,6 +52,7 @@ def compiler_flags(source: Path) -> list[str]:
     makefile = source.with_name("Makefile.mk")
     paths = re.findall(r"-D(\w+)='\"", makefile.read_text()) if makefile.exists() else []
     return ["-std=c++20", "-Iinclude", "-Isrc", "-Itest/unit", "-Itest",
+            '-DPACKAGE_VERSION="0"',
             *(f'-D{macro}="/"' for macro in paths)]
 
 
@@ -73,24 +79,50 @@ def files_behind(source: Path, command: list[str]) -> list[Path]:
                     if (each / ".clang-tidy").exists()]
 
 
-def check(source: Path, version: bytes) -> bool:
+def digest_of(source: Path, version: bytes) -> str:
     command = command_for(source)
     digest = hashlib.sha1(version + shlex.join(command).encode())
     for path in files_behind(source, command):
         digest.update(path.read_bytes())
-    stamp = PASSED / source
-    if stamp.exists() and stamp.read_text() == digest.hexdigest():
-        return True
+    return digest.hexdigest()
+
+
+def join(sources: list[Path]) -> Path:
+    """The analyzer looks into included sources if the includer's name has 'UnifiedSource'."""
+    joined = PASSED / sources[0].parent / "UnifiedSource.cpp"
+    joined.write_text("".join(f'#include "{ROOT / source}"  // NOLINT(*-suspicious-include)\n'
+                              for source in sources))
+    return joined
+
+
+def check(sources: list[Path], digests: dict[Path, str]) -> list[Path]:
+    """Takes files of one directory, and returns those that fail."""
+    (PASSED / sources[0].parent).mkdir(parents=True, exist_ok=True)
+    command = command_for(sources[0])
+    if len(sources) > 1:
+        command[command.index(str(sources[0]))] = str(join(sources))
+    name = " ".join([str(sources[0]), *(source.name for source in sources[1:])])
     start = time.monotonic()
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if len(sources) > 1 and (clash := re.search(r".*\[clang-diagnostic-error\]", result.stdout)):
+        print(f"singly, after {clash[0]}\n", end="", flush=True)
+        return [failure for source in sources for failure in check([source], digests)]
     if result.returncode != 0:
         messages = re.sub(r"(?m)^\d+ warnings? generated\.\n", "", result.stdout)
-        print(f"{messages}FAIL  {source}\n", end="", flush=True)
-        return False
-    print(f"ok    {time.monotonic() - start:5.1f} s  {source}\n", end="", flush=True)
-    stamp.parent.mkdir(parents=True, exist_ok=True)
-    stamp.write_text(digest.hexdigest())
-    return True
+        print(f"{messages}FAIL  {name}\n", end="", flush=True)
+        return sources
+    print(f"ok    {time.monotonic() - start:5.1f} s  {name}\n", end="", flush=True)
+    for source in sources:
+        (PASSED / source).write_text(digests[source])
+    return []
+
+
+def has_passed(source: Path, digest: str) -> bool:
+    return (PASSED / source).exists() and (PASSED / source).read_text() == digest
+
+
+def group_of(source: Path) -> Path:
+    return source.parent if source.suffix == ".cpp" else source
 
 
 def main() -> int:
@@ -99,9 +131,13 @@ def main() -> int:
         sys.exit("Usage: maint/lib/tidy.py FILE...")
     os.chdir(ROOT)
     version = subprocess.check_output(["clang-tidy", "--version"])
+    digests = {source: digest_of(source, version) for source in sources}
+    due = sorted((each for each in sources if not has_passed(each, digests[each])), key=group_of)
+    groups = sorted((list(group) for _, group in itertools.groupby(due, group_of)), key=len,
+                    reverse=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(functools.partial(check, version=version), sources))
-    failures = [str(source) for source, passed in zip(sources, results) if not passed]
+        results = list(pool.map(functools.partial(check, digests=digests), groups))
+    failures = [str(source) for result in results for source in result]
     if failures:
         print("clang-tidy objects to:", *failures)
     return 1 if failures else 0

@@ -12,7 +12,8 @@ std::string constant(std::string_view algorithm) {
     return name;
 }
 
-void write_node(std::ostream& out, const Quadtree& tree, size_t node, const std::string& indent) {
+void write_branches(std::ostream& out, const Quadtree& tree, size_t node,
+                    const std::string& indent) {
     if (tree.is_leaf(node)) {
         out << indent << "return " << constant(name_of(tree.algorithm(node))) << ";\n";
         return;
@@ -25,10 +26,10 @@ void write_node(std::ostream& out, const Quadtree& tree, size_t node, const std:
                               : std::vector{fewer + smaller};
     for (size_t index = 0; index < conditions.size(); ++index) {
         out << indent << "if (" << conditions[index] << ") {\n";
-        write_node(out, tree, tree.branch(node, index), indent + "    ");
+        write_branches(out, tree, tree.branch(node, index), indent + "    ");
         out << indent << "}\n";
     }
-    write_node(out, tree, tree.branch(node, conditions.size()), indent);
+    write_branches(out, tree, tree.branch(node, conditions.size()), indent);
 }
 
 }  // namespace
@@ -51,7 +52,7 @@ std::string c_text(const Trees& trees) {
     trees.for_each([&](Collective collective, const Quadtree& tree) {
         out << "\nstatic inline enum ib_rma_algorithm ib_rma_choose_" << name_of(collective)
             << "(int ranks, size_t bytes) {\n    (void)ranks;\n    (void)bytes;\n";
-        write_node(out, tree, 0, "    ");
+        write_branches(out, tree, 0, "    ");
         out << "}\n";
     });
     out << "\n#endif\n";

@@ -5,12 +5,11 @@
 
 #include "memory/fake_registrar.hpp"
 #include "memory/mapping_table.hpp"
+#include "memory/page.hpp"
 #include "memory/ways_to_release.hpp"
 
 namespace ib_rma {
 namespace {
-
-const size_t kPage = page_size();
 
 TEST_CASE("a registration covers the caller's pages and rights, and serves any part", "[memory]") {
     Ledger ledger;

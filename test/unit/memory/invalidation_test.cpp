@@ -9,12 +9,11 @@
 
 #include "memory/address_space_monitor.hpp"
 #include "memory/fake_registrar.hpp"
+#include "memory/page.hpp"
 #include "memory/ways_to_release.hpp"
 
 namespace ib_rma {
 namespace {
-
-const size_t kPage = page_size();
 
 // Whether a second use finds the first one's registration.
 bool is_cached(FakeCache& cache, const void* address, size_t length) {

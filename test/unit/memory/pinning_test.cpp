@@ -8,6 +8,7 @@
 #include <catch2/catch.hpp>
 
 #include "memory/descriptor.hpp"
+#include "memory/page.hpp"
 #include "memory/pinned_buffer.hpp"
 #include "memory/registration_cache.hpp"
 #include "memory/ways_to_release.hpp"
@@ -19,7 +20,6 @@ namespace {
 
 using Catch::Contains;
 
-const size_t kPage = page_size();
 constexpr size_t kMebibyte = 1 << 20;
 
 // Moves a buffer's bytes by RDMA, under keys from a cache.
