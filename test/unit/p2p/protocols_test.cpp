@@ -167,9 +167,10 @@ TEST_CASE("held sends share a request, which completes when they leave", "[p2p]"
     const FakeRequest& held = job.send(0, 1, 2, pattern(8, 2));
     CHECK(&job.send(0, 1, 3, pattern(8, 3)) == &held);
     CHECK_FALSE(held.done);
-    checked(ib_rma_send_held(job.peer(0, 1)));
+    CHECK(ib_rma_try_send_now(job.peer(0, 1), pattern(8, 4).data(), 8, 0, 0, 4).outcome ==
+          IB_RMA_SENT);
     CHECK(held.done);
-    for (int tag = 1; tag <= 3; ++tag) {
+    for (int tag = 1; tag <= 4; ++tag) {
         CHECK((job.wait(job.receive(1, 0, IB_RMA_ANY_TAG, 8), {1}).data == pattern(8, tag)));
     }
 }
