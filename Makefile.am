@@ -87,4 +87,5 @@ AM_TESTS_ENVIRONMENT = export ASAN_OPTIONS="verify_asan_link_order=0:$$ASAN_OPTI
 
 # Builds the tests without running them.
 .PHONY: check-programs
-check-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
+check-programs: all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS)
