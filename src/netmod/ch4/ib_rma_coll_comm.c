@@ -86,8 +86,9 @@ int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
 }
 
 int MPIDI_IB_RMA_comm_set_hints(MPIR_Comm* comm_ptr, MPIR_Info* info) {
-    if (first_hint == 0) {
-        return MPI_SUCCESS; /* a session that has no other ranks yet */
+    /* MPI_Comm_split_type comes here with no communicator for a rank that it leaves out. */
+    if (comm_ptr == NULL || first_hint == 0) {
+        return MPI_SUCCESS;
     }
     for (const MPIR_Info* entry = info; entry != NULL; entry = entry->next) {
         if (entry->key != NULL &&
