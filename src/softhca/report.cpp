@@ -17,6 +17,7 @@ Refusal system_failure(const std::string& action) {
     return {code, action + ": " + std::generic_category().message(code)};
 }
 
+// NOLINTNEXTLINE(cert-dcl50-cpp): the compiler checks the arguments against the format
 void report(const char* format, ...) {
     std::array<char, 1024> line{};
     va_list arguments;
