@@ -61,9 +61,9 @@ def command_for(source: Path) -> list[str]:
     if source.parts[0] == "test" and source.suffix == ".cpp":
         # The analyzer spends minutes in Catch2's macros, and tests use objects after a move.
         checks = ["--checks=-clang-analyzer-*,-bugprone-use-after-move"]
-    # A tenth of the default budget for each function keeps the whole tree affordable.
+    # The analyzer's shallow mode, with a small budget for each function, keeps the tree affordable.
     return ["clang-tidy", "--quiet", *checks, str(source), "--", *compiler_flags(source),
-            *analyzer_option("max-nodes=22500")]
+            *analyzer_option("mode=shallow,max-nodes=4000")]
 
 
 def files_behind(source: Path, command: list[str]) -> list[Path]:

@@ -184,7 +184,7 @@ ibv_ah_attr Port::reply_address(const ibv_wc& wc, const ibv_grh* header) const {
         return address;
     }
     require(header != nullptr, EINVAL, "the datagram has a routing header, but none was passed");
-    ibv_gid own = header->dgid;
+    ibv_gid own = header->dgid;  // NOLINT(clang-analyzer-core.NonNullParamChecker): required above
     ibv_gid_type type = IBV_GID_TYPE_IB;
     const uint32_t first_word = be32toh(header->version_tclass_flow);
     if (first_word >> 28 == 6) {

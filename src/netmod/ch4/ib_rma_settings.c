@@ -13,6 +13,15 @@ static char counter_names[MOST_VARIABLES]; /* a counter's address here gives its
 
 static const char category[] = "CH4_IB_RMA";
 
+static const cvar_table_entry_t* cvar_of(int index) {
+    const cvar_table_entry_t* cvar =
+        (cvar_table_entry_t*)utarray_eltptr(cvar_table, (unsigned)(first_cvar + index));
+    if (cvar == NULL) {
+        abort(); /* every setting was registered */
+    }
+    return cvar;
+}
+
 static void register_setting(int index, const ib_rma_setting* setting) {
     MPIR_T_cvar_value_t initial = {.str = NULL};
     MPI_Datatype type = MPI_CHAR;
@@ -29,8 +38,7 @@ static void register_setting(int index, const ib_rma_setting* setting) {
                               MPI_T_VERBOSITY_USER_BASIC, MPI_T_BIND_NO_OBJECT, MPI_T_SCOPE_ALL_EQ,
                               NULL, NULL, initial, category, setting->description);
     if (type == MPI_CHAR) {
-        const cvar_table_entry_t* cvar = (cvar_table_entry_t*)utarray_back(cvar_table);
-        memcpy(cvar->addr, setting->text, sizeof(setting->text));
+        memcpy(cvar_of(index)->addr, setting->text, sizeof(setting->text));
     }
 }
 
@@ -72,8 +80,7 @@ int MPIDI_IB_RMA_apply_settings(void) {
         return MPIDI_IB_RMA_report_error();
     }
     for (int index = 0; index < ib_rma_setting_count(); index++) {
-        const cvar_table_entry_t* cvar =
-            (cvar_table_entry_t*)utarray_eltptr(cvar_table, (unsigned)(first_cvar + index));
+        const cvar_table_entry_t* cvar = cvar_of(index);
         char number[32];
         if (cvar->datatype == MPI_INT) {
             (void)snprintf(number, sizeof(number), "%d", values[index].number);
