@@ -19,7 +19,7 @@ constexpr uint32_t kConnectionsWithoutSrq = 1024;
 
 constexpr int kCompletionsPerPoll = 16;
 constexpr size_t kRingPacketsPerPoll = 64;
-constexpr uint64_t kPollsPerRingReview = 4096;
+constexpr uint64_t kPollsPerRingReview = 256;
 constexpr Clock::duration kRingIdleTime = 1s;
 
 EngineConfig within_limits(EngineConfig config, const DeviceLimits& limits) {

@@ -12,7 +12,7 @@
 // RUN: name=unpinnable on=rxe ours memlock=8192 args='8388608 rendezvous_pipeline'
 // RUN: name=unpinnable-256MiB on=rxe ours full memlock=8192 timeout=120
 //      args='268435456 rendezvous_pipeline'
-// RUN: name=no-start on=rxe ours memlock=1024 fails
+// RUN: name=no-start on=rxe ours memlock=1024 fails args='8 send_inline'
 //      expect='on host \S+\. The limit .*ulimit -l\) is 1024 KiB.* at least [34]\d\d\d KiB\. Raise'
 #include <linux/capability.h>
 #include <sys/resource.h>
