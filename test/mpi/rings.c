@@ -13,7 +13,8 @@ static void exchange(int sender) {
         int bytes = (int)(hash(i) % LARGEST);
         if (rank == sender) {
             fill(buffer, bytes, i);
-            MPI_Send(buffer, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+            /* Synchronous, so that the sender polls and learns of room in its ring. */
+            MPI_Ssend(buffer, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
         } else {
             MPI_Recv(buffer, bytes, MPI_BYTE, sender, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
             CHECK_PATTERN(buffer, bytes, i);

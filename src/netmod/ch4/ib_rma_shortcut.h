@@ -211,8 +211,7 @@ SHORTCUT ib_rma_window* find_window(const void* origin, int count, MPI_Datatype 
         displacement >= 0 && is_allocated(handle, MPIR_WIN)) {
         MPIR_Win_get_ptr(handle, win);
     }
-    return win != NULL && MPIR_Object_get_ref(win) > 0 && IS_NATIVE(win) &&
-                   (unsigned)rank < (unsigned)win->comm_ptr->remote_size
+    return win != NULL && IS_NATIVE(win) && (unsigned)rank < (unsigned)win->comm_ptr->remote_size
                ? WINDOW(win)
                : NULL;
 }
