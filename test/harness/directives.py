@@ -4,10 +4,10 @@ import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Optional
+from typing import Iterable, Optional
 
 from harness import HarnessError
-from harness.mpi import LAYOUTS
+from harness.mpi import FEATURES, LAYOUTS
 from harness.process import Outcome
 
 # The adapters to run on. All but rxe, which is Soft-RoCE in the guest, are softhca's.
@@ -17,6 +17,8 @@ DEFAULT_BEDS = ("ib", "roce", "adversarial", "rxe")
 WITHOUT_COMMENT = ["ranks=4 on=ib,rxe",
                    "name=shm ranks=4 layout=cliques on=ib,adversarial",
                    "name=am ranks=4 layout=cliques on=ib MPIR_CVAR_CH4_IB_RMA_MODE=am"]
+
+FAILED_CHECK = re.compile(r"^\S+:\d+: rank -?\d+: ", re.MULTILINE)  # as check.h prints it
 
 
 @dataclass
@@ -30,11 +32,14 @@ class Directive:
     env: dict[str, str] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
     softhca: list[str] = field(default_factory=list)
+    launcher: list[str] = field(default_factory=list)
     under: list[str] = field(default_factory=list)
     cflags: list[str] = field(default_factory=list)
     cores: Optional[int] = None
     memlock: Optional[int] = None
     timeout: int = 60
+    repeat: Optional[int] = None
+    needs: tuple[str, ...] = ()
     expect: list[re.Pattern[str]] = field(default_factory=list)
     reject: list[re.Pattern[str]] = field(default_factory=list)
     fails: bool = False
@@ -53,11 +58,33 @@ class Directive:
         for pattern in self.reject:
             if pattern.search(outcome.output):
                 return f"the output has /{pattern.pattern}/"
+        # Where the status must be bad anyway, it cannot tell that another rank's check failed.
+        if (self.fails and any("No Errors" in pattern.pattern for pattern in self.expect)
+                and FAILED_CHECK.search(outcome.output)):
+            return "a check failed"
         if not self.fails and '#include "check.h"' in self.source.read_text():
             lines = outcome.output.splitlines()
             if "No Errors" not in lines or (len(lines) > 1 and not self.expect):
                 return "the output is not just 'No Errors'"
         return None
+
+    def rounds(self) -> list[dict[str, str]]:
+        """What each round adds to the environment."""
+        if self.repeat is None:
+            return [{}]
+        return [{"IB_RMA_TEST_ROUND": str(number + 1)} for number in range(self.repeat)]
+
+    def judge_rounds(self, outcomes: Iterable[Outcome]) -> tuple[int, Outcome, Optional[str]]:
+        """Stops at the first bad round, or the last. Gives its index, its outcome with the time
+        of all so far, and what is wrong."""
+        seconds = 0.0
+        for index, outcome in enumerate(outcomes):
+            seconds += outcome.seconds
+            if problem := self.judge(outcome):
+                break
+        if problem and self.repeat:
+            problem = f"round {index + 1} of {self.repeat}: {problem}"
+        return index, Outcome(outcome.status, outcome.output, seconds), problem
 
 
 def one_of(value: str, valid: tuple[str, ...]) -> str:
@@ -72,9 +99,9 @@ def parse(source: Path, text: str) -> Directive:
         key, _, value = word.partition("=")
         if word in ("fails", "ours", "full"):
             setattr(directive, word, True)
-        elif key in ("ranks", "cores", "memlock", "timeout"):
+        elif key in ("ranks", "cores", "memlock", "timeout", "repeat"):
             setattr(directive, key, int(value))
-        elif key in ("args", "softhca", "under", "cflags"):
+        elif key in ("args", "softhca", "launcher", "under", "cflags"):
             setattr(directive, key, shlex.split(value))
         elif key in ("expect", "reject"):
             getattr(directive, key).append(re.compile(value, re.MULTILINE))
@@ -82,6 +109,8 @@ def parse(source: Path, text: str) -> Directive:
             directive.name += f".{value}"
         elif key == "on":
             directive.on = tuple(one_of(bed, BEDS) for bed in value.split(","))
+        elif key == "needs":
+            directive.needs = tuple(one_of(each, tuple(FEATURES)) for each in value.split(","))
         elif key == "layout":
             directive.layout = one_of(value, tuple(LAYOUTS))
         elif re.match(r"[A-Z][A-Z0-9_]*=", word):
@@ -90,6 +119,8 @@ def parse(source: Path, text: str) -> Directive:
             raise ValueError(f"'{word}' is not understood; see docs/testing.md")
     if directive.fails and not directive.expect:
         raise ValueError("'fails' needs an expect= that tells this failure from any other")
+    if directive.repeat is not None and directive.repeat < 1:
+        raise ValueError("repeat= must be at least 1")
     if directive.memlock is not None and directive.on != ("rxe",):
         raise ValueError("memlock= needs on=rxe: nothing else pins memory")
     return directive

@@ -1,8 +1,10 @@
 """An installed MPICH: compiles programs against it, with a cache, and launches them."""
 
 import argparse
+import functools
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -20,6 +22,19 @@ LAYOUTS: dict[str, dict[str, str]] = {
     "cliques": {"MPIR_CVAR_NUM_CLIQUES": "2"},
     "node": {},
 }
+
+# What only some builds have, and how mpichversion shows it.
+FEATURES = {
+    "ch3": r"^\S+ Device:\s+ch3\b",
+    "ch4": r"^\S+ Device:\s+ch4\b",
+    "ucx": r"^\S+ Device:.*\bucx\b",
+    "per-vci": r"^\S+ configure:.*--enable-thread-cs=per[-_]vci\b",
+    "fortran": r"(?s)\A(?!.*--(disable-fortran|enable-fortran=no)).*^\S+ FC:[ \t]*\S",
+}
+
+
+def features(mpichversion: str) -> set[str]:
+    return {name for name, sign in FEATURES.items() if re.search(sign, mpichversion, re.MULTILINE)}
 
 
 class CompileError(Exception):
@@ -63,6 +78,14 @@ class Installation:
         if self.prefix != DEFAULT_PREFIX.resolve():
             self.work /= "for" + str(self.prefix).replace("/", "-") + suffix
         self.work.mkdir(parents=True, exist_ok=True)
+
+    @functools.cached_property
+    def features(self) -> set[str]:
+        command = self.prefix / "bin/mpichversion"
+        try:
+            return features(subprocess.check_output([command], text=True))
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise HarnessError(f"needs= relies on {command}, which failed: {error}") from None
 
     def softhca(self, options: Sequence[str]) -> list[str]:
         if not self._softhca.exists():

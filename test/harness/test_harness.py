@@ -7,7 +7,7 @@ import time
 import unittest
 from pathlib import Path
 
-from harness import ROOT, HarnessError, directives, guest, process
+from harness import ROOT, HarnessError, directives, guest, mpi, process
 from harness.process import Outcome
 from suite import testlists
 
@@ -60,8 +60,34 @@ class Directives(WithDirectory):
                                (1, "bad value, crash")):
             self.assertIsNotNone(directive.judge(Outcome(status, output, 0)))
 
+    def test_survivors_of_a_failure_must_pass_their_checks(self):
+        [directive] = self.read("// RUN: fails launcher='-disable-auto-cleanup -l'\n"
+                                "//      expect='^No Errors$'")
+        self.assertEqual(directive.launcher, ["-disable-auto-cleanup", "-l"])
+        self.assertIsNone(directive.judge(Outcome(9, "rank 1 has gone\nNo Errors\n", 0)))
+        for status, output in (0, "No Errors"), (9, ""), (9, "No Errors\n/a.c:7: rank 2: x"):
+            self.assertIsNotNone(directive.judge(Outcome(status, output, 0)))
+
+    def test_the_first_bad_round_is_named(self):
+        [directive] = self.read("// RUN: repeat=3")
+        good, bad = Outcome(0, "No Errors", 1), Outcome(1, "bad", 1)
+        self.assertEqual([env["IB_RMA_TEST_ROUND"] for env in directive.rounds()], ["1", "2", "3"])
+        self.assertEqual(directive.judge_rounds([good] * 3), (2, Outcome(0, "No Errors", 3), None))
+        self.assertEqual(directive.judge_rounds([good, bad, good]),
+                         (1, Outcome(1, "bad", 2), "round 2 of 3: exit status 1"))
+
+    def test_features_are_read_from_mpichversion(self):
+        for device, options, compiler, expected in (
+                ("ch4:ib-rma", "--without-ucx --disable-fortran", "gfortran", {"ch4"}),
+                ("ch4:ib-rma,ucx", "--enable-thread-cs=per-vci", "", {"ch4", "ucx", "per-vci"}),
+                ("ch3:nemesis", "--enable-thread-cs=global", "gfortran", {"ch3", "fortran"})):
+            self.assertEqual(mpi.features(
+                f"MPICH Device:    \t{device}\nMPICH configure: \t{options}\n"
+                f"MPICH FC: \t{compiler}  \nMPICH Custom Information: \t\n"), expected)
+
     def test_mistakes_are_refused(self):
-        for words in "rank=2", "ranks=two", "on=verbs", "fails", "expect=(", "\n// RUN:":
+        for words in ("rank=2", "ranks=two", "on=verbs", "fails", "expect=(", "\n// RUN:",
+                      "repeat=0", "needs=ch5"):
             with self.assertRaises(HarnessError):
                 self.read(f"// RUN: {words}")
 
