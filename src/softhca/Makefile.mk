@@ -9,7 +9,10 @@ libsofthca_fabric_la_SOURCES = \
     src/softhca/descriptor.hpp \
     src/softhca/fabric.cpp \
     src/softhca/fabric.hpp \
+    src/softhca/failing_calls.cpp \
+    src/softhca/failing_calls.hpp \
     src/softhca/layout.hpp \
+    src/softhca/parse.hpp \
     src/softhca/report.cpp \
     src/softhca/report.hpp \
     src/softhca/sync.cpp \
@@ -26,6 +29,7 @@ libsofthca_la_SOURCES = \
     src/softhca/api_device.cpp \
     src/softhca/api_names.cpp \
     src/softhca/api_objects.cpp \
+    src/softhca/api_testing.cpp \
     src/softhca/completion_queue.cpp \
     src/softhca/completion_queue.hpp \
     src/softhca/context.cpp \
@@ -38,6 +42,8 @@ libsofthca_la_SOURCES = \
     src/softhca/entry_point.hpp \
     src/softhca/event_queue.cpp \
     src/softhca/event_queue.hpp \
+    src/softhca/faults.cpp \
+    src/softhca/faults.hpp \
     src/softhca/memory_region.cpp \
     src/softhca/memory_region.hpp \
     src/softhca/port.cpp \
@@ -61,3 +67,5 @@ softhca_CPPFLAGS = $(AM_CPPFLAGS) -DSOFTHCA_BINDIR='"$(bindir)"' -DSOFTHCA_LIBDI
 softhca_CXXFLAGS = $(UNSANITIZED_CXXFLAGS)
 softhca_LDADD = libsofthca_fabric.la
 EXTRA_softhca_DEPENDENCIES = libsofthca.la
+
+dist_man_MANS += src/softhca/softhca.1

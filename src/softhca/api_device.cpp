@@ -30,7 +30,9 @@ void copy_out(void* destination, size_t size, const Value& value) {
 
 int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, size_t size) {
     return status_of("ibv_query_port", [&] {
-        copy_out(attributes, size, Context::of(context).port(port).attributes());
+        Context& opened = Context::of(context);
+        const bool link_lost = opened.faults().ports_down() || opened.faults().fatal();
+        copy_out(attributes, size, opened.port(port).attributes(link_lost));
     });
 }
 
@@ -40,8 +42,7 @@ int query_device(ibv_context* context, const ibv_query_device_ex_input* /*input*
     result.orig_attr = device_of(context->device).attributes();
     result.device_cap_flags_ex = result.orig_attr.device_cap_flags;
     result.phys_port_cnt_ex = result.orig_attr.phys_port_cnt;
-    copy_out(attributes, size, result);
-    return 0;
+    return status_of("ibv_query_device_ex", [&] { copy_out(attributes, size, result); });
 }
 
 // Null for an empty entry.
@@ -51,42 +52,57 @@ const ibv_gid_entry* find_gid(ibv_context* context, unsigned port, unsigned inde
     return index < gids.size() ? &gids[index] : nullptr;
 }
 
+// A post that is to fail refuses its first request.
+template <typename Work>
+int injected_refusal(const char* call, Work* work, Work** bad_work) {
+    const int error = injected_failure(call);
+    if (error != 0) {
+        *bad_work = work;
+    }
+    return error;
+}
+
+// Out of line, so that an idle poll needs no stack frame.
+[[gnu::noinline]] int poll_or_fail(CompletionQueue& queue, int most, ibv_wc* results) {
+    const int error = count_call("ibv_poll_cq", queue.empty());
+    return error != 0 ? -error : queue.poll(most, results);
+}
+
 // verbs.h reaches these through the context and not through symbols.
 void install_operations(Context& opened) {
     opened.query_port = query_port;
     opened.query_device_ex = query_device;
     ibv_context_ops& operations = opened.context.ops;
     operations.poll_cq = [](ibv_cq* cq, int most, ibv_wc* results) {
-        return CompletionQueue::of(cq).poll(most, results);
+        CompletionQueue& queue = CompletionQueue::of(cq);
+        return failure_is_planned() ? poll_or_fail(queue, most, results)
+                                    : queue.poll(most, results);
     };
     operations.req_notify_cq = [](ibv_cq* cq, int solicited_only) {
-        CompletionQueue::of(cq).arm(solicited_only != 0);
-        return 0;
+        return status_of("ibv_req_notify_cq",
+                         [&] { CompletionQueue::of(cq).arm(solicited_only != 0); });
     };
     operations.post_send = [](ibv_qp* qp, ibv_send_wr* work, ibv_send_wr** bad_work) {
-        return QueuePair::of(qp).post_send(work, bad_work);
+        const int error = injected_refusal("ibv_post_send", work, bad_work);
+        return error != 0 ? error : QueuePair::of(qp).post_send(work, bad_work);
     };
     operations.post_recv = [](ibv_qp* qp, ibv_recv_wr* work, ibv_recv_wr** bad_work) {
-        return QueuePair::of(qp).post_receive(work, bad_work);
+        const int error = injected_refusal("ibv_post_recv", work, bad_work);
+        return error != 0 ? error : QueuePair::of(qp).post_receive(work, bad_work);
     };
     operations.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* work, ibv_recv_wr** bad_work) {
-        return Srq::of(srq).queue().post(work, bad_work);
+        const int error = injected_refusal("ibv_post_srq_recv", work, bad_work);
+        return error != 0 ? error : Srq::of(srq).queue().post(work, bad_work);
     };
 }
 
-// For failures that lie in how softhca was started, which the program could not explain.
-template <typename Body>
-void report_failure(const char* call, Body body) {
-    status_of(call, [&] {
-        try {
-            body();
-        } catch (const Refusal& refusal) {
-            if (!verbose()) {
-                report("%s: %s", call, refusal.what());
-            }
-            throw;
-        }
-    });
+// Before the call that reads the environment is counted. That call reports a bad value.
+void adopt_failure_plan() {
+    try {
+        plan_failure_from_environment();
+    } catch (const std::exception&) {
+        plan_failure({});
+    }
 }
 
 }  // namespace
@@ -96,6 +112,7 @@ extern "C" {
 ibv_device** ibv_get_device_list(int* num_devices) {
     ibv_device** list = nullptr;
     size_t count = 0;
+    adopt_failure_plan();
     report_failure(__func__, [&] {
         const std::vector<AdapterConfig> adapters = configured_adapters();
         list = new ibv_device* [adapters.size() + 1] {};
@@ -134,22 +151,26 @@ ibv_context* ibv_open_device(ibv_device* device) {
         auto* opened = new Context(device_of(device));
         install_operations(*opened);
         context = &opened->context;
+        ++live_objects;
     });
     return context;
 }
 
 int ibv_close_device(ibv_context* context) {
+    if (injected_failure(__func__) != 0) {
+        return -1;
+    }
     Device& device = device_of(context->device);
     if (!Context::of(context).inherited()) {
         delete &Context::of(context);
         device.release();
+        --live_objects;
     }
     return 0;
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
-    *device_attr = device_of(context->device).attributes();
-    return 0;
+    return status_of(__func__, [&] { *device_attr = device_of(context->device).attributes(); });
 }
 
 int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
@@ -159,10 +180,8 @@ int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr
 
 // Newer than the libibverbs that we build against. The unit is 100 Mbit/s.
 int ibv_query_port_speed(ibv_context* context, uint32_t port_num, uint64_t* port_speed) {
-    constexpr uint64_t k100Gbit = 1000;  // as the port's width and speed say
     return status_of(__func__, [&] {
-        Context::of(context).port(port_num);
-        *port_speed = k100Gbit;
+        *port_speed = Context::of(context).port(port_num).config().speed.megabits / 100;
     });
 }
 
@@ -233,7 +252,8 @@ int ibv_get_pkey_index(ibv_context* context, uint8_t port_num, __be16 pkey) {
 
 // Transfers follow the parent's addresses, so a fork needs no preparation.
 int ibv_fork_init() {
-    return 0;
+    adopt_failure_plan();
+    return injected_failure(__func__);
 }
 
 ibv_fork_status ibv_is_fork_initialized() {

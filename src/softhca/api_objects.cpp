@@ -17,8 +17,10 @@ template <typename Object, typename... Arguments>
 Object* create(const char* call, ibv_context* context, Arguments&&... arguments) {
     Object* object = nullptr;
     status_of(call, [&] {
+        Context::of(context).faults().require_working();
         object = new Object(std::forward<Arguments>(arguments)...);
         ++Context::of(context).counters().objects;
+        ++live_objects;
     });
     return object;
 }
@@ -34,7 +36,16 @@ int destroy(const char* call, Handle* handle) {
         object->close();
         delete object;
         --owner.counters().objects;
+        --live_objects;
     });
+}
+
+// A call that is to fail leaves the event in the queue.
+std::optional<EventQueue::Event> next_event(const char* call, EventQueue& events) {
+    if (failure_is_planned() && count_call(call, events.empty()) != 0) {
+        return std::nullopt;
+    }
+    return events.pop();
 }
 
 int unsupported(const char* call) {
@@ -88,7 +99,7 @@ int ibv_destroy_cq(ibv_cq* cq) {
 }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-    const auto event = CompletionChannel::of(channel).events.pop();
+    const auto event = next_event(__func__, CompletionChannel::of(channel).events);
     if (!event) {
         return -1;
     }
@@ -112,8 +123,7 @@ int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int srq_attr_mask) {
 }
 
 int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
-    *srq_attr = Srq::of(srq).attributes();
-    return 0;
+    return status_of(__func__, [&] { *srq_attr = Srq::of(srq).attributes(); });
 }
 
 int ibv_destroy_srq(ibv_srq* srq) {
@@ -132,8 +142,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
-    QueuePair::of(qp).query(*attr, *init_attr);
-    return 0;
+    return status_of(__func__, [&] { QueuePair::of(qp).query(*attr, *init_attr); });
 }
 
 int ibv_query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode op, uint32_t flags) {
@@ -168,12 +177,14 @@ int ibv_destroy_ah(ibv_ah* ah) {
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-    const auto next = Context::of(context).async_events().pop();
+    const auto next = next_event(__func__, Context::of(context).async_events());
     if (!next) {
         return -1;
     }
     event->event_type = static_cast<ibv_event_type>(next->type);
-    if (next->type == IBV_EVENT_CQ_ERR) {
+    if (next->type == IBV_EVENT_PORT_ERR) {
+        event->element.port_num = static_cast<Port*>(next->object)->number();
+    } else if (next->type == IBV_EVENT_CQ_ERR) {
         event->element.cq = static_cast<ibv_cq*>(next->object);
     } else if (next->type == IBV_EVENT_SRQ_LIMIT_REACHED) {
         event->element.srq = static_cast<ibv_srq*>(next->object);
@@ -191,7 +202,8 @@ void ibv_ack_async_event(ibv_async_event* event) {
         acknowledge(event->element.cq);
     } else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED) {
         acknowledge(event->element.srq);
-    } else {
+    } else if (event->event_type != IBV_EVENT_PORT_ERR &&
+               event->event_type != IBV_EVENT_DEVICE_FATAL) {
         acknowledge(event->element.qp);
     }
 }

@@ -52,6 +52,7 @@ CompletionQueue::CompletionQueue(Context& owner, int depth, void* user_context,
     shared_->mask = entries - 1;
     owner.engine().watch(
         *this, channel != nullptr ? Engine::Interest::EveryWakeUp : Engine::Interest::AsyncEvents);
+    owner.faults().add(*shared_);
     if (channel != nullptr) {
         CompletionChannel::of(channel).users.add();
     }
@@ -59,6 +60,7 @@ CompletionQueue::CompletionQueue(Context& owner, int depth, void* user_context,
 
 void CompletionQueue::close() {
     users_.require_unused();
+    owner_.faults().remove(*shared_);
     owner_.engine().forget(*this);
     owner_.async_events().retire(static_cast<ibv_cq*>(this));
     if (channel != nullptr) {

@@ -32,9 +32,12 @@ public:
 
     static CompletionQueue& of(ibv_cq* cq) { return *static_cast<CompletionQueue*>(cq); }
 
+    bool empty() const {
+        return shared_->head.load(std::memory_order_relaxed) ==
+               shared_->tail.load(std::memory_order_relaxed);
+    }
     int poll(int most, ibv_wc* results) {
-        if (shared_->head.load(std::memory_order_relaxed) ==
-            shared_->tail.load(std::memory_order_relaxed)) {
+        if (empty()) {
             return overrun() ? -EOVERFLOW : 0;
         }
         return take(most, results);

@@ -28,7 +28,8 @@ Device::Device(AdapterConfig adapter) : ibv_device{}, config(std::move(adapter))
     std::snprintf(dev_name, sizeof dev_name, "uverbs_softhca%u", config.index);
     std::snprintf(dev_path, sizeof dev_path, "/sys/class/infiniband_verbs/uverbs_softhca%u",
                   config.index);
-    std::snprintf(ibdev_path, sizeof ibdev_path, "/sys/class/infiniband/softhca%u", config.index);
+    std::snprintf(ibdev_path, sizeof ibdev_path, "%s/softhca%u", config.sysfs.c_str(),
+                  config.index);
 }
 
 void Device::release() {
@@ -86,10 +87,11 @@ Context::Context(Device& device)
 Context::~Context() {
     if (config().stats) {
         report("%s: doorbells=%" PRIu64 " requests=%" PRIu64 " copies=%" PRIu64
-               " rnr_waits=%" PRIu64 " registrations=%" PRIu64 " objects_left=%" PRIu64,
+               " rnr_waits=%" PRIu64 " registrations=%" PRIu64 " objects_left=%" PRIu64
+               " bytes=%" PRIu64,
                device_.name, counters_.doorbells.load(), counters_.requests.load(),
                counters_.copies.load(), counters_.rnr_waits.load(), counters_.registrations.load(),
-               counters_.objects.load());
+               counters_.objects.load(), counters_.bytes.load());
     }
 }
 

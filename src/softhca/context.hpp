@@ -13,6 +13,7 @@
 #include "softhca/engine.hpp"
 #include "softhca/event_queue.hpp"
 #include "softhca/fabric.hpp"
+#include "softhca/faults.hpp"
 #include "softhca/port.hpp"
 
 namespace softhca {
@@ -32,11 +33,15 @@ struct Device : ibv_device {
 struct Counters {
     std::atomic<uint64_t> doorbells{0};
     std::atomic<uint64_t> requests{0};
+    std::atomic<uint64_t> bytes{0};
     std::atomic<uint64_t> copies{0};
     std::atomic<uint64_t> rnr_waits{0};
     std::atomic<uint64_t> registrations{0};
     std::atomic<uint64_t> objects{0};  // made and not destroyed
 };
+
+// Objects and open devices of the whole process.
+inline std::atomic<long> live_objects{0};
 
 // An open device: one slot of the fabric, and the allocation of its window.
 class Context : public verbs_context {
@@ -51,6 +56,8 @@ public:
 
     const AdapterConfig& config() const { return device_.config; }
     const Port& port(unsigned number) const;
+    std::span<Port> ports() { return ports_; }
+    Faults& faults() { return faults_; }
     Fabric& fabric() { return fabric_; }
     Engine& engine() { return engine_; }
     Slot& slot() { return fabric_.slot(engine_.slot_number()); }
@@ -84,6 +91,7 @@ private:
     EventQueue async_events_;
     Engine engine_;
     Window& window_;
+    Faults faults_{*this};
     std::atomic<uint32_t> handles_{0};
 
     std::mutex allocation_mutex_;

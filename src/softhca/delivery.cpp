@@ -96,7 +96,7 @@ Delivery::Outcome Delivery::submit(Request& request) {
 void Delivery::serve_overdue(Request& request) {
     request.overdue = false;
     Buffers local;
-    if (!alive_ || qp_.state == IBV_QPS_RESET) {
+    if (!alive_ || link_is_cut() || qp_.state == IBV_QPS_RESET) {
         fail(request, IBV_WC_RETRY_EXC_ERR, "the responder went away during the read");
     } else if (gather(request, local)) {
         access_memory(request, local);
@@ -108,12 +108,15 @@ const char* Delivery::reason_for_silence(const Request& request) {
     if (!alive_) {
         return "the destination's process has ended or closed its device";
     }
+    if (link_is_cut()) {
+        return "a fault has cut the link";
+    }
     if (qp_.state != IBV_QPS_RTR && qp_.state != IBV_QPS_RTS) {
         return "the destination QP does not exist, or is not in RTR or RTS";
     }
     const Route& route = route_of(request);
     if (route.destination != qp_.port) {
-        return "the LID or GID is not that of the destination QP's port";
+        return "the LID or GID does not lead to the destination QP's port";
     }
     if (connection_.reliable != (qp_.type == IBV_QPT_RC)) {
         return "the destination QP is of another type";
@@ -303,6 +306,9 @@ bool Delivery::finish() {
         if (pending.end > transfer_.bytes_copied()) {
             fail_transfer(*pending.request);
             break;
+        }
+        if (context_.config().stats && !pending.request->overdue) {
+            context_.counters().bytes += pending.request->length;
         }
         if (pending.request->takes_receive()) {
             complete_receive(*pending.request, IBV_WC_SUCCESS);

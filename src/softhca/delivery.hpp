@@ -56,6 +56,7 @@ private:
     void raise(ibv_event_type event);
 
     SharedReceiveQueue& receives() { return window_.at<SharedReceiveQueue>(qp_.receive_queue); }
+    bool link_is_cut() const { return slot_.cut || context_.faults().cut(); }
     const Route& route_of(const Request& request) const {
         return connection_.reliable ? connection_.route : request.route;
     }

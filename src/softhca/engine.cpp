@@ -95,6 +95,7 @@ uint32_t Engine::claim_slot(const AdapterConfig& adapter) {
             slot.adapter = adapter_number(adapter);
             slot.data_in_order = adapter.data_in_order;
             slot.adversarial = adapter.adversarial;
+            slot.cut = false;
             return number;
         }
     }

@@ -5,13 +5,19 @@
 #include <cerrno>
 #include <exception>
 
+#include "softhca/config.hpp"
+#include "softhca/failing_calls.hpp"
 #include "softhca/report.hpp"
 
 namespace softhca {
 
-// Runs the body; returns 0, or an errno value that is also left in errno.
+// Runs the body, unless the call is to fail; returns 0, or an errno value that is also left in
+// errno.
 template <typename Body>
 int status_of(const char* call, Body body) {
+    if (const int error = injected_failure(call)) {
+        return error;
+    }
     try {
         body();
         return 0;
@@ -26,6 +32,21 @@ int status_of(const char* call, Body body) {
 template <typename Body>
 int minus_one_on_failure(const char* call, Body body) {
     return status_of(call, body) == 0 ? 0 : -1;
+}
+
+// For failures that lie in how softhca was started or called, which the program could not explain.
+template <typename Body>
+int report_failure(const char* call, Body body) {
+    return status_of(call, [&] {
+        try {
+            body();
+        } catch (const Refusal& refusal) {
+            if (!verbose()) {
+                report("%s: %s", call, refusal.what());
+            }
+            throw;
+        }
+    });
 }
 
 }  // namespace softhca

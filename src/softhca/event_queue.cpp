@@ -16,6 +16,11 @@ EventQueue::EventQueue() : ready_(eventfd(0, EFD_CLOEXEC)) {
     }
 }
 
+bool EventQueue::empty() {
+    const std::lock_guard lock(mutex_);
+    return events_.empty();
+}
+
 void EventQueue::push(Event event) {
     const std::lock_guard lock(mutex_);
     events_.push_back(event);

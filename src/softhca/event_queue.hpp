@@ -21,6 +21,7 @@ public:
     EventQueue();
 
     int fd() const { return ready_.get(); }
+    bool empty();
     void push(Event event);
     // Waits for an event, unless the program made the descriptor non-blocking.
     std::optional<Event> pop();

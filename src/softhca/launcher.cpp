@@ -39,7 +39,8 @@ void print_help() {
     std::puts(
         "  --help                 Print this text\n\n"
         "Each option is also an environment variable, which may differ between processes:\n"
-        "--mtu 1024 is SOFTHCA_MTU=1024, and --no-srq is SOFTHCA_NO_SRQ=1.");
+        "--mtu 1024 is SOFTHCA_MTU=1024, and --no-srq is SOFTHCA_NO_SRQ=1.\n"
+        "From --host on, a value may be a list with an item for each adapter: --speed 10,100.");
 }
 
 // Exports the options, and leaves optind at the command. False if help was asked for.

@@ -14,7 +14,7 @@
 
 namespace softhca {
 
-constexpr uint64_t kLayoutVersion = 0x736f667468636101;  // change with any structure in this file
+constexpr uint64_t kLayoutVersion = 0x736f667468636102;  // change with any structure in this file
 
 constexpr uint32_t kQpIndexBits = 14;  // a QP number is a slot number, then an index
 constexpr uint32_t kMaxQps = 1U << kQpIndexBits;
@@ -52,6 +52,7 @@ struct alignas(kCacheLine) Slot {
     uint32_t adapter = 0;
     bool data_in_order = false;
     bool adversarial = false;
+    bool cut = false;  // nothing arrives
 
     alignas(kCacheLine) Doorbell doorbell;
     std::atomic<bool> async_events_pending{false};

@@ -13,11 +13,15 @@
 namespace softhca {
 namespace {
 
-// A PortId is a serial number, which InfiniBand ports use as their LID, and this bit for RoCE.
+// A PortId is a serial number, which InfiniBand ports use as their LID, and above that its network:
+// a bit for RoCE, the subnet, and a bit for a port that is not active, which no route has.
 constexpr PortId kRoceBit = 1U << 16;
+constexpr unsigned kSubnetShift = 17;
+constexpr PortId kInactiveBit = 1U << 31;
 constexpr uint64_t kSerialMask = 0xffff;
 constexpr uint64_t kGuidBase = 0x0250'c4ff'fe00'0000;  // locally administered
 constexpr uint64_t kLinkLocalPrefix = 0xfe80ULL << 48;
+constexpr uint64_t kGlobalPrefix = 0x2001'0db8ULL << 32;  // reserved for documentation
 constexpr uint64_t kMappedIpv4 = 0xffffULL << 32;
 constexpr uint64_t kIpv4Base = kMappedIpv4 | 0xc612'0000;  // 198.18/16, reserved for test beds
 constexpr uint8_t kInfiniBandNextHeader = 0x1b;
@@ -38,11 +42,9 @@ bool is_ipv4(const ibv_gid& gid) {
            be64toh(gid.global.interface_id) >> 32 == kMappedIpv4 >> 32;
 }
 
-uint32_t serial_of(const ibv_gid& gid) {
-    const uint64_t serial = be64toh(gid.global.interface_id) & kSerialMask;
-    const bool ours = same(gid, make_gid(kLinkLocalPrefix, kGuidBase | serial)) ||
-                      same(gid, make_gid(0, kIpv4Base | serial));
-    return ours ? serial : 0;
+PortId network_of(const PortConfig& port) {
+    return (port.link_layer == LinkLayer::Roce ? kRoceBit : 0) | port.subnet << kSubnetShift |
+           (port.state == IBV_PORT_ACTIVE ? 0 : kInactiveBit);
 }
 
 uint32_t ipv4_address(const ibv_gid& gid) {
@@ -69,7 +71,7 @@ __be64 adapter_guid(const AdapterConfig& adapter) {
 }
 
 uint16_t lid_of(PortId port) {
-    return (port & kRoceBit) != 0 ? 0 : port;
+    return (port & kRoceBit) != 0 ? 0 : port & kSerialMask;
 }
 
 ibv_grh routing_header(const Route& route, uint32_t payload_bytes) {
@@ -105,39 +107,63 @@ ibv_grh routing_header(const Route& route, uint32_t payload_bytes) {
 Port::Port(const AdapterConfig& adapter, uint8_t number)
     : config_(adapter.ports[number - 1]),
       number_(number),
-      id_((adapter_number(adapter) * kMaxPorts + number) | (is_roce() ? kRoceBit : 0)) {
+      id_((adapter_number(adapter) * kMaxPorts + number) | network_of(config_)) {
     const auto add = [this](const ibv_gid& gid, ibv_gid_type type) {
-        gids_.push_back({gid, static_cast<uint32_t>(gids_.size()), number_, type, 0});
+        gids_.push_back({gid, 0, number_, type, 0});
     };
-    const ibv_gid link_local = make_gid(kLinkLocalPrefix, kGuidBase | (id_ & kSerialMask));
+    const uint64_t serial = id_ & kSerialMask;
     if (!is_roce()) {
-        add(link_local, IBV_GID_TYPE_IB);
+        add(make_gid(kLinkLocalPrefix | config_.subnet, kGuidBase | serial), IBV_GID_TYPE_IB);
         return;
     }
-    for (const ibv_gid& gid : {link_local, make_gid(0, kIpv4Base | (id_ & kSerialMask))}) {
+    const ibv_gid routable = config_.gids == GidTable::Ipv6
+                                 ? make_gid(kGlobalPrefix, kGuidBase | serial)
+                                 : make_gid(0, kIpv4Base | serial);
+    for (const ibv_gid& gid : {make_gid(kLinkLocalPrefix, kGuidBase | serial), routable}) {
         add(gid, IBV_GID_TYPE_ROCE_V1);
         add(gid, IBV_GID_TYPE_ROCE_V2);
     }
+    if (config_.gids == GidTable::Reversed) {
+        std::ranges::reverse(gids_);
+    }
+    for (uint32_t index = 0; index < gids_.size(); ++index) {
+        gids_[index].gid_index = index;
+    }
 }
 
-ibv_port_attr Port::attributes() const {
-    constexpr uint8_t kFourLanes = 2;
-    constexpr uint8_t k25GbitLanes = 32;
+uint32_t Port::serial_of(const ibv_gid& gid) const {
+    const uint64_t serial = be64toh(gid.global.interface_id) & kSerialMask;
+    const auto under = [&](uint64_t prefix) {
+        return same(gid, make_gid(prefix, kGuidBase | serial));
+    };
+    const bool ours = is_roce() ? under(kLinkLocalPrefix) || under(kGlobalPrefix) ||
+                                      same(gid, make_gid(0, kIpv4Base | serial))
+                                : under(kLinkLocalPrefix | config_.subnet);
+    return ours ? serial : 0;
+}
+
+PortId Port::neighbour(uint32_t serial) const {
+    return config_.state == IBV_PORT_ACTIVE ? serial | network_of(config_) : 0;
+}
+
+ibv_port_attr Port::attributes(bool link_lost) const {
+    constexpr uint8_t kPolling = 2;
     constexpr uint8_t kLinkUp = 5;
+    const bool has_lid = !is_roce() && config_.state == IBV_PORT_ACTIVE;
     ibv_port_attr result{};
-    result.state = IBV_PORT_ACTIVE;
+    result.state = link_lost ? IBV_PORT_DOWN : config_.state;
     result.max_mtu = IBV_MTU_4096;
     result.active_mtu = config_.mtu;
     result.gid_tbl_len = kGidTableLength;
     result.port_cap_flags = is_roce() ? IBV_PORT_IP_BASED_GIDS : 0;
     result.max_msg_sz = config_.max_msg_size;
     result.pkey_tbl_len = config_.pkeys.size();
-    result.lid = lid_of(id_);
-    result.sm_lid = is_roce() ? 0 : 1;
+    result.lid = has_lid ? lid_of(id_) : 0;
+    result.sm_lid = has_lid ? 1 : 0;
     result.max_vl_num = 1;
-    result.active_width = kFourLanes;
-    result.active_speed = k25GbitLanes;
-    result.phys_state = kLinkUp;
+    result.active_width = config_.speed.width_code;
+    result.active_speed = config_.speed.lane_code;
+    result.phys_state = result.state == IBV_PORT_DOWN ? kPolling : kLinkUp;
     result.link_layer = is_roce() ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
     result.flags = is_roce() ? IBV_QPF_GRH_REQUIRED : 0;
     return result;
@@ -146,7 +172,7 @@ ibv_port_attr Port::attributes() const {
 Route Port::resolve(const ibv_ah_attr& address) const {
     Route route{};
     route.source = id_;
-    route.destination = address.dlid;
+    route.destination = neighbour(address.dlid);
     route.global = address.is_global != 0;
     route.service_level = address.sl;
     require(address.sl < 16, EINVAL, "the service level is above 15");
@@ -167,7 +193,7 @@ Route Port::resolve(const ibv_ah_attr& address) const {
         require(is_ipv4(route.source_gid) == is_ipv4(route.destination_gid), EINVAL,
                 "one GID is IPv4 and the other IPv6");
         require(serial != 0, ENETUNREACH, "the destination GID is not on this fabric");
-        route.destination = serial | kRoceBit;
+        route.destination = neighbour(serial);
     } else if (serial != address.dlid) {
         route.destination = 0;
     }

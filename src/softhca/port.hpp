@@ -42,7 +42,8 @@ public:
 
     const PortConfig& config() const { return config_; }
     PortId id() const { return id_; }
-    ibv_port_attr attributes() const;
+    uint8_t number() const { return number_; }
+    ibv_port_attr attributes(bool link_lost) const;
     // The used part of the GID table.
     const std::vector<ibv_gid_entry>& gids() const { return gids_; }
 
@@ -51,6 +52,10 @@ public:
 
 private:
     bool is_roce() const { return config_.link_layer == LinkLayer::Roce; }
+    // 0 unless the GID is one that a port of this kind and subnet could have.
+    uint32_t serial_of(const ibv_gid& gid) const;
+    // The identity of the port that this one reaches under a serial number.
+    PortId neighbour(uint32_t serial) const;
 
     PortConfig config_;
     uint8_t number_;

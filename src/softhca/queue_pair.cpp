@@ -80,6 +80,9 @@ void QueuePair::modify(const ibv_qp_attr& changes, int mask) {
     const ibv_qp_state current = shared_->state;
     const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? changes.qp_state : current;
     check_transition(qp_type, current, next, mask);
+    if (next != IBV_QPS_RESET && next != IBV_QPS_ERR) {
+        owner_.faults().require_working();
+    }
     if (next == IBV_QPS_RESET) {
         reset();
     } else {
@@ -151,6 +154,9 @@ int QueuePair::post_send(ibv_send_wr* work, ibv_send_wr** bad_work) {
         error = sends_.push(*work);
         if (error != 0) {
             *bad_work = work;
+        } else if (owner_.faults().due_after_request()) {
+            advance();
+            owner_.faults().strike_as_planned();
         }
     }
     advance();
@@ -174,9 +180,12 @@ void QueuePair::attend() {
     const std::lock_guard lock(mutex_);
     const bool lost_a_cq =
         CompletionQueue::of(send_cq).overrun() || CompletionQueue::of(recv_cq).overrun();
-    if (lost_a_cq && shared_->state != IBV_QPS_RESET && shared_->state != IBV_QPS_ERR) {
+    const bool in_use = shared_->state != IBV_QPS_RESET && shared_->state != IBV_QPS_ERR;
+    if (in_use && (lost_a_cq || owner_.faults().fatal())) {
         enter(IBV_QPS_ERR);
-        raise(IBV_EVENT_QP_FATAL);
+        if (lost_a_cq) {
+            raise(IBV_EVENT_QP_FATAL);
+        }
     }
     for (uint32_t events = shared_->events.exchange(0); events != 0; events &= events - 1) {
         raise(static_cast<ibv_event_type>(std::countr_zero(events)));

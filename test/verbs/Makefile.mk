@@ -1,5 +1,7 @@
 check_PROGRAMS += verbs_tests
 verbs_tests_SOURCES = \
+    test/verbs/adapters_test.cpp \
+    test/verbs/faults_test.cpp \
     test/verbs/refusal_test.cpp \
     test/verbs/rig.cpp \
     test/verbs/rig.hpp \

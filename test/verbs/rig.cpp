@@ -288,6 +288,15 @@ Pair::Pair(const Shape& shape) : near(here, shape), far(there, shape), target(fa
     far.connect(near.address());
 }
 
+bool datagram_arrives(const Endpoint& sender, const Endpoint& receiver) {
+    ibv_ah_attr route = sender.route_to(receiver.address());
+    const auto ah = own(ibv_create_ah(sender.node.pd.get(), &route));
+    receiver.receive({receiver.node.sge(0, kGrhBytes)});
+    expect(sender.run(Work(IBV_WR_SEND, {}).to(ah.get(), receiver.qp->qp_num)) == IBV_WC_SUCCESS,
+           "sending a datagram");
+    return !receiver.stays_quiet();
+}
+
 Address Pipe::join(const Endpoint& endpoint) const {
     send(endpoint.address());
     const auto peer = receive<Address>();
@@ -356,6 +365,16 @@ void Child::kill() {
         ::kill(pid_, SIGKILL);
         succeeds();
     }
+}
+
+std::string messages_of(const std::function<void()>& body) {
+    Child child([&](const Pipe& parent) {
+        dup2(parent.fd, STDERR_FILENO);
+        body();
+    });
+    std::string text = child.pipe().read_to_end();
+    expect(child.succeeds(), (text + "\nthe child that wrote this").c_str());
+    return text;
 }
 
 }  // namespace rig

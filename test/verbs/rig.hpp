@@ -159,6 +159,9 @@ struct Pair {
     Address target;  // of `far`
 };
 
+// Sends an empty datagram between two UD queue pairs in RTS.
+bool datagram_arrives(const Endpoint& sender, const Endpoint& receiver);
+
 // One end of a stream between two processes.
 struct Pipe {
     template <typename Value>
@@ -197,5 +200,8 @@ private:
     pid_t pid_;
     Pipe pipe_;
 };
+
+// What a child that runs the body writes to standard error. Throws if the child fails.
+std::string messages_of(const std::function<void()>& body);
 
 }  // namespace rig

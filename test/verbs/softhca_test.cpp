@@ -40,18 +40,6 @@ void filter_system_calls(uint32_t number, uint32_t its_fate, uint32_t others = S
            "seccomp");
 }
 
-// What a child that runs the body writes to standard error.
-std::string messages_of(const std::function<void()>& body) {
-    Child child([&](const Pipe& parent) {
-        dup2(parent.fd, STDERR_FILENO);
-        body();
-    });
-    std::string text = child.pipe().read_to_end();
-    INFO(text);
-    CHECK(child.succeeds());
-    return text;
-}
-
 // The offset in the far buffer that lies so many bytes ahead of the near one, modulo a page.
 size_t offset_ahead(Pair& pair, size_t bytes) {
     return (pair.here.address() + bytes - pair.there.address()) % kPage;
