@@ -1,9 +1,13 @@
 #include "verbs/inventory.hpp"
 
 #include <endian.h>
+#include <sched.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cerrno>
+#include <fstream>
 #include <span>
 
 #include "base/error.hpp"
@@ -105,10 +109,33 @@ void examine_port(ibv_pd* pd, PortInfo& port) {
     }
 }
 
+// Empty if the kernel does not say.
+std::vector<size_t> allowed_cpus() {
+    std::array<cpu_set_t, 16> mask{};  // one holds only 1,024
+    std::vector<size_t> cpus;
+    if (sched_getaffinity(0, sizeof mask, mask.data()) == 0) {
+        const auto count = static_cast<size_t>(CPU_COUNT_S(sizeof mask, mask.data()));
+        for (size_t cpu = 0; cpus.size() < count; ++cpu) {
+            if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) {
+                cpus.push_back(cpu);
+            }
+        }
+    }
+    return cpus;
+}
+
+// hwloc reads the same file, but would load the whole topology first.
+std::string local_cpus(const ibv_device& device) {
+    std::string mask;
+    std::ifstream(concat(device.ibdev_path, "/device/local_cpus")) >> mask;
+    return mask;
+}
+
 void examine_adapter(ibv_device* device, std::vector<PortInfo>& ports) {
     PortInfo adapter;
     adapter.adapter = ibv_get_device_name(device);
     adapter.transport = device->transport_type;
+    adapter.nearness = nearness_of(local_cpus(*device), allowed_cpus());
     const auto give_up = [&](std::string problem) {
         adapter.problem = std::move(problem);
         ports.push_back(adapter);
@@ -135,6 +162,26 @@ void examine_adapter(ibv_device* device, std::vector<PortInfo>& ports) {
 }
 
 }  // namespace
+
+Nearness nearness_of(std::string_view local_cpus, const std::vector<size_t>& allowed_cpus) {
+    constexpr std::string_view kDigits = "0123456789abcdef";
+    std::string digits(local_cpus.rbegin(), local_cpus.rend());
+    std::erase(digits, ',');
+    // Firmware that does not know the adapter's node can leave the mask without any CPU.
+    if (digits.find_first_not_of('0') == std::string::npos ||
+        digits.find_first_not_of(kDigits) != std::string::npos || allowed_cpus.empty()) {
+        return Nearness::kPartlyOrUnknown;
+    }
+    const auto is_local = [&](size_t cpu) {
+        return cpu / 4 < digits.size() && (kDigits.find(digits[cpu / 4]) >> cpu % 4 & 1) != 0;
+    };
+    if (std::all_of(allowed_cpus.begin(), allowed_cpus.end(), is_local)) {
+        return Nearness::kNear;
+    }
+    return std::any_of(allowed_cpus.begin(), allowed_cpus.end(), is_local)
+               ? Nearness::kPartlyOrUnknown
+               : Nearness::kFar;
+}
 
 Inventory take_inventory() {
     Inventory inventory;

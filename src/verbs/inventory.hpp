@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "verbs/handles.hpp"
@@ -10,6 +11,9 @@
 namespace ib_rma {
 
 enum class GidType : uint8_t { kInfiniBand, kRoceV1, kRoceV2 };
+
+// Whether all, some or none of the CPUs that a process may run on are local to an adapter.
+enum class Nearness : uint8_t { kNear, kPartlyOrUnknown, kFar };
 
 struct GidEntry {
     int index = 0;
@@ -21,6 +25,7 @@ struct GidEntry {
 struct PortInfo {
     std::string adapter;
     uint64_t adapter_guid = 0;
+    Nearness nearness = Nearness::kPartlyOrUnknown;  // to this process
     int number = 0;
     std::string problem;  // why it could not be examined; empty if it could
     ibv_transport_type transport = IBV_TRANSPORT_IB;  // which RoCE uses too
@@ -43,6 +48,9 @@ struct Inventory {
 
 // Prints nothing and does not throw for want of adapters or kernel support.
 Inventory take_inventory();
+
+// `local_cpus` is a mask as sysfs prints it, such as "ff,00000000".
+Nearness nearness_of(std::string_view local_cpus, const std::vector<size_t>& allowed_cpus);
 
 // Throws Error if it is gone or cannot be opened.
 DeviceContext open_adapter(const std::string& name);

@@ -1,6 +1,7 @@
 #include "verbs/port_choice.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <tuple>
@@ -251,16 +252,53 @@ void apply_settings(Selection& selection, const AdapterConfig& config) {
     }
 }
 
-// Lower is better. kLostOn says in words what each element compares.
-auto merit(const PortInfo& port, const AdapterConfig& config) {
-    return std::array<int64_t, 3>{-int64_t{port.megabits_per_second},
-                                  port.link_layer == LinkLayer::kInfiniBand ? 0 : 1,
-                                  gid_rank(choose_gid(port, config.gid_index).value())};
+uint64_t subnet_prefix(const Gid& gid) {
+    return std::accumulate(gid.begin(), gid.begin() + sizeof(uint64_t), uint64_t{0},
+                           [](uint64_t prefix, uint8_t byte) { return prefix << 8 | byte; });
 }
 
-constexpr std::array kLostOn{"slower than ", "Ethernet, and no faster than ",
+// Lower is better. kLostOn says in words what each element compares. The subnet comes before
+// nearness, since all ranks must be on one network.
+auto merit(const PortInfo& port, const AdapterConfig& config) {
+    const GidEntry gid = choose_gid(port, config.gid_index).value();
+    const bool infiniband = port.link_layer == LinkLayer::kInfiniBand;
+    return std::array<uint64_t, 5>{UINT32_MAX - port.megabits_per_second, infiniband ? 0U : 1U,
+                                   static_cast<uint64_t>(gid_rank(gid)),
+                                   infiniband ? subnet_prefix(gid.gid) : 0,
+                                   static_cast<uint64_t>(port.nearness)};
+}
+
+constexpr std::array kLostOn{"slower than ",
+                             "Ethernet, and no faster than ",
                              "has a less widely routable GID than ",
+                             "has a higher subnet prefix than ",
+                             "farther from this process's CPUs than ",
                              "as good as, but named after "};
+
+// The port must meet the settings.
+PortChoice configure(const PortInfo& port, const AdapterConfig& config, int usable_adapters) {
+    PortChoice choice;
+    choice.port = port;
+    choice.gid = choose_gid(port, config.gid_index).value();
+    choice.pkey_index = choose_pkey_index(port, config.pkey).value();
+    choice.service_level = static_cast<uint8_t>(config.service_level);
+    if (config.traffic_class >= 0) {
+        choice.traffic_class = static_cast<uint8_t>(config.traffic_class);
+    } else if (choice.gid.type == GidType::kRoceV2) {
+        choice.traffic_class = kRoceV2TrafficClass;
+    }
+    choice.usable_adapters = usable_adapters;
+    return choice;
+}
+
+bool same_protocol(const PortChoice& left, const PortChoice& right) {
+    try {
+        check_reachable(left.address(), right.address());
+        return true;
+    } catch (const Error&) {
+        return false;
+    }
+}
 
 }  // namespace
 
@@ -290,8 +328,7 @@ PortChoice choose_port(const Inventory& inventory, const AdapterConfig& config) 
     if (selection.remaining().empty() && config.adapter.empty()) {
         report_no_adapter(inventory, selection.all());
     }
-    PortChoice choice;
-    choice.usable_adapters = count_adapters(selection.remaining());
+    const int usable_adapters = count_adapters(selection.remaining());
     apply_settings(selection, config);
 
     const Ports& ports = selection.remaining();
@@ -309,17 +346,38 @@ PortChoice choose_port(const Inventory& inventory, const AdapterConfig& config) 
         }
     }
 
-    choice.port = *best;
-    choice.gid = choose_gid(*best, config.gid_index).value();
-    choice.pkey_index = choose_pkey_index(*best, config.pkey).value();
-    choice.service_level = static_cast<uint8_t>(config.service_level);
-    if (config.traffic_class >= 0) {
-        choice.traffic_class = static_cast<uint8_t>(config.traffic_class);
-    } else if (choice.gid.type == GidType::kRoceV2) {
-        choice.traffic_class = kRoceV2TrafficClass;
-    }
+    PortChoice choice = configure(*best, config, usable_adapters);
     choice.rejected = selection.rejected();
     return choice;
+}
+
+std::vector<PortChoice> choose_rails(const Inventory& inventory, const AdapterConfig& config,
+                                     const PortChoice& first, size_t most) {
+    if (!config.adapter.empty()) {
+        return {};
+    }
+    Selection selection(inventory);
+    apply_settings(selection, config);
+    std::vector<PortChoice> rails;
+    for (const PortInfo* port : selection.remaining()) {
+        PortChoice rail = configure(*port, config, first.usable_adapters);
+        if (port->adapter == first.port.adapter ||
+            port->megabits_per_second != first.port.megabits_per_second ||
+            !same_protocol(first, rail)) {
+            continue;
+        }
+        // The ports come by name, so those of one adapter are together.
+        if (rails.empty() || rails.back().port.adapter != port->adapter) {
+            rails.push_back(std::move(rail));
+        } else if (merit(*port, config) < merit(rails.back().port, config)) {
+            rails.back() = std::move(rail);
+        }
+    }
+    std::stable_sort(rails.begin(), rails.end(), [](const auto& left, const auto& right) {
+        return subnet_prefix(left.gid.gid) < subnet_prefix(right.gid.gid);
+    });
+    rails.resize(std::min(rails.size(), most));
+    return rails;
 }
 
 }  // namespace ib_rma

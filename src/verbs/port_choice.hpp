@@ -46,6 +46,12 @@ struct PortChoice {
 // setting that cannot be met.
 PortChoice choose_port(const Inventory& inventory, const AdapterConfig& config);
 
+// Up to `most` further ports to stripe over: the best of each other adapter that has `first`'s
+// speed and protocol and meets the settings. They are ordered by subnet prefix and then name, so
+// that hosts agree. None if the settings name an adapter.
+std::vector<PortChoice> choose_rails(const Inventory& inventory, const AdapterConfig& config,
+                                     const PortChoice& first, size_t most);
+
 std::string port_name(const PortInfo& port);
 
 }  // namespace ib_rma

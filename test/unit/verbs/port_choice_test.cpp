@@ -67,6 +67,27 @@ std::string verdicts(const PortChoice& choice) {
     return text;
 }
 
+PortInfo on_subnet(uint8_t subnet, PortInfo port) {
+    port.gids[0].gid[7] = subnet;
+    return port;
+}
+
+PortInfo placed(Nearness nearness, PortInfo port) {
+    port.nearness = nearness;
+    return port;
+}
+
+// The first choice, then the rails.
+std::string rails(const std::vector<PortInfo>& ports, const AdapterConfig& config = {},
+                  size_t most = 8) {
+    const PortChoice first = choose(ports, config);
+    std::string names = port_name(first.port);
+    for (const PortChoice& rail : choose_rails({ports, ""}, config, first, most)) {
+        names += " " + port_name(rail.port);
+    }
+    return names;
+}
+
 TEST_CASE("the best port is chosen in whatever order ports are listed", "[verbs]") {
     std::vector<PortInfo> ports{
         changed(infiniband("a", 1, 400), [](auto& port) { port.state = IBV_PORT_DOWN; }),
@@ -92,6 +113,74 @@ TEST_CASE("speed counts first, and a configured address breaks a tie", "[verbs]"
     CHECK(choose({infiniband("a", 1, 40), ethernet("b", 1, 100)}).port.adapter == "b");
     const PortInfo bare = changed(ethernet("a", 1, 100), [](auto& port) { port.gids.pop_back(); });
     CHECK(choose({bare, ethernet("b", 1, 100)}).port.adapter == "b");
+}
+
+TEST_CASE("nearness only breaks ties, and within the lowest subnet", "[verbs]") {
+    constexpr Nearness kNear = Nearness::kNear;
+    const PortInfo far = placed(Nearness::kFar, infiniband("a", 1, 100));
+    CHECK(
+        verdicts(choose({far, infiniband("b", 1, 100), placed(kNear, infiniband("c", 1, 100))})) ==
+        "a:1 farther from this process's CPUs than c:1\n"
+        "b:1 farther from this process's CPUs than c:1\n");
+    CHECK(choose({far, infiniband("b", 1, 100)}).port.adapter == "b");
+    CHECK(verdicts(choose({far, placed(kNear, infiniband("b", 1, 56)),
+                           placed(kNear, ethernet("c", 1, 100)),
+                           placed(kNear, on_subnet(1, infiniband("0", 1, 100)))})) ==
+          "0:1 has a higher subnet prefix than a:1\n"
+          "b:1 slower than a:1\n"
+          "c:1 Ethernet, and no faster than a:1\n");
+    const PortInfo bare = changed(ethernet("a", 1, 100), [](auto& port) { port.gids.pop_back(); });
+    CHECK(choose({placed(kNear, bare), ethernet("b", 1, 100)}).port.adapter == "b");
+    CHECK(choose({ethernet("a", 1, 100), placed(kNear, ethernet("b", 1, 100))}).port.adapter ==
+          "b");
+}
+
+TEST_CASE("an adapter's CPU mask is compared with the allowed CPUs", "[verbs]") {
+    CHECK(nearness_of("a0,00000001", {0, 37, 39}) == Nearness::kNear);
+    CHECK(nearness_of("a0,00000001", {0, 1}) == Nearness::kPartlyOrUnknown);
+    CHECK(nearness_of("a0,00000001", {1, 36, 38, 40, 5000}) == Nearness::kFar);
+    CHECK(nearness_of("1", {}) == Nearness::kPartlyOrUnknown);
+    CHECK(nearness_of(GENERATE("", "00,00000000", "0-3"), {0}) == Nearness::kPartlyOrUnknown);
+}
+
+TEST_CASE("rails are the best like ports of other adapters, by subnet and name", "[verbs]") {
+    std::vector<PortInfo> ports{
+        infiniband("a", 1, 100),
+        infiniband("a", 2, 100),
+        on_subnet(3, infiniband("b", 1, 100)),
+        on_subnet(2, infiniband("b", 2, 100)),
+        on_subnet(1, infiniband("c", 1, 100)),
+        placed(Nearness::kNear, on_subnet(1, infiniband("d", 1, 100))),
+        on_subnet(1, infiniband("d", 2, 100)),
+        infiniband("e", 1, 56),
+        ethernet("f", 1, 100),
+        changed(infiniband("g", 1, 100), [](auto& port) { port.state = IBV_PORT_DOWN; }),
+    };
+    std::shuffle(ports.begin(), ports.end(), std::mt19937(GENERATE(range(0U, 5U))));
+    CHECK(rails(ports) == "a:1 c:1 d:1 b:2");
+    CHECK(rails(ports, {}, 1) == "a:1 c:1");
+    CHECK(rails(ports, {}, 0) == "a:1");
+    CHECK(rails(ports, {"", 2}) == "a:2 d:2 b:2");
+    CHECK(rails(ports, {"a"}) == "a:1");
+}
+
+TEST_CASE("rails share the first port's protocol, and obey the settings", "[verbs]") {
+    const PortInfo ipv6 = changed(ethernet("b", 1, 100), [](auto& port) { port.gids.pop_back(); });
+    const std::vector roce{ethernet("a", 1, 100), ipv6, ethernet("c", 1, 100)};
+    CHECK(rails(roce) == "a:1 c:1");
+    CHECK(rails(roce, {"", 0, 0}) == "a:1 b:1 c:1");
+
+    Inventory inventory{{infiniband("a", 1, 100), infiniband("b", 1, 100), infiniband("c", 1, 100)},
+                        ""};
+    inventory.ports[0].pkeys = {0x8002};
+    inventory.ports[2].pkeys = {0xffff, 0x8002};
+    const AdapterConfig config{"", 0, -1, 2, 5, 40};
+    const auto found = choose_rails(inventory, config, choose_port(inventory, config), 8);
+    REQUIRE(found.size() == 1);
+    CHECK(found[0].port.adapter == "c");
+    CHECK(found[0].pkey_index == 1);
+    CHECK(found[0].service_level == 5);
+    CHECK(found[0].traffic_class == 40);
 }
 
 TEST_CASE("GIDs are preferred by kind and value, not by index", "[verbs]") {
