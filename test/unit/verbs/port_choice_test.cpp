@@ -1,10 +1,15 @@
 #include "verbs/port_choice.hpp"
 
 #include <arpa/inet.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <catch2/catch.hpp>
+#include <filesystem>
+#include <fstream>
 #include <random>
+
+#include "support/fake_job.hpp"
 
 namespace ib_rma {
 namespace {
@@ -141,6 +146,27 @@ TEST_CASE("an adapter's CPU mask is compared with the allowed CPUs", "[verbs]") 
     CHECK(nearness_of("a0,00000001", {1, 36, 38, 40, 5000}) == Nearness::kFar);
     CHECK(nearness_of("1", {}) == Nearness::kPartlyOrUnknown);
     CHECK(nearness_of(GENERATE("", "00,00000000", "0-3"), {0}) == Nearness::kPartlyOrUnknown);
+}
+
+TEST_CASE("the inventory reads each adapter's CPUs from sysfs", "[verbs]") {
+    const Inventory plain = take_inventory();
+    if (plain.ports.empty() || plain.ports[0].adapter != "softhca0") {
+        return;  // no other adapter's sysfs can be staged
+    }
+    const auto sysfs = std::filesystem::temp_directory_path() / concat("ib-rma-sysfs-", getpid());
+    const auto stage = [&](const char* adapter, const std::string& mask) {
+        std::filesystem::create_directories(sysfs / adapter / "device");
+        std::ofstream(sysfs / adapter / "device/local_cpus") << mask << '\n';
+    };
+    stage("softhca0", "1," + std::string(4096, '0'));
+    stage("softhca2", std::string(4096, 'f'));
+    const ScopedVariable adapters("SOFTHCA_ADAPTERS", "3");
+    const ScopedVariable directory("SOFTHCA_SYSFS", sysfs.c_str());
+    const Inventory inventory = take_inventory();
+    std::filesystem::remove_all(sysfs);
+    CHECK(inventory.ports.at(0).nearness == Nearness::kFar);
+    CHECK(inventory.ports.at(1).nearness == Nearness::kPartlyOrUnknown);
+    CHECK(choose_port(inventory, {}).port.adapter == "softhca2");
 }
 
 TEST_CASE("rails are the best like ports of other adapters, by subnet and name", "[verbs]") {
