@@ -63,7 +63,7 @@ static void take_arguments(char** list) {
         if (slash != NULL && rank == 0) {
             *slash = '\0';
         } else if (slash != NULL) {
-            memmove(equals + 1, slash + 1, strlen(slash));
+            memmove(equals + 1, slash + 1, strlen(slash + 1) + 1);
         }
         if (strncmp(*list, "SOFTHCA_", strlen("SOFTHCA_")) == 0) {
             putenv(*list);

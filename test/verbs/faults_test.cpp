@@ -12,26 +12,30 @@ using Catch::Contains;
 
 namespace {
 
-template <typename Result, typename... Arguments>
-Result call(const char* name, Arguments... arguments) {
+template <typename Function>
+Function* find(const char* name) {
     void* function = dlsym(RTLD_DEFAULT, name);
     expect(function != nullptr, name);
-    return reinterpret_cast<Result (*)(Arguments...)>(function)(arguments...);
+    return reinterpret_cast<Function*>(function);
+}
+
+template <typename Result, typename... Arguments>
+Result call(const char* name, Arguments... arguments) {
+    return find<Result(Arguments...)>(name)(arguments...);
 }
 
 // Plans a failure for a scope.
 class Failing {
 public:
-    explicit Failing(const std::string& spec) {
-        expect(call<int>("softhca_fail", spec.c_str()) == 0, "softhca_fail");
-    }
+    explicit Failing(const std::string& spec) { expect(plan_(spec.c_str()) == 0, "softhca_fail"); }
     Failing(const Failing&) = delete;
     Failing& operator=(const Failing&) = delete;
-    ~Failing() { call<int, const char*>("softhca_fail", nullptr); }
+    ~Failing() { plan_(nullptr); }
 
     long injected() const { return call<long>("softhca_failures") - before_; }
 
 private:
+    int (*plan_)(const char*) = find<int(const char*)>("softhca_fail");
     long before_ = call<long>("softhca_failures");
 };
 
