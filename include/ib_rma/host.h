@@ -21,9 +21,19 @@ typedef struct {
     int handler;
     int source_lane;
     int target_lane;
+    ib_rma_peer* peer;  /* that it came from */
     const void* header; /* aligned to 8 bytes, and valid during the call */
-    size_t size;        /* of the data */
+    size_t header_size;
+    size_t size; /* of the data */
 } ib_rma_active_message;
+
+/* A process that can no longer be reached. */
+typedef struct {
+    ib_rma_card card;
+    int rank;
+    const char* story; /* one for each such process, valid until the adapter closes */
+    bool has_left;     /* by ib_rma_say_goodbye, so that nothing was lost */
+} ib_rma_loss;
 
 typedef struct {
     /* The request's buffer is free and, for a synchronous send, matched. For a shared request
@@ -42,6 +52,15 @@ typedef struct {
      * for am_end. No other active message of that peer comes between the two. */
     void* (*am_begin)(const ib_rma_active_message* message, ib_rma_buffer* destination);
     void (*am_end)(void* token, size_t received);
+
+    /* The next four may be null. A loss then makes the call that meets it fail.
+     * These two come instead of send_done and receive_done. */
+    void (*send_failed)(void* request, const char* story);
+    void (*receive_failed)(ib_rma_receive* receive, const ib_rma_status* status, const char* story);
+    /* Comes once for each lane, after all that the peer sent. Posted receives are still posted. */
+    void (*peer_lost)(int lane, const ib_rma_loss* loss);
+    /* Comes every few seconds: time to ib_rma_watch the peers that the host waits for. */
+    void (*review)(int lane, bool is_idle);
 
     uint32_t matched_tag_bits; /* the others travel with a message but do not affect matching */
 } ib_rma_host;

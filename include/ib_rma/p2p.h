@@ -39,6 +39,10 @@ IB_RMA_FUNCTION int ib_rma_post_receive(ib_rma_lane* lane, ib_rma_receive* recei
                                         int32_t source, int32_t tag);
 /* False if it has been matched. If true, no callback comes. */
 IB_RMA_FUNCTION bool ib_rma_cancel_receive(ib_rma_lane* lane, ib_rma_receive* receive);
+/* `visit` may cancel the receive that it is given. */
+IB_RMA_FUNCTION void ib_rma_each_posted(ib_rma_lane* lane,
+                                        void (*visit)(ib_rma_receive* receive,
+                                                      const ib_rma_envelope* pattern));
 
 /* Returns 1 if a message matches, 0 if none does, or IB_RMA_ERROR. If `claimed` is not null, the
  * message leaves the queue and waits for ib_rma_receive_claimed. */

@@ -14,6 +14,8 @@ typedef struct {
 enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_LANES = 64 };
 /* NOLINTEND(modernize-*) */
 
+/* Whether this host has a usable port, whatever the settings say. */
+IB_RMA_FUNCTION bool ib_rma_has_adapter(void);
 /* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if the host has none. */
 IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
                                 ib_rma_process** process);
@@ -27,12 +29,31 @@ IB_RMA_FUNCTION ib_rma_lane* ib_rma_lane_of(ib_rma_process* process, int index);
 IB_RMA_FUNCTION ib_rma_peer* ib_rma_connect(ib_rma_lane* lane, const ib_rma_card* card, int rank,
                                             int remote_lane);
 
+IB_RMA_FUNCTION int ib_rma_rank_of(const ib_rma_peer* peer);
+
 /* Returns 1 if anything happened, 0 if not, or IB_RMA_ERROR, after which the lane is unusable. */
 IB_RMA_FUNCTION int ib_rma_poll(ib_rma_lane* lane);
-/* Polls all lanes while `barrier` blocks on another thread, and returns what it returns. Peers that
- * are through first close their adapters, so transport errors from then on are not reported. */
+
+/* Checks on a process that is awaited, if it has been silent. That may make a connection. */
+IB_RMA_FUNCTION int ib_rma_watch(ib_rma_lane* lane, const ib_rma_card* card, int rank,
+                                 int remote_lane);
+/* The same for all that the lane is connected to. */
+IB_RMA_FUNCTION int ib_rma_watch_all(ib_rma_lane* lane);
+/* The host has learnt of a death by other means. */
+IB_RMA_FUNCTION int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_card* card, int rank,
+                                        const char* story);
+/* True from when the host's peer_lost comes for this lane. */
+IB_RMA_FUNCTION bool ib_rma_find_loss(ib_rma_lane* lane, const ib_rma_card* card,
+                                      ib_rma_loss* loss);
+
+/* The end. These two poll all lanes, and the host hears of no more losses.
+ * Returns 1 once `barrier` has returned on another thread, or 0 if it was cancelled since
+ * `is_hopeless`. Peers that are through first close their adapters, which is no error. */
 IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(void),
-                                       int* barrier_result);
+                                       bool (*is_hopeless)(void), int* barrier_result);
+/* For peers that may go on after this process: waits until their adapters have all it has sent. */
+IB_RMA_FUNCTION int ib_rma_say_goodbye(ib_rma_process* process,
+                                       bool (*concerns)(const ib_rma_card* card, int rank));
 
 /* Keeps memory registered until it is unpinned, if it can be pinned at all. */
 IB_RMA_FUNCTION void ib_rma_pin(ib_rma_process* process, const void* address, size_t size);

@@ -31,6 +31,7 @@ IB_RMA_FUNCTION int ib_rma_setting_get(int index, ib_rma_setting* setting);
 IB_RMA_FUNCTION int ib_rma_setting_set(int index, const char* value);
 IB_RMA_FUNCTION ib_rma_mode ib_rma_settings_mode(void);
 IB_RMA_FUNCTION bool ib_rma_settings_allow_shortcuts(void);
+IB_RMA_FUNCTION bool ib_rma_settings_ask_for_report(void);
 
 IB_RMA_FUNCTION int ib_rma_counter_count(void);
 IB_RMA_FUNCTION const char* ib_rma_counter_name(int index);

@@ -1,6 +1,7 @@
 libib_rma_core_la_SOURCES += \
     src/api/boundary.hpp \
     src/api/coll.cpp \
+    src/api/ending.cpp \
     src/api/p2p.cpp \
     src/api/process.cpp \
     src/api/rma.cpp \

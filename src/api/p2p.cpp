@@ -64,6 +64,14 @@ bool ib_rma_cancel_receive(ib_rma_lane* lane, ib_rma_receive* receive) {
     return lane->receiver.cancel(Receive::in(receive));
 }
 
+void ib_rma_each_posted(ib_rma_lane* lane, void (*visit)(ib_rma_receive*, const ib_rma_envelope*)) {
+    lane->receiver.for_each_posted([visit](Receive& receive) {
+        const ib_rma_envelope pattern{receive.envelope.context, receive.envelope.source,
+                                      receive.envelope.tag};
+        visit(receive.storage(), &pattern);
+    });
+}
+
 int ib_rma_probe(ib_rma_lane* lane, const ib_rma_envelope* pattern, ib_rma_status* status,
                  ib_rma_message** claimed) {
     return guarded<int>(IB_RMA_ERROR, [&] {

@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include <bit>
-#include <future>
 #include <thread>
 
 #include "api/boundary.hpp"
@@ -11,13 +10,37 @@
 
 using namespace ib_rma;  // NOLINT(google-build-using-namespace)
 
+namespace {
+
+ib_rma_loss to_loss(const Casualty& casualty) {
+    return {std::bit_cast<ib_rma_card>(casualty.card), casualty.rank, casualty.story.c_str(),
+            casualty.has_left};
+}
+
+}  // namespace
+
 ib_rma_lane::ib_rma_lane(ib_rma_process& owner, int index)
     : fabric(owner.fabric),
       engine(fabric.engine(index)),
       sender(engine, owner.zero_copy, owner.host),
       receiver(engine, owner.zero_copy, owner.host),
       active_messages(engine, owner.host),
-      rma(fabric, engine, owner.rma_server, owner.zero_copy, current_settings()) {}
+      rma(fabric, engine, owner.rma_server, owner.zero_copy, current_settings()) {
+    Liveness& liveness = engine.liveness();
+    const ib_rma_host& host = owner.host;
+    liveness.on_lost = [&host, index](const Casualty& casualty) {
+        const ib_rma_loss loss = to_loss(casualty);
+        if (host.peer_lost != nullptr) {
+            host.peer_lost(index, &loss);
+        } else if (!loss.has_left) {
+            throw Error(casualty.story);
+        }
+    };
+    if (host.review != nullptr) {
+        liveness.on_review.emplace_back(
+            [&host, &liveness, index] { host.review(index, liveness.is_idle()); });
+    }
+}
 
 ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& services,
                                const Job& job)
@@ -25,6 +48,10 @@ ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& serv
     for (int index = 0; index < job.lanes; ++index) {
         lanes.push_back(std::make_unique<ib_rma_lane>(*this, index));
     }
+}
+
+bool ib_rma_has_adapter() {
+    return guarded([] { choose_port(take_inventory(), {}); }) == 0;
 }
 
 int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
@@ -64,6 +91,10 @@ ib_rma_peer* ib_rma_connect(ib_rma_lane* lane, const ib_rma_card* card, int rank
     });
 }
 
+int ib_rma_rank_of(const ib_rma_peer* peer) {
+    return reinterpret_cast<const Connection*>(peer)->link().rank;
+}
+
 int ib_rma_poll(ib_rma_lane* lane) {
     return guarded<int>(IB_RMA_ERROR, [&] {
         lane->rma.progress();
@@ -71,30 +102,35 @@ int ib_rma_poll(ib_rma_lane* lane) {
     });
 }
 
-int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), int* barrier_result) {
-    using namespace std::chrono_literals;
-    // How much later than a peer's the barrier may end here.
-    constexpr auto kBarrierSkew = 5s;
+int ib_rma_watch(ib_rma_lane* lane, const ib_rma_card* card, int rank, int remote_lane) {
     return guarded([&] {
-        std::future<int> result = std::async(std::launch::async, barrier);
-        try {
-            for (bool busy = true;
-                 result.wait_for(busy ? 0us : 200us) != std::future_status::ready;) {
-                busy = false;
-                for (const auto& lane : process->lanes) {
-                    busy |= process->fabric.poll(lane->engine);
-                }
-            }
-        } catch (...) {
-            if (result.wait_for(kBarrierSkew) != std::future_status::ready) {
-                // Its destructor would wait for a barrier that may never end.
-                static auto* const unfinished = new std::future<int>();
-                *unfinished = std::move(result);
-                throw;
-            }
-        }
-        *barrier_result = result.get();
+        lane->engine.liveness().watch(std::bit_cast<Card>(*card), rank,
+                                      static_cast<uint8_t>(remote_lane));
     });
+}
+
+int ib_rma_watch_all(ib_rma_lane* lane) {
+    return guarded([&] { lane->engine.liveness().watch_all(); });
+}
+
+int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_card* card, int rank,
+                        const char* story) {
+    return guarded([&] {
+        const Card peer = std::bit_cast<Card>(*card);
+        process->fabric.casualties().add(
+            {peer, rank,
+             concat("the connection from ", host_name(), ", ", process->fabric.adapter().describe(),
+                    ", to rank ", rank, " (", to_string(peer.port), ") is lost: ", story),
+             false});
+    });
+}
+
+bool ib_rma_find_loss(ib_rma_lane* lane, const ib_rma_card* card, ib_rma_loss* loss) {
+    const Casualty* casualty = lane->engine.liveness().loss_of(std::bit_cast<Card>(*card).key);
+    if (casualty != nullptr) {
+        *loss = to_loss(*casualty);
+    }
+    return casualty != nullptr;
 }
 
 void ib_rma_pin(ib_rma_process* process, const void* address, size_t size) {

@@ -95,6 +95,10 @@ bool ib_rma_settings_allow_shortcuts() {
     return current_settings().shortcuts && current_settings().mode != Mode::kActiveMessages;
 }
 
+bool ib_rma_settings_ask_for_report() {
+    return current_settings().report;
+}
+
 int ib_rma_counter_count() {
     return static_cast<int>(kCounters.size());
 }

@@ -57,6 +57,7 @@ public:
             return {call_.host->start_send(&call_, to, data.data(), data.size())};
         }
         while (!mailbox->try_send(call_.context, call_.failed, data)) {
+            mailbox->connection().await();
             call_.host->progress(&call_);
         }
         return {};
@@ -68,6 +69,7 @@ public:
         }
         std::optional<Mailbox::Arrival> arrival;
         while (!(arrival = mailbox->try_receive(call_.context, data))) {
+            mailbox->connection().await();
             call_.host->progress(&call_);
         }
         call_.failed |= arrival->failed;

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -137,12 +136,8 @@ void AddressSpaceMonitor::start_thread() {
     static std::once_flag once;
     std::call_once(once, prepare_for_fork);
 
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const SignalsBlocked blocked;
     const int error = pthread_create(&thread_, nullptr, run, this);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
     if (error != 0) {
         events_.close();  // or unmapping the probe page would wait for a reader
         fail("the monitor thread cannot start: ", errno_text(error));

@@ -12,6 +12,9 @@ int AdapterRegistrar::register_pages(AddressRange pages, Access access, Registra
     if (!region) {
         return errno != 0 ? errno : EINVAL;
     }
+    if (rails_ != nullptr) {
+        result.rails = rails_->register_memory(region->addr, pages.size(), access).release();
+    }
     result.lkey = region->lkey;
     result.rkey = region->rkey;
     result.handle = region.release();
@@ -19,11 +22,14 @@ int AdapterRegistrar::register_pages(AddressRange pages, Access access, Registra
 }
 
 void AdapterRegistrar::deregister(const Registration& registration) noexcept {
+    delete registration.rails;
     ibv_dereg_mr(static_cast<ibv_mr*>(registration.handle));
 }
 
 size_t AdapterRegistrar::byte_limit() const {
-    return memlock_limit();
+    // The kernel counts a page again for each adapter.
+    const size_t limit = memlock_limit();
+    return rails_ != nullptr && limit != SIZE_MAX ? limit / (1 + rails_->adapters().size()) : limit;
 }
 
 // Hiding registered pages from fork() splits their mapping, which breaks mremap, and takes their

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "memory/pages.hpp"
-#include "verbs/adapter.hpp"
+#include "verbs/rails.hpp"
 
 namespace ib_rma {
 
@@ -13,6 +13,7 @@ struct Registration {
     uint32_t lkey = 0;
     uint32_t rkey = 0;
     void* handle = nullptr;
+    const RailRegions* rails = nullptr;  // if it is large enough to be striped
 };
 
 // All that the registration cache knows of an adapter.
@@ -31,7 +32,8 @@ public:
 
 class AdapterRegistrar final : public Registrar {
 public:
-    explicit AdapterRegistrar(const Adapter& adapter) : adapter_(adapter) {}
+    AdapterRegistrar(const Adapter& adapter, const Rails* rails)
+        : adapter_(adapter), rails_(rails) {}
 
     int register_pages(AddressRange pages, Access access, Registration& result) override;
     void deregister(const Registration& registration) noexcept override;
@@ -40,6 +42,7 @@ public:
 
 private:
     const Adapter& adapter_;
+    const Rails* rails_;  // or null
 };
 
 }  // namespace ib_rma

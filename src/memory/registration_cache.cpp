@@ -23,8 +23,9 @@ bool is_proper(AddressRange bytes) {
 
 }  // namespace
 
-RegistrationCache::RegistrationCache(const Adapter& adapter, const CacheConfig& config)
-    : RegistrationCache(std::make_unique<AdapterRegistrar>(adapter), config) {}
+RegistrationCache::RegistrationCache(const Adapter& adapter, const CacheConfig& config,
+                                     const Rails* rails)
+    : RegistrationCache(std::make_unique<AdapterRegistrar>(adapter, rails), config) {}
 
 RegistrationCache::RegistrationCache(std::unique_ptr<Registrar> registrar,
                                      const CacheConfig& config)

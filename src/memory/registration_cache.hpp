@@ -68,7 +68,8 @@ class Region : public Registration {
 // Keeps registrations for reuse until the kernel reports that their pages have gone.
 class RegistrationCache {
 public:
-    RegistrationCache(const Adapter& adapter, const CacheConfig& config);
+    RegistrationCache(const Adapter& adapter, const CacheConfig& config,
+                      const Rails* rails = nullptr);
     RegistrationCache(std::unique_ptr<Registrar> registrar, const CacheConfig& config);
     RegistrationCache(const RegistrationCache&) = delete;
     RegistrationCache& operator=(const RegistrationCache&) = delete;
@@ -99,7 +100,7 @@ public:
     // Keeps memory registered until unpin(), which must come before it is freed, whatever the
     // cache's limits and even if caching is off. If this returns false, the memory is as any other.
     bool pin(const void* address, size_t length,
-             Access access = Access::kRemoteRead | Access::kRemoteWrite);
+             Access access = Access::kRemoteRead | Access::kLocalWrite);
     // Takes the address given to pin(), and returns false for any other.
     bool unpin(const void* address) noexcept;
 

@@ -11,6 +11,11 @@ static_assert(sizeof(ActiveMessageFrame) + ActiveMessages::kMaxHeader <= kLeastM
 ActiveMessages::ActiveMessages(Engine& engine, const ib_rma_host& host) : host_(host) {
     engine.handle<ActiveMessageFrame, &ActiveMessages::on_start>(*this);
     engine.handle<ActiveMessageDataFrame, &ActiveMessages::on_data>(*this);
+    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+        if (incoming_.contains(&broken)) {
+            broken.throw_failure();
+        }
+    });
 }
 
 void ActiveMessages::send(Connection& to, uint8_t handler, std::span<const std::byte> header,
@@ -30,8 +35,9 @@ bool ActiveMessages::Outgoing::advance(Connection& to) {
         }
         const size_t header_bytes = round_up(header_.size(), kFrameAlignment);
         if (sizeof(ActiveMessageFrame) + header_bytes > to.max_frame()) [[unlikely]] {
-            fail("an active message's header of ", header_bytes,
-                 " bytes exceeds the longest message of the connection from ", to.describe());
+            ib_rma::fail("an active message's header of ", header_bytes,
+                         " bytes exceeds the longest message of the connection from ",
+                         to.describe());
         }
         const size_t data_bytes = std::min(
             unsent_.remaining(), to.max_frame() - sizeof(ActiveMessageFrame) - header_bytes);
@@ -71,7 +77,11 @@ void ActiveMessages::on_start(Connection& from, const ActiveMessageFrame& frame)
     ++from.counters().am_received;
     const std::span<const std::byte> data = payload.subspan(header_bytes);
     const ib_rma_active_message message{static_cast<int>(frame.header.word() >> 16),
-                                        from.link().remote_lane, from.link().lane, payload.data(),
+                                        from.link().remote_lane,
+                                        from.link().lane,
+                                        reinterpret_cast<ib_rma_peer*>(&from),
+                                        payload.data(),
+                                        frame.header.word() & 0xffff,
                                         frame.size};
     if (data.size() == frame.size) {
         host_.am_arrived(&message, data.data());

@@ -43,6 +43,10 @@ private:
         bool advance(Connection& to) override;
         void posted() override;
         void abandon() noexcept override { owner_.pool_.put(this); }
+        // Nobody here waits for a message that has no request.
+        void fail(Connection& to) override {
+            request_ != nullptr ? Operation::fail(to) : abandon();
+        }
 
         ActiveMessages& owner_;
         uint8_t handler_;

@@ -7,10 +7,19 @@ namespace ib_rma {
 Fetcher::Fetcher(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
     : zero_copy_(zero_copy), host_(host) {
     engine.handle<DataFrame, &Fetcher::on_data>(*this);
+    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+        handles_.for_each([&](Incoming& message) {
+            if (&message.from() == &broken) {
+                message.failed();
+            }
+        });
+    });
+    engine.liveness().on_review.emplace_back(
+        [this] { handles_.for_each([](Incoming& message) { message.from().watch(); }); });
 }
 
 Fetcher::~Fetcher() {
-    handles_.for_each([](Incoming& message) { message.abandon(); });
+    handles_.for_each([](Incoming& message) { message.dropped(); });
 }
 
 void Fetcher::fetch(Connection& from, Receive& receive, const ib_rma_status& status,
@@ -18,6 +27,10 @@ void Fetcher::fetch(Connection& from, Receive& receive, const ib_rma_status& sta
     if (status.size == 0 || receive.buffer.size == 0) {
         send_done(from, sender);
         receive.complete(host_, status);
+        return;
+    }
+    if (from.has_failed()) [[unlikely]] {
+        receive.fail(host_, status, from);
         return;
     }
     Incoming& message = *pool_.get(*this, from, receive, status, sender, offer);
@@ -57,7 +70,7 @@ bool Fetcher::Incoming::start_reading() {
         return false;
     }
     start(from_, IBV_WR_RDMA_READ, {Cursor(runs), runs_region_->lkey},
-          {Cursor({offer_.runs_address, runs.size}), offer_.runs_rkey});
+          {Cursor({offer_.runs.address, runs.size}), offer_.runs_rkey});
     return true;
 }
 
@@ -66,11 +79,16 @@ void Fetcher::Incoming::read_data() {
     if (wanted_.layout != nullptr || !runs_.empty()) {
         ++from_.counters().rendezvous_gather;
     }
-    start(from_, IBV_WR_RDMA_READ, {Cursor(wanted_), region_->lkey},
-          {Cursor(offer_.address, wanted_.size, runs_, offer_.extent), offer_.rkey});
+    const bool is_contiguous = runs_.empty();
+    start_striped(
+        from_, IBV_WR_RDMA_READ, {Cursor(wanted_), region_->lkey},
+        {Cursor(offer_.address, wanted_.size, runs_, is_contiguous ? 0 : offer_.runs.extent),
+         offer_.rkey},
+        region_->rails != nullptr ? region_->rails->local : RailKeys{},
+        is_contiguous ? offer_.rail_keys : RailKeys{});
 }
 
-void Fetcher::Incoming::completed() {
+void Fetcher::Incoming::finished() {
     if (runs_region_) {
         runs_region_.reset();
         // The adapter checks where the runs point; an empty one would never end.
@@ -110,7 +128,16 @@ void Fetcher::Incoming::finish() {
     receive.complete(host, status);
 }
 
-void Fetcher::Incoming::abandon() noexcept {
+void Fetcher::Incoming::failed() {
+    const ib_rma_host& host = fetcher_.host_;
+    Receive& receive = receive_;
+    const ib_rma_status status = status_;
+    const Connection& from = from_;
+    release();
+    receive.fail(host, status, from);
+}
+
+void Fetcher::Incoming::dropped() noexcept {
     receive_.release_layout();
     release();
 }

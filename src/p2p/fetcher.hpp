@@ -40,11 +40,13 @@ private:
         bool start_reading();
         void request_frames();
         void take(Connection& from, std::span<const std::byte> data);
-        void abandon() noexcept override;
+        Connection& from() const { return from_; }
+        void failed() override;
+        void dropped() noexcept override;
 
     private:
         void read_data();
-        void completed() override;
+        void finished() override;
         void finish();
         void release() noexcept;
 

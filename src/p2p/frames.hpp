@@ -5,6 +5,7 @@
 
 #include "match/envelope.hpp"
 #include "transport/frame.hpp"
+#include "verbs/rails.hpp"
 
 namespace ib_rma {
 
@@ -32,9 +33,16 @@ struct Offer {
     static constexpr uint32_t kReadable = 1;
     static constexpr uint32_t kOutOfCredit = 2;
 
+    struct Runs {
+        uint64_t address;
+        int64_t extent;
+    };
+
     uint64_t address;
-    uint64_t runs_address;
-    int64_t extent;
+    union {
+        Runs runs;
+        RailKeys rail_keys;  // of contiguous data
+    };
     uint32_t rkey;
     uint32_t runs_rkey;
     uint32_t run_count;

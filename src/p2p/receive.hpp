@@ -5,6 +5,7 @@
 #include "base/layout.hpp"
 #include "ib_rma/host.h"
 #include "match/matcher.hpp"
+#include "transport/connection.hpp"
 
 namespace ib_rma {
 
@@ -34,6 +35,13 @@ struct Receive : PostedNode {
     void complete(const ib_rma_host& host, const ib_rma_status& status) {
         release_layout();
         host.receive_done(storage(), &status, std::min(status.size, buffer.size));
+    }
+
+    void fail(const ib_rma_host& host, const ib_rma_status& status, const Connection& from) {
+        release_layout();
+        host.receive_failed != nullptr
+            ? host.receive_failed(storage(), &status, from.story().c_str())
+            : from.throw_failure();
     }
 
     Buffer buffer;

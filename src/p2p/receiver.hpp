@@ -51,6 +51,11 @@ public:
         return false;
     }
     bool cancel(Receive& receive);
+    // `visit` may cancel the receive that it is given.
+    template <class Visit>
+    void for_each_posted(Visit visit) {
+        matcher_.for_each_posted([&](PostedNode& node) { visit(static_cast<Receive&>(node)); });
+    }
 
     Message* probe(Envelope pattern) {
         return static_cast<Message*>(matcher_.find_unexpected(masked(pattern)));

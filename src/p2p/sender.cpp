@@ -11,6 +11,20 @@ Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& hos
     engine.handle<ClearToSendFrame, &Sender::on_clear_to_send>(*this);
     engine.handle<SendDoneFrame, &Sender::on_send_done>(*this);
     engine.use_batch_tokens({host.create_shared_request, host.send_done});
+    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+        handles_.for_each([&](Outgoing& message) {
+            if (message.awaited() == &broken) {
+                message.fail(broken);
+            }
+        });
+    });
+    engine.liveness().on_review.emplace_back([this] {
+        handles_.for_each([](const Outgoing& message) {
+            if (Connection* to = message.awaited()) {
+                to->watch();
+            }
+        });
+    });
 }
 
 Sender::~Sender() {
@@ -46,7 +60,7 @@ void Sender::send(Connection& to, const Buffer& data, Envelope envelope, bool sy
 
 Sender::Outgoing& Sender::awaited(Connection& from, uint64_t handle) {
     Outgoing* message = handles_.find(handle);
-    if (message == nullptr || !message->awaits(from)) {
+    if (message == nullptr || message->awaited() != &from) {
         from.reject("an answer to a message that awaits none");
     }
     return *message;
@@ -127,10 +141,11 @@ Offer Sender::Outgoing::make_offer() {
             data_region_.reset();
             return offer;
         }
-        offer.runs_address = address_of(runs.data());
+        offer.runs = {address_of(runs.data()), layout_->extent()};
         offer.runs_rkey = runs_region_->rkey;
         offer.run_count = static_cast<uint32_t>(runs.size());
-        offer.extent = layout_->extent();
+    } else {
+        offer.rail_keys = data_region_->rails != nullptr ? data_region_->rails->remote : RailKeys{};
     }
     offer.address = data_.address;
     offer.rkey = data_region_->rkey;
@@ -163,6 +178,14 @@ void Sender::Outgoing::finish() {
     void* request = request_;
     abandon();
     host.send_done(request);
+}
+
+void Sender::Outgoing::fail(Connection& to) {
+    const ib_rma_host& host = sender_.host_;
+    void* request = request_;
+    abandon();
+    host.send_failed != nullptr ? host.send_failed(request, to.story().c_str())
+                                : to.throw_failure();
 }
 
 void Sender::Outgoing::abandon() noexcept {

@@ -60,10 +60,12 @@ private:
               synchronous_(synchronous),
               request_(request) {}
 
-        bool awaits(const Connection& from) const { return &from == &to_ && awaiting_; }
         void stream(const ClearToSendFrame& frame);
         void finish();
         void abandon() noexcept override;
+        void fail(Connection& to) override;
+        // If it awaits an answer.
+        Connection* awaited() const { return awaiting_ ? &to_ : nullptr; }
 
     private:
         bool advance(Connection& to) override;

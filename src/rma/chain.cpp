@@ -128,13 +128,13 @@ void Chain::abandon() noexcept {
     target_.origin().chains.put(this);
 }
 
-void Bulk::completed() {
+void Bulk::finished() {
     Target& target = target_;
-    abandon();
+    dropped();
     target.report_progress();
 }
 
-void Bulk::abandon() noexcept {
+void Bulk::dropped() noexcept {
     target_.unlist(*this);
     target_.origin().bulks.put(this);
 }

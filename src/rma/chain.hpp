@@ -129,6 +129,7 @@ private:
     bool advance(Connection& connection) override;
     void posted() override {}
     void completed() override;
+    const char* operation() const override { return "a one-sided operation"; }
 
     Reach reach_;
     std::byte* data_;
@@ -152,10 +153,10 @@ public:
     Bulk(Target& target, RegionLease region, const Layout* local, const Layout* remote)
         : target_(target), region_(std::move(region)), local_(local), remote_(remote) {}
 
-    void completed() override;
-    void abandon() noexcept override;
-
 private:
+    void finished() override;
+    void dropped() noexcept override;
+
     Target& target_;
     RegionLease region_;
     LayoutRef local_;

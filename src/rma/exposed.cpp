@@ -33,6 +33,8 @@ bool is_valid(const Record& record) {
             return fetched == sizeof(uint64_t) || record.fetches == 0;
         case Request::kLookUp:
             return fetched == sizeof(Reach);
+        case Request::kRailKeys:
+            return fetched == sizeof(RailKeys);
         case Request::kForget:
         case Request::kPost:
         case Request::kComplete:
@@ -118,6 +120,9 @@ void Exposed::carry_out(int origin, const Record& record, const std::byte* opera
         case Request::kLookUp:
             answer(look_up(origin, record.address));
             break;
+        case Request::kRailKeys:
+            answer(rail_keys_at(record.address));
+            break;
         case Request::kForget:
             detached_.push_back({origin, record.address});
             has_detached = true;
@@ -161,6 +166,15 @@ Reach Exposed::look_up(int origin, uint64_t address) {
     pin(*area);
     area->origins.push_back(origin);
     return area->reach;
+}
+
+RailKeys Exposed::rail_keys_at(uint64_t address) {
+    Area* area = area_at(address);
+    if (area != nullptr && area->region && !area->rails) {
+        area->rails = rails_.register_memory(to_pointer(area->reach.begin), area->reach.size,
+                                             Access::kRemoteRead | Access::kRemoteWrite);
+    }
+    return area != nullptr && area->rails ? area->rails->remote : RailKeys{};
 }
 
 bool Exposed::take_post(int rank) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rma/frames.hpp"
-#include "verbs/adapter.hpp"
+#include "verbs/rails.hpp"
 
 namespace ib_rma::rma {
 
@@ -17,6 +17,7 @@ public:
     struct Area {
         Reach reach;
         MemoryRegion region;
+        std::unique_ptr<RailRegions> rails;  // from when an origin first asks for them
         bool may_pin = true;
         std::vector<int> origins;  // that have looked it up
     };
@@ -25,7 +26,8 @@ public:
         uint64_t address;
     };
 
-    Exposed(const Adapter& adapter, int ranks) : adapter_(adapter), ranks_(ranks) {}
+    Exposed(const Adapter& adapter, const Rails& rails, int ranks)
+        : adapter_(adapter), rails_(rails), ranks_(ranks) {}
 
     // Needs no lock while the area is the caller's alone.
     void pin(Area& area) const;
@@ -50,8 +52,10 @@ private:
     void carry_out(int origin, const Record& record, const std::byte* operands, std::byte* old);
     void access(int origin, const Record& record, const std::byte* operands, std::byte* old);
     Reach look_up(int origin, uint64_t address);
+    RailKeys rail_keys_at(uint64_t address);
 
     const Adapter& adapter_;
+    const Rails& rails_;
     int ranks_;
     std::map<uint64_t, Area> areas_;
     uint64_t lock_word_ = 0;  // for a window whose lock the adapter cannot keep

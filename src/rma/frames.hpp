@@ -27,6 +27,7 @@ enum class Request : uint8_t {
     kAccess,     // to `count` blocks; any operands follow, packed and then padded
     kAddToLock,  // adds `address`, and fetches the old word
     kLookUp,     // fetches the Reach around `address`
+    kRailKeys,   // fetches the RailKeys around `address`
     kForget,     // the sender has detached the region at `address`
     kPost,
     kComplete,

@@ -15,6 +15,20 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
       uses_adapter_atomics(settings.rma_adapter_atomics),
       always_reads_back(settings.rma_read_back) {
     engine.handle<ReplyFrame, &Origin::on_reply>(*this);
+    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+        targets.for_each([&](const Target& target) {
+            if (&target.connection() == &broken && target.awaits_reply()) {
+                broken.throw_failure();
+            }
+        });
+    });
+    engine.liveness().on_review.emplace_back([this] {
+        targets.for_each([](const Target& target) {
+            if (target.awaits_reply()) {
+                target.connection().watch();
+            }
+        });
+    });
 }
 
 Origin::~Origin() = default;

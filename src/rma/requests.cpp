@@ -131,6 +131,9 @@ void Target::post_packet(bool wants_reply) {
     if (packet_ == nullptr) {
         return;
     }
+    if (connection_->has_failed()) [[unlikely]] {
+        connection_->throw_failure();
+    }
     Packet& packet = *std::exchange(packet_, nullptr);
     packet_is_due_ = false;
     wants_reply |= packet.fetched != 0;
@@ -198,6 +201,17 @@ Reach Target::region_at(uint64_t address) {
     return regions_[reach.begin] = reach;
 }
 
+RailKeys Target::rail_keys_of(const Reach& reach) {
+    if (const auto known = rail_keys_.find(reach.begin); known != rail_keys_.end()) {
+        return known->second;
+    }
+    ++counters().rma_key_lookups;
+    RailKeys keys{};
+    ask(Request::kRailKeys, reach.begin, &keys, sizeof(keys));
+    await({0, asked_});
+    return rail_keys_[reach.begin] = keys;
+}
+
 void Target::announce_detach(uint64_t address) {
     ask(Request::kForget, address, nullptr, 0);
 }
@@ -214,10 +228,10 @@ void Target::signal(Request request) {
 }
 
 void Target::close_epoch(Request request) {
-    // The signal lets the target change what is being read. Writes are ahead of it in the queue
-    // pair, and its arrival shows that they are in memory.
+    // The signal lets the target change what is being read. Writes, unless striped, are ahead of it
+    // in the queue pair, and its arrival shows that they are in memory.
     flush(false);
-    await({last_read_, owed_.replies});
+    await({std::max(last_read_, last_striped_), owed_.replies});
     unread_write_ = {};
     signal(request);
 }

@@ -103,6 +103,10 @@ bool Target::move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffe
     if (!region) {
         return false;
     }
+    const bool stripes =
+        region->rails != nullptr && remote.size >= origin().fabric.rails().least_bytes();
+    const RailKeys local_keys = stripes ? region->rails->local : RailKeys{};
+    const RailKeys remote_keys = stripes ? rail_keys_of(reach) : RailKeys{};
     await_applied();
     post_chain();
     const KeyedCursor here{Cursor(buffer), region->lkey};
@@ -115,8 +119,11 @@ bool Target::move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffe
     } else if (needs_read_back_) {
         unread_write_ = {there.cursor.peek().address, reach.rkey};
     }
+    if (remote_keys.count != 0) {
+        last_striped_ = bulk.number;
+    }
     ++counters().rma_zero_copy;
-    bulk.start(*connection_, opcode, here, there);
+    bulk.start_striped(*connection_, opcode, here, there, local_keys, remote_keys);
     if (is_part) {
         local.skip(remote.size);
     }
@@ -297,8 +304,10 @@ Mark Target::unlock() {
         return flush(true);
     }
     // The adapter keeps its own work in order, so that the release can follow it unawaited, and
-    // serves as the read-back. It knows nothing of the target's CPU, nor of a loop's next try.
-    if (!serves_nothing() || loops_ != 0 || exposure_.lock_address == 0) {
+    // serves as the read-back. It knows nothing of the target's CPU, of a loop's next try, or
+    // of other adapters.
+    if (!serves_nothing() || loops_ != 0 || exposure_.lock_address == 0 ||
+        !has_reached({last_striped_, 0})) {
         await(flush(true));
     }
     add_to_lock(std::exchange(release, 0), nullptr);

@@ -97,7 +97,10 @@ public:
     }
     // Of one that is. Asks the target if this is the first touch.
     Reach region_at(uint64_t address);
-    void forget_region(uint64_t address) { regions_.erase(address); }
+    void forget_region(uint64_t address) {
+        regions_.erase(address);
+        rail_keys_.erase(address);
+    }
 
     // RDMA.
 
@@ -123,6 +126,7 @@ public:
     bool serves_nothing() const {
         return packet_ == nullptr && answered_ == asked_ && serving_ == 0;
     }
+    bool awaits_reply() const { return answered_ != asked_; }
     void announce_detach(uint64_t address);
     void signal(Request request);
     // Ends an active-target epoch with a signal that follows all its operations.
@@ -178,6 +182,7 @@ private:
     void ask(Request request, uint64_t argument, void* answer, size_t size);
     void post_packet(bool wants_reply = true);
     void await_applied();
+    RailKeys rail_keys_of(const Reach& reach);
 
     Chain* chain_ = nullptr;
     Exposure exposure_;
@@ -190,7 +195,8 @@ private:
     uint64_t last_work_ = 0;
     uint64_t last_read_ = 0;
     uint64_t last_atomic_ = 0;
-    Mark owed_;  // the last that use the caller's buffers
+    uint64_t last_striped_ = 0;  // which nothing can follow in the queue pair's order
+    Mark owed_;                  // the last that use the caller's buffers
     uint32_t buffers_ = 0;
     uint32_t loops_ = 0;
     RemoteWord unread_write_;  // no read has followed it
@@ -208,6 +214,7 @@ private:
     bool is_busy_ = false;
     bool is_due_ = false;
     std::map<uint64_t, Reach> regions_;
+    std::map<uint64_t, RailKeys> rail_keys_;
 };
 
 }  // namespace ib_rma::rma

@@ -28,7 +28,7 @@ Window::Window(Origin& origin, const ib_rma_window_spec& spec, const ib_rma_wind
       counters_(origin.engine.counters()),
       context_{origin, host, spec.rank, {}},
       spec_(spec),
-      exposed_(origin.fabric.adapter(), spec.ranks) {
+      exposed_(origin.fabric.adapter(), origin.fabric.rails(), spec.ranks) {
     own_.address = address_of(spec.base);
     own_.size = spec.size;
     own_.displacement_unit = spec.displacement_unit;

@@ -1,6 +1,8 @@
 libib_rma_core_la_SOURCES += \
+    src/transport/casualties.hpp \
     src/transport/connection.cpp \
     src/transport/connection.hpp \
+    src/transport/connection_failure.cpp \
     src/transport/connector.cpp \
     src/transport/connector.hpp \
     src/transport/datagram_port.cpp \
@@ -9,10 +11,14 @@ libib_rma_core_la_SOURCES += \
     src/transport/engine.hpp \
     src/transport/fabric.cpp \
     src/transport/fabric.hpp \
+    src/transport/farewell.cpp \
+    src/transport/farewell.hpp \
     src/transport/frame.hpp \
     src/transport/handshake.cpp \
     src/transport/handshake.hpp \
     src/transport/link.hpp \
+    src/transport/liveness.cpp \
+    src/transport/liveness.hpp \
     src/transport/receive_queue.cpp \
     src/transport/receive_queue.hpp \
     src/transport/ring.hpp \
@@ -22,6 +28,8 @@ libib_rma_core_la_SOURCES += \
     src/transport/send_buffers.hpp \
     src/transport/service.cpp \
     src/transport/service.hpp \
+    src/transport/stripes.cpp \
+    src/transport/stripes.hpp \
     src/transport/transfer.cpp \
     src/transport/transfer.hpp \
     src/transport/wakeup.hpp \

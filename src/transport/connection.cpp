@@ -15,6 +15,16 @@ constexpr size_t kWidestWindow = size_t{1} << 20;
 
 }  // namespace
 
+void Operation::fail(Connection& connection) {
+    abandon();
+    connection.throw_failure();
+}
+
+void Completion::fail(Connection& connection) {
+    abandon();
+    connection.throw_failure();
+}
+
 // A frame that had to wait. It is on the heap because any number of them may.
 class Connection::FrameCopy final : public Operation {
 public:
@@ -31,6 +41,7 @@ public:
     }
     void posted() override { delete this; }
     void abandon() noexcept override { delete this; }
+    void fail(Connection& /*connection*/) override { delete this; }
 
 private:
     boost::container::small_vector<std::byte, 64> bytes_;
@@ -46,6 +57,7 @@ Connection::Connection(Engine& engine, Link& link, uint32_t index)
       depth_(engine.config().send_depth),
       max_inline_(std::min(link.granted.max_inline_data, engine.config().inline_limit) &
                   ~(kFrameAlignment - 1)),
+      watched_in_(state_.reviews),
       window_(engine.config().initial_credit),
       credit_alarm_(window_ / 4) {
     request_.wr_id = Engine::send_id(index_, 0);
@@ -59,21 +71,18 @@ std::string Connection::describe() const {
 }
 
 void Connection::reject(const char* what) const {
-    fail("the connection from ", describe(), " delivered ", what,
-         ". Either the two ranks run different builds of MPI, or memory has been overwritten.");
+    ib_rma::fail(
+        "the connection from ", describe(), " delivered ", what,
+        ". Either the two ranks run different builds of MPI, or memory has been overwritten.");
 }
 
 void Connection::refuse(int error) const {
-    fail("the adapter refused a work request from ", describe(), ": ", errno_text(error),
-         ". Look for adapter faults in dmesg.");
+    ib_rma::fail("the adapter refused a work request from ", describe(), ": ", errno_text(error),
+                 ". Look for adapter faults in dmesg.");
 }
 
 bool Connection::become_ready() {
-    const Link::State state = link_.state.load(std::memory_order_acquire);
-    if (state == Link::State::kFailed) {
-        throw Error(link_.failure);
-    }
-    if (state == Link::State::kOpening) {
+    if (has_failed() || link_.state.load(std::memory_order_acquire) != Link::State::kReady) {
         return false;
     }
     max_frame_ = std::min({link_.remote_max_frame, engine_.config().max_frame,
@@ -121,6 +130,7 @@ void Connection::post_requests(std::span<ibv_send_wr> chain, Completion* complet
     if (completion != nullptr || sequence - signalled_ >= depth_ / 4) {
         chain.back().send_flags |= IBV_SEND_SIGNALED;
         signalled_ = sequence;
+        ++signals_;
         --engine_.completion_room_;
     }
     if (completion != nullptr) {
@@ -246,6 +256,10 @@ void Connection::submit(Operation& operation) {
         operation.posted();
         return;
     }
+    if (has_failed()) [[unlikely]] {
+        operation.fail(*this);
+        return;
+    }
     send_held();  // or later frames would join the batch and overtake
     backlog_.push_back(operation);
     ++counters().backlogged;
@@ -273,6 +287,8 @@ bool Connection::resume() {
 }
 
 void Connection::complete_through(uint32_t sequence) {
+    --signals_;
+    ++engine_.completion_room_;
     completed_ += static_cast<uint32_t>(sequence - static_cast<uint32_t>(completed_));
     update_quick_limit();
     while (!completions_.empty() && completions_.front().sequence_ <= completed_) {

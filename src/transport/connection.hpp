@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/counters.hpp"
+#include "transport/casualties.hpp"
 #include "transport/frame.hpp"
 #include "transport/link.hpp"
 #include "transport/ring.hpp"
@@ -24,6 +25,7 @@ inline constexpr uint32_t kMaxSge = 8;
 // What an engine's connections read or count on their fastest paths.
 struct EngineState {
     uint64_t polls = 0;
+    uint64_t reviews = 0;
     Counters counters;
 };
 
@@ -122,8 +124,26 @@ public:
     // The sender has run dry: give it more, if the engine has any to spare.
     void widen_credit();
 
+    // Failure. Afterwards frames are dropped, and operations get fail().
+
+    bool has_failed() const { return failure_ != nullptr; }
+    const std::string& story() const { return failure_->story; }
+    [[noreturn]] void throw_failure() const;
+    // Probes the peer, at most once a review, if all has been silent since the last call that did.
+    void watch();
+    // The same, for each round of a wait that cannot end in an error.
+    void await() {
+        if (watched_in_ != state_.reviews) [[unlikely]] {
+            has_failed() ? throw_failure() : watch();
+        }
+    }
+    bool was_used() const { return activity() != 0 || is_waiting(); }
+    // True once the peer's adapter has all that was sent, or never will. Call it between polls.
+    bool flush();
+
 private:
     friend class Engine;
+    friend class Liveness;
     friend class RingSet;
     class FrameCopy;
 
@@ -164,6 +184,8 @@ private:
     void review_credit();
     CreditFrame collect_credit();
     void wait_for_poll();
+    uint64_t activity() const;
+    void probe();
 
     // For the engine.
     bool resume();  // true if anything left
@@ -171,6 +193,10 @@ private:
     void complete_through(uint32_t sequence);
     void accept(const CreditFrame& frame);
     void abandon() noexcept;
+    void sever();
+    void fail(const Casualty& cause);
+    // What the request with this sequence number was doing, in words.
+    const char* operation_at(uint32_t sequence) const;
 
     size_t quick_limit_ = 0;
     size_t credit_ = 0;
@@ -200,12 +226,19 @@ private:
     uint32_t buffers_ = 0;
     uint64_t signalled_ = 0;
     uint64_t completed_ = 0;
+    uint32_t signals_ = 0;  // completions to come
     Fifo<Operation> backlog_;
     Fifo<Completion> completions_;
     SendBuffer* batch_ = nullptr;
     SendBuffer* reserved_buffer_ = nullptr;
     size_t reserved_length_ = 0;
     bool in_waiting_list_ = false;
+
+    const Casualty* failure_ = nullptr;
+    bool is_severed_ = false;
+    uint64_t watched_in_;
+    uint64_t watched_activity_ = UINT64_MAX;
+    uint64_t last_probe_ = 0;
 
     bool credit_due_ = false;  // the next small frame takes a credit frame along
     size_t window_;            // credit that the peer has in all

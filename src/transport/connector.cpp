@@ -21,11 +21,10 @@ uint64_t random_word() {
 }  // namespace
 
 Connector::Connector(const Adapter& adapter, ibv_comp_channel* channel, const Wakeup& wakeup,
-                     int rank, std::chrono::seconds timeout)
+                     const ConnectorConfig& config)
     : adapter_(adapter),
       wakeup_(wakeup),
-      rank_(rank),
-      timeout_(timeout),
+      config_(config),
       random_(random_word()),
       port_(adapter, channel) {
     card_.key = random_word() | 1;
@@ -33,15 +32,15 @@ Connector::Connector(const Adapter& adapter, ibv_comp_channel* channel, const Wa
     card_.port = adapter.address();
 }
 
-void Connector::add_lane(uint8_t lane, const LaneSpec& spec) {
+void Connector::add_lane(uint8_t rail, uint8_t lane, const LaneSpec& spec) {
     const std::lock_guard lock(mutex_);
-    lanes_[lane] = spec;
+    lanes_[{rail, lane}] = spec;
 }
 
-Link& Connector::open(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane) {
+Link& Connector::open(const Card& peer, int rank, uint8_t rail, uint8_t lane, uint8_t remote_lane) {
     const std::lock_guard lock(mutex_);
     const size_t links = links_.size();
-    Link& link = find_or_create(peer, rank, lane, remote_lane);
+    Link& link = find_or_create(peer, rank, rail, lane, remote_lane);
     if (links_.size() != links) {
         send(link);
         wakeup_.signal();
@@ -62,25 +61,28 @@ Link& Connector::link_of(uint32_t qpn) {
     return link;
 }
 
-Link& Connector::find_or_create(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane) {
-    const LinkName name{peer.key, lane, remote_lane};
+Link& Connector::find_or_create(const Card& peer, int rank, uint8_t rail, uint8_t lane,
+                                uint8_t remote_lane) {
+    const LinkName name{peer.key, rail, lane, remote_lane};
     if (const auto found = links_.find(name); found != links_.end()) {
         return *found->second;
     }
-    const LaneSpec& spec = lanes_.at(lane);
+    const LaneSpec& spec = lanes_.at({rail, lane});
     auto link = std::make_unique<Link>();
     link->peer = peer;
     link->rank = rank;
+    link->remote_port = peer.port;
+    link->rail = rail;
     link->lane = lane;
     link->remote_lane = remote_lane;
     link->psn = random_() & 0xffffff;
     link->opened_at = Clock::now();
     try {
         check_reachable(card_.port, peer.port);
-        auto [qp, granted] = adapter_.create_rc_qp(spec.queue_pair, Access::kAll);
+        auto [qp, granted] = spec.adapter->create_rc_qp(spec.queue_pair, Access::kAll);
         link->qp = std::move(qp);
         link->granted = granted;
-        if (spec.queue_pair.srq == nullptr) {
+        if (spec.queue_pair.srq == nullptr && spec.queue_pair.recv_depth != 0) {
             link->own_receives = std::make_unique<ReceiveQueue>(
                 adapter_, spec.queue_pair.recv_depth, spec.max_frame);
             link->own_receives->start(nullptr, link->qp.get());
@@ -89,27 +91,37 @@ Link& Connector::find_or_create(const Card& peer, int rank, uint8_t lane, uint8_
         fail("cannot connect ", describe_locked(*link), ": ", error.what());
     }
     ++counters_.connections;
-    by_qpn_[link->qp->qp_num] = link.get();
+    if (rail == 0) {
+        by_qpn_[link->qp->qp_num] = link.get();
+    }
     opening_.push_back(link.get());
     return *(links_[name] = std::move(link));
 }
 
-void Connector::send(Link& link) {
-    const LaneSpec& spec = lanes_.at(link.lane);
+Handshake Connector::message_for(const Card& peer, uint8_t rail, uint8_t lane,
+                                 uint8_t remote_lane) const {
+    const LaneSpec& spec = lanes_.at({rail, lane});
     Handshake message{};
     message.magic = Handshake::kMagic;
-    message.flags = (link.connected ? Handshake::kCanReceive : 0) |
-                    (link.state == Link::State::kOpening ? Handshake::kWantsReply : 0);
-    message.source_lane = link.lane;
-    message.target_lane = link.remote_lane;
-    message.target_key = link.peer.key;
+    message.rail = rail;
+    message.source_lane = lane;
+    message.target_lane = remote_lane;
+    message.target_key = peer.key;
     message.source = card_;
-    message.source_rank = rank_;
-    message.qpn = link.qp->qp_num;
-    message.psn = link.psn;
+    message.source_rank = config_.rank;
     message.max_frame = spec.max_frame;
     message.eager_credit = spec.eager_credit;
     host_name().copy(message.host.data(), message.host.size() - 1);
+    message.port = spec.adapter->address();
+    return message;
+}
+
+void Connector::send(Link& link) {
+    Handshake message = message_for(link.peer, link.rail, link.lane, link.remote_lane);
+    message.flags = (link.connected ? Handshake::kCanReceive : 0) |
+                    (link.state == Link::State::kOpening ? Handshake::kWantsReply : 0);
+    message.qpn = link.qp->qp_num;
+    message.psn = link.psn;
 
     const Clock::time_point now = Clock::now();
     // If no buffer is free, a completion soon wakes the service thread to try again.
@@ -118,13 +130,53 @@ void Connector::send(Link& link) {
                                 : Clock::duration(1ms));
 }
 
+void Connector::give_up(Link& link, const std::string& cause) {
+    link.failure = concat("cannot connect ", describe_locked(link), ": ", cause);
+    link.state = Link::State::kFailed;
+    if (link.rail == 0) {
+        casualties_.add({link.peer, link.rank, link.failure, false});
+    }
+}
+
 void Connector::handle(const Handshake& message) {
-    if (!lanes_.contains(message.target_lane)) {
+    if (!lanes_.contains({message.rail, message.target_lane})) {
         ++counters_.handshake_ignored;
         return;
     }
-    Link& link = find_or_create(message.source, message.source_rank, message.target_lane,
-                                message.source_lane);
+    const auto opening = [&]() -> Link* {
+        const auto found = links_.find(
+            {message.source.key, message.rail, message.target_lane, message.source_lane});
+        return found != links_.end() && found->second->state == Link::State::kOpening
+                   ? found->second.get()
+                   : nullptr;
+    };
+    if (message.flags == Handshake::kRefuses) {
+        if (Link* link = opening()) {
+            link->host = message.host.data();
+            give_up(*link, "the peer could not make its end; see its messages.");
+        }
+        return;
+    }
+    try {
+        accept(message);
+    } catch (const Error& error) {
+        if (message.rail == 0) {
+            throw;
+        }
+        // Both ends can do without a further rail.
+        if (Link* link = opening()) {
+            give_up(*link, error.what());
+        }
+        Handshake refusal =
+            message_for(message.source, message.rail, message.target_lane, message.source_lane);
+        refusal.flags = Handshake::kRefuses;
+        port_.send(message.source, refusal);
+    }
+}
+
+void Connector::accept(const Handshake& message) {
+    Link& link = find_or_create(message.source, message.source_rank, message.rail,
+                                message.target_lane, message.source_lane);
     if (link.state == Link::State::kFailed || (link.connected && link.remote_qpn != message.qpn)) {
         ++counters_.handshake_ignored;
         return;
@@ -134,10 +186,13 @@ void Connector::handle(const Handshake& message) {
         link.remote_qpn = message.qpn;
         link.remote_max_frame = message.max_frame;
         link.remote_eager_credit = message.eager_credit;
-        adapter_.connect(link.qp.get(), {.remote = link.peer.port,
-                                         .remote_qpn = message.qpn,
-                                         .local_psn = link.psn,
-                                         .remote_psn = message.psn});
+        link.remote_port = message.port;
+        lanes_.at({link.rail, link.lane})
+            .adapter->connect(link.qp.get(), {.remote = message.port,
+                                              .remote_qpn = message.qpn,
+                                              .local_psn = link.psn,
+                                              .remote_psn = message.psn,
+                                              .timeout = timeout_code(config_.peer_timeout)});
         link.connected = true;
     }
     if ((message.flags & Handshake::kCanReceive) != 0) {
@@ -155,13 +210,13 @@ void Connector::run_timers() {
         if (now < link->repeat_at) {
             continue;
         }
-        if (timeout_ != 0s && now - link->opened_at > timeout_) {
-            link->failure = concat(
-                "cannot connect ", describe_locked(*link), ": no answer in ", timeout_.count(),
-                " s. The peer has died or is stopped, or the two ports cannot reach each other "
-                "(try ibv_ud_pingpong between the hosts). To wait longer, set "
-                "MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT.");
-            link->state = Link::State::kFailed;
+        const std::chrono::seconds timeout = config_.connect_timeout;
+        if (timeout != 0s && now - link->opened_at > timeout) {
+            give_up(*link, concat("no answer in ", timeout.count(),
+                                  " s. The peer has died or is stopped, or the two ports cannot "
+                                  "reach each other (try ibv_ud_pingpong between the hosts, and "
+                                  "name adapters of one network in MPIR_CVAR_CH4_IB_RMA_ADAPTER). "
+                                  "To wait longer, set MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT."));
         } else {
             ++counters_.handshake_retries;
             send(*link);
@@ -204,9 +259,10 @@ std::optional<Clock::time_point> Connector::next_timer() {
 }
 
 std::string Connector::describe_locked(const Link& link) const {
-    return concat("rank ", rank_, " on ", host_name(), ", ", adapter_.describe(), ", to rank ",
-                  link.rank, link.host.empty() ? "" : " on ", link.host, " (",
-                  to_string(link.peer.port), ")");
+    return concat("rank ", config_.rank, " on ", host_name(), ", ",
+                  lanes_.at({link.rail, link.lane}).adapter->describe(), ", to rank ", link.rank,
+                  link.host.empty() ? "" : " on ", link.host, " (", to_string(link.remote_port),
+                  ")");
 }
 
 std::string Connector::describe(const Link& link) {

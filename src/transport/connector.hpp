@@ -9,26 +9,34 @@
 #include <vector>
 
 #include "base/counters.hpp"
+#include "transport/casualties.hpp"
 #include "transport/datagram_port.hpp"
 #include "transport/link.hpp"
 #include "transport/wakeup.hpp"
 
 namespace ib_rma {
 
+struct ConnectorConfig {
+    int rank = 0;
+    std::chrono::seconds connect_timeout{};  // zero waits for ever
+    std::chrono::seconds peer_timeout{};
+};
+
 // Makes RC queue pairs on demand, for all engines of a process. Thread-safe.
 class Connector {
 public:
-    // A zero timeout waits for ever. `wakeup` is signalled when next_timer() has come closer.
-    Connector(const Adapter& adapter, ibv_comp_channel* channel, const Wakeup& wakeup, int rank,
-              std::chrono::seconds timeout);
+    // `wakeup` is signalled when next_timer() has come closer.
+    Connector(const Adapter& adapter, ibv_comp_channel* channel, const Wakeup& wakeup,
+              const ConnectorConfig& config);
 
     // Before the card is published.
-    void add_lane(uint8_t lane, const LaneSpec& spec);
+    void add_lane(uint8_t rail, uint8_t lane, const LaneSpec& spec);
     const Card& card() const { return card_; }
     ibv_cq* cq() const { return port_.cq(); }
+    Casualties& casualties() { return casualties_; }
 
     // Finds the link, or starts to make it.
-    Link& open(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane);
+    Link& open(const Card& peer, int rank, uint8_t rail, uint8_t lane, uint8_t remote_lane);
     // The link that a completion came from. Traffic shows that its peer is ready.
     Link& link_of(uint32_t qpn);
 
@@ -45,26 +53,30 @@ public:
     void close();
 
 private:
-    using LinkName = std::tuple<uint64_t, uint8_t, uint8_t>;
+    using LinkName = std::tuple<uint64_t, uint8_t, uint8_t, uint8_t>;
 
     bool progress_locked();
-    Link& find_or_create(const Card& peer, int rank, uint8_t lane, uint8_t remote_lane);
+    Link& find_or_create(const Card& peer, int rank, uint8_t rail, uint8_t lane,
+                         uint8_t remote_lane);
     void handle(const Handshake& message);
+    void accept(const Handshake& message);
+    Handshake message_for(const Card& peer, uint8_t rail, uint8_t lane, uint8_t remote_lane) const;
     void send(Link& link);
+    void give_up(Link& link, const std::string& cause);
     void run_timers();
     std::string describe_locked(const Link& link) const;
 
     const Adapter& adapter_;
     const Wakeup& wakeup_;
-    int rank_;
-    std::chrono::seconds timeout_;
+    ConnectorConfig config_;
+    Casualties casualties_;
     std::mutex mutex_;
     std::mt19937_64 random_;
     DatagramPort port_;
     Card card_{};
-    std::map<uint8_t, LaneSpec> lanes_;
+    std::map<std::pair<uint8_t, uint8_t>, LaneSpec> lanes_;  // by rail and lane
     std::map<LinkName, std::unique_ptr<Link>> links_;
-    std::unordered_map<uint32_t, Link*> by_qpn_;
+    std::unordered_map<uint32_t, Link*> by_qpn_;  // of rail 0
     std::vector<Link*> opening_;
     Counters counters_;
 };

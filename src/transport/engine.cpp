@@ -24,6 +24,9 @@ constexpr Clock::duration kRingIdleTime = 1s;
 
 EngineConfig within_limits(EngineConfig config, const DeviceLimits& limits) {
     config.send_depth = std::min(config.send_depth, limits.max_qp_wr);
+    if (config.receive_buffers == 0) {
+        return config;
+    }
     config.receive_buffers = limits.has_srq ? std::min(config.receive_buffers, limits.max_srq_wr)
                                             : kOwnReceiveBuffers * kConnectionsWithoutSrq;
     config.receive_buffers = std::min(config.receive_buffers, limits.max_cqe / 2);
@@ -45,7 +48,7 @@ Engine::Engine(const Adapter& adapter, Connector& connector, const EngineConfig&
       spare_credit_(config.spare_credit),
       send_buffers_(adapter, config.max_frame, config.send_buffers),
       rings_(adapter, config.rings, config.ring_size) {
-    if (adapter.limits().has_srq) {
+    if (adapter.limits().has_srq && config_.receive_buffers != 0) {
         shared_receives_ =
             std::make_unique<ReceiveQueue>(adapter, config_.receive_buffers, config.max_frame);
         srq_ = adapter.create_srq(config_.receive_buffers);
@@ -57,37 +60,40 @@ Engine::Engine(const Adapter& adapter, Connector& connector, const EngineConfig&
                     nullptr});
     handle<BatchFrame, &Engine::on_batch>(*this);
     handle<CreditFrame, &Engine::on_credit>(*this);
+    handle<GoodbyeFrame, &Engine::on_goodbye>(*this);
     handle<RingOfferFrame, &Engine::on_ring_offer>(*this);
     handle<RingRevokeFrame, &Engine::on_ring_revoke>(*this);
     handle<RingReleaseFrame, &Engine::on_ring_release>(*this);
 
-    const QueuePairConfig queue_pair{.send_cq = cq(),
-                                     .recv_cq = cq(),
-                                     .srq = srq_.get(),
-                                     .send_depth = config_.send_depth,
-                                     .recv_depth = kOwnReceiveBuffers,
-                                     .send_sge = std::min(kMaxSge, adapter.limits().max_sge),
-                                     .inline_bytes = config.inline_limit};
-    connector.add_lane(config.lane, {queue_pair, config.max_frame, config.initial_credit});
+    const QueuePairConfig queue_pair{
+        .send_cq = cq(),
+        .recv_cq = cq(),
+        .srq = srq_.get(),
+        .send_depth = config_.send_depth,
+        .recv_depth = std::min(kOwnReceiveBuffers, config_.receive_buffers),
+        .send_sge = std::min(kMaxSge, adapter.limits().max_sge),
+        .inline_bytes = config.inline_limit};
+    connector.add_lane(config.rail, config.lane,
+                       {&adapter, queue_pair, config.max_frame, config.initial_credit});
 }
 
 Connection& Engine::connect(const Card& peer, int rank, uint8_t remote_lane) {
     // Only the first call for a peer takes the connector's lock.
-    Connection*& connection = by_peer_[{peer.key, remote_lane}];
-    if (connection == nullptr) {
-        connection = &adopt(connector_.open(peer, rank, config_.lane, remote_lane));
-    }
-    return *connection;
+    const auto found = by_peer_.find({peer.key, remote_lane});
+    return found != by_peer_.end()
+               ? *found->second
+               : adopt(connector_.open(peer, rank, config_.rail, config_.lane, remote_lane));
 }
 
 Connection& Engine::adopt(Link& link) {
-    Connection*& connection = by_qpn_[link.qp->qp_num];
-    if (connection == nullptr) {
-        const auto index = static_cast<uint32_t>(connections_.size());
-        connection =
-            connections_.emplace_back(std::make_unique<Connection>(*this, link, index)).get();
+    const auto index = static_cast<uint32_t>(connections_.size());
+    Connection& connection =
+        *connections_.emplace_back(std::make_unique<Connection>(*this, link, index));
+    by_qpn_[link.qp->qp_num] = by_peer_[{link.peer.key, link.remote_lane}] = &connection;
+    if (const Casualty* loss = liveness_.loss_of(link.peer.key)) {
+        connection.fail(*loss);
     }
-    return *connection;
+    return connection;
 }
 
 Connection& Engine::connection_of(uint32_t qpn) {
@@ -126,6 +132,9 @@ bool Engine::resume_waiting() {
     // By index, since what an operation does once posted can add to the list.
     for (size_t i = 0; i < waiting_.size();) {
         Connection& connection = *waiting_[i];
+        if (connection.link_.state == Link::State::kFailed && !connection.has_failed()) {
+            liveness_.break_off(connection, connection.link_.failure);
+        }
         busy |= connection.resume();
         if (connection.is_waiting()) {
             ++i;
@@ -169,42 +178,72 @@ bool Engine::poll_completions() {
     }
     for (const ibv_wc& completion : std::span(completions).first(count)) {
         if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-            report_failure(completion);
-        }
-        if ((completion.wr_id & 1) == 0) {
+            take_failure(completion);
+        } else if ((completion.wr_id & 1) == 0) {
             receive(completion);
-        } else {
-            ++completion_room_;
-            connections_[static_cast<uint32_t>(completion.wr_id) >> 1]->complete_through(
-                static_cast<uint32_t>(completion.wr_id >> 32));
+        } else if (Connection& to = *connections_[static_cast<uint32_t>(completion.wr_id) >> 1];
+                   !to.has_failed()) {
+            to.complete_through(static_cast<uint32_t>(completion.wr_id >> 32));
         }
     }
     return true;
 }
 
+void Engine::poll_all_arrived() {
+    for (int left = cq_->cqe; left > 0 && poll_completions(); left -= kCompletionsPerPoll) {
+    }
+}
+
 void Engine::receive(const ibv_wc& completion) {
     Connection& from = connection_of(completion.qp_num);
     ReceiveQueue::Slot& slot = ReceiveQueue::Slot::of(completion);
-    const auto& packet = *reinterpret_cast<const FrameHeader*>(slot.data());
-    if (completion.byte_len < sizeof(packet) || packet.padded_length() != completion.byte_len)
-        [[unlikely]] {
+    ++receives_;
+    if (!from.has_failed()) [[likely]] {
+        deliver(from, {slot.data(), completion.byte_len});
+    }
+    slot.repost();
+}
+
+void Engine::deliver(Connection& from, std::span<const std::byte> packet) {
+    const auto& header = *reinterpret_cast<const FrameHeader*>(packet.data());
+    if (packet.size() < sizeof(header) || header.padded_length() != packet.size()) [[unlikely]] {
         from.reject("a packet whose length differs from its header's");
     }
     if (from.ring_ != nullptr) {
-        // This completion shows that every earlier write of the queue pair is in memory.
+        // Its completion shows that every earlier write of the queue pair is in memory.
         drain_ring(*from.ring_, SIZE_MAX);
-    } else if (packet.length <= kMaxRingPacket && config_.rings != 0 &&
+    } else if (header.length <= kMaxRingPacket && config_.rings != 0 &&
                from.link_.remote_lane != kServiceLane) {
         rings_.note_small_packet(from);
     }
     ++from.queued_received_;
-    dispatch(from, packet);
-    slot.repost();
+    dispatch(from, header);
 }
 
-void Engine::report_failure(const ibv_wc& completion) {
-    fail((completion.wr_id & 1) != 0 ? "a transfer" : "a receive", " on the connection from ",
-         connection_of(completion.qp_num).describe(), " failed: ", status_text(completion.status));
+void Engine::take_failure(const ibv_wc& completion) {
+    const bool is_send = (completion.wr_id & 1) != 0;
+    Connection& connection = is_send ? *connections_[static_cast<uint32_t>(completion.wr_id) >> 1]
+                                     : connection_of(completion.qp_num);
+    if (!is_send && srq_) {
+        ReceiveQueue::Slot::of(completion).repost();
+    }
+    if (connection.has_failed()) {
+        return;  // the rest of its work is being flushed
+    }
+    liveness_.break_off(
+        connection,
+        concat(is_send ? connection.operation_at(static_cast<uint32_t>(completion.wr_id >> 32))
+                       : "a receive",
+               " failed on the connection from ", connection.describe(), ": ",
+               status_text(completion.status), ".",
+               adapter_.is_port_down() ? " This host's own port is down." : ""));
+}
+
+void Engine::on_goodbye(Connection& from, const GoodbyeFrame& /*frame*/) {
+    connector_.casualties().add({from.link().peer, from.link().rank,
+                                 concat("the connection from ", from.describe(),
+                                        " is closed: that rank has called MPI_Finalize."),
+                                 true});
 }
 
 void Engine::on_batch(Connection& from, const BatchFrame& batch) {

@@ -8,15 +8,19 @@
 
 #include "transport/connection.hpp"
 #include "transport/connector.hpp"
+#include "transport/liveness.hpp"
 #include "transport/ring_set.hpp"
 
 namespace ib_rma {
+
+class Stripes;
 
 // What a receive buffer has beyond the eager limit, for the fixed part of a frame.
 inline constexpr uint32_t kFrameOverhead = 64;
 
 struct EngineConfig {
     uint8_t lane = 0;
+    uint8_t rail = 0;
     uint32_t max_frame = kLeastMaxFrame;
     uint32_t eager_limit = 0;
     uint32_t inline_limit = 0;
@@ -28,6 +32,7 @@ struct EngineConfig {
     int64_t burst_threshold = INT64_MAX;
     size_t initial_credit = 0;  // for each connection
     size_t spare_credit = 0;    // for those that need more
+    std::chrono::milliseconds probe_interval{};
 };
 
 // How the layer above learns that the frames it had held have left.
@@ -52,6 +57,8 @@ public:
     Counters& counters() { return state_.counters; }
     uint64_t polls() const { return state_.polls; }
     ibv_cq* cq() const { return cq_.get(); }
+    Liveness& liveness() { return liveness_; }
+    const std::vector<std::unique_ptr<Connection>>& connections() const { return connections_; }
 
     // Usable at once: what is sent waits until the link is ready. `rank` is for error messages.
     Connection& connect(const Card& peer, int rank, uint8_t remote_lane);
@@ -77,9 +84,15 @@ public:
     bool is_waiting() const { return !waiting_.empty(); }
     // Drops all queued work, once the queue pairs are gone.
     void abandon() noexcept;
+    // Checks a packet that has arrived, and gives its frames to their handlers.
+    void deliver(Connection& from, std::span<const std::byte> packet);
+
+    Stripes* stripes = nullptr;  // if there are further adapters
+    size_t stripes_under_way = 0;
 
 private:
     friend class Connection;
+    friend class Liveness;
 
     struct Handler {
         void (*call)(void* self, Connection& from, const FrameHeader& header);
@@ -101,10 +114,12 @@ private:
     bool drain_ring(Ring& ring, size_t most);
     bool poll_completions();
     void receive(const ibv_wc& completion);
-    [[noreturn]] void report_failure(const ibv_wc& completion);
+    void poll_all_arrived();
+    void take_failure(const ibv_wc& completion);
 
     void on_batch(Connection& from, const BatchFrame& batch);
     void on_credit(Connection& from, const CreditFrame& frame);
+    void on_goodbye(Connection& from, const GoodbyeFrame& frame);
     void on_ring_offer(Connection& from, const RingOfferFrame& frame);
     void on_ring_revoke(Connection& from, const RingRevokeFrame& frame);
     void on_ring_release(Connection& from, const RingReleaseFrame& frame);
@@ -129,6 +144,8 @@ private:
     std::vector<Connection*> waiting_;
     std::array<Handler, 256> handlers_{};
     BatchTokens batch_tokens_{};
+    uint64_t receives_ = 0;
+    Liveness liveness_{*this};
     alignas(64) std::array<std::byte, kMaxInline> staging_{};
 };
 

@@ -41,7 +41,8 @@ EngineConfig lane_config(const Settings& settings, const Job& job, int lane) {
             .ring_size = std::bit_floor(settings.ring_size),
             .burst_threshold = settings.burst_threshold != 0 ? settings.burst_threshold : INT64_MAX,
             .initial_credit = half_share / job.size / job.lanes,
-            .spare_credit = half_share};
+            .spare_credit = half_share,
+            .probe_interval = std::chrono::seconds(settings.probe_interval)};
 }
 
 // Says at once how much is needed in all, where each registration could tell only of itself.
@@ -75,19 +76,34 @@ AdapterConfig adapter_config(const Settings& settings) {
 
 Fabric::Fabric(const Settings& settings, const Job& job)
     : adapter_(adapter_config(settings)),
-      cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job)),
+      rails_(adapter_, adapter_config(settings), settings.rails - 1, settings.stripe_min),
+      cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job), &rails_),
       channel_(adapter_.create_channel()),
-      connector_(adapter_, channel_.get(), wakeup_, job.rank,
-                 std::chrono::seconds(settings.connect_timeout)),
-      service_(adapter_, connector_, channel_.get(), wakeup_, service_config(settings)) {
+      connector_(adapter_, channel_.get(), wakeup_,
+                 {job.rank, std::chrono::seconds(settings.connect_timeout),
+                  std::chrono::seconds(settings.peer_timeout)}),
+      service_(adapter_, rails_, connector_, channel_.get(), wakeup_, service_config(settings)) {
     for (int lane = 0; lane < job.lanes; ++lane) {
         engines_.push_back(std::make_unique<Engine>(adapter_, connector_,
                                                     lane_config(settings, job, lane), nullptr));
+        if (Engine& engine = *engines_.back(); !rails_.adapters().empty()) {
+            engine.stripes =
+                stripes_.emplace_back(std::make_unique<Stripes>(engine, rails_, connector_)).get();
+        }
     }
     service_.start();
 }
 
-bool Fabric::assist() {
+bool Fabric::poll_all() {
+    bool busy = false;
+    for (const auto& engine : engines_) {
+        busy |= poll(*engine);
+    }
+    return busy;
+}
+
+bool Fabric::assist(Engine& engine) {
+    engine.liveness().attend();
     cache_.collect();
     return service_.assist();
 }
@@ -117,6 +133,9 @@ void Fabric::shut_down() noexcept {
     service_.engine().abandon();
     for (const auto& engine : engines_) {
         engine->abandon();
+    }
+    for (const auto& stripes : stripes_) {
+        stripes->abandon();
     }
 }
 

@@ -6,6 +6,7 @@
 #include "base/settings.hpp"
 #include "memory/registration_cache.hpp"
 #include "transport/service.hpp"
+#include "transport/stripes.hpp"
 
 namespace ib_rma {
 
@@ -27,17 +28,25 @@ public:
     ~Fabric() { shut_down(); }
 
     const Adapter& adapter() const { return adapter_; }
+    const Rails& rails() const { return rails_; }
     RegistrationCache& cache() { return cache_; }
     const Card& card() const { return connector_.card(); }
+    Casualties& casualties() { return connector_.casualties(); }
+    int lanes() const { return static_cast<int>(engines_.size()); }
     Engine& engine(int lane) { return *engines_[lane]; }
     Service& service() { return service_; }
     Counters counters();
 
     // True if anything happened.
     bool poll(Engine& engine) {
-        const bool busy = engine.poll();
-        return engine.polls() % kPollsPerAssist == 0 ? assist() || busy : busy;
+        bool busy = engine.poll();
+        if (engine.stripes_under_way != 0) [[unlikely]] {
+            busy |= engine.stripes->poll();
+        }
+        return engine.polls() % kPollsPerAssist == 0 ? assist(engine) || busy : busy;
     }
+    // For a caller that has all lanes to itself.
+    bool poll_all();
 
     // Stops all traffic and abandons queued work, so that the layers above can go.
     void shut_down() noexcept;
@@ -45,14 +54,18 @@ public:
 private:
     static constexpr uint64_t kPollsPerAssist = 16;
 
-    bool assist();
+    bool assist(Engine& engine);
 
+    bool program_had_threads_ = LibraryThread::program_has_threads();
     Adapter adapter_;
+    Rails rails_;
+    DriverThreads driver_threads_{program_had_threads_};
     RegistrationCache cache_;
     CompletionChannel channel_;
     Wakeup wakeup_;
     Connector connector_;
     std::vector<std::unique_ptr<Engine>> engines_;
+    std::vector<std::unique_ptr<Stripes>> stripes_;
     Service service_;
 };
 

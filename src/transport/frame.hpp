@@ -17,6 +17,7 @@ enum class FrameType : uint8_t {
     kRingOffer,
     kRingRevoke,
     kRingRelease,
+    kGoodbye,
     // p2p
     kEager,
     kEagerSync,
@@ -84,6 +85,7 @@ struct BareFrame {
 
 using BatchFrame = BareFrame<FrameType::kBatch>;
 using RingRevokeFrame = BareFrame<FrameType::kRingRevoke>;
+using GoodbyeFrame = BareFrame<FrameType::kGoodbye>;
 using RingReleaseFrame = BareFrame<FrameType::kRingRelease>;
 
 // Room that the receiver has made since its last such frame. The header's word has the ring's.

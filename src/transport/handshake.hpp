@@ -28,12 +28,14 @@ inline constexpr uint32_t kMostMaxFrame = 65536 - 64;
 // The one UD message. Each end repeats it until it has heard that the other can receive, so
 // losses, duplicates and both ends opening at once need no cases of their own.
 struct Handshake {
-    static constexpr uint32_t kMagic = 0x69627201;  // "ibr" and the version of the wire protocol
+    static constexpr uint32_t kMagic = 0x69627202;  // "ibr" and the version of the wire protocol
     static constexpr uint8_t kCanReceive = 1;
     static constexpr uint8_t kWantsReply = 2;
+    static constexpr uint8_t kRefuses = 4;  // the source could not make its queue pair
 
     uint32_t magic;
     uint8_t flags;
+    uint8_t rail;
     uint8_t source_lane;
     uint8_t target_lane;
     uint64_t target_key;
@@ -44,6 +46,7 @@ struct Handshake {
     uint32_t max_frame;     // the source's receive buffers
     uint64_t eager_credit;  // unexpected bytes that the source will take
     std::array<char, 48> host;
+    PortAddress port;  // of the queue pair
 };
 
 // Empty unless the packet is well formed and meant for the process that has `own_key`.

@@ -14,6 +14,7 @@ using Clock = std::chrono::steady_clock;
 
 // What the connector needs to make queue pairs for an engine.
 struct LaneSpec {
+    const Adapter* adapter = nullptr;
     QueuePairConfig queue_pair;  // without an SRQ, each link gets recv_depth buffers of its own
     uint32_t max_frame = 0;
     uint64_t eager_credit = 0;
@@ -26,6 +27,7 @@ struct Link {
 
     Card peer{};
     int rank = 0;
+    uint8_t rail = 0;  // 0 is the adapter that the cards name
     uint8_t lane = 0;
     uint8_t remote_lane = 0;
     std::unique_ptr<ReceiveQueue> own_receives;
@@ -39,6 +41,7 @@ struct Link {
 
     // The connector's own.
     std::string host;
+    PortAddress remote_port{};
     uint32_t psn = 0;
     uint32_t remote_qpn = 0;
     bool connected = false;

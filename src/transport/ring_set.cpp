@@ -91,11 +91,15 @@ void RingSet::on_release(Connection& connection) {
     if (connection.ring_ == nullptr || !connection.ring_->revoked) {
         connection.reject("the release of a ring that was not asked for");
     }
-    const auto found = std::ranges::find(active_, std::exchange(connection.ring_, nullptr),
+    take_back(connection);
+}
+
+void RingSet::take_back(Connection& sender) {
+    const auto found = std::ranges::find(active_, std::exchange(sender.ring_, nullptr),
                                          &std::unique_ptr<Ring>::get);
     spare_.push_back(std::move(*found));
     active_.erase(found);
-    ++connection.counters().ring_demotions;
+    ++sender.counters().ring_demotions;
 }
 
 }  // namespace ib_rma

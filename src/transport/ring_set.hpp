@@ -34,6 +34,8 @@ public:
         }
     }
     void demote_idle(Clock::duration idle_for);
+    // Once its sender no longer writes into it.
+    void take_back(Connection& sender);
 
     // The peer's moves.
     static void on_offer(Connection& connection, const RingOfferFrame& offer);

@@ -26,6 +26,7 @@ private:
     friend class SendBufferPool;
     void completed() override { release(); }
     void abandon() noexcept override { release(); }
+    void fail(Connection& /*connection*/) override { release(); }
 
     SendBufferPool& pool_;
     std::byte* data_;

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <pthread.h>
 
-#include <csignal>
+#include <boost/container/static_vector.hpp>
 #include <system_error>
 
 #include "memory/library_thread.hpp"
@@ -34,31 +34,38 @@ bool is_fatal(ibv_event_type event) {
            event == IBV_EVENT_DEVICE_FATAL || event == IBV_EVENT_QP_FATAL;
 }
 
+void take_async_events(const Adapter& adapter) {
+    ibv_async_event event{};
+    while (ibv_get_async_event(adapter.context(), &event) == 0) {
+        const ibv_event_type type = event.event_type;
+        ibv_ack_async_event(&event);
+        if (is_fatal(type)) {
+            fail(adapter.describe(), " on ", host_name(), " reported: ", event_text(type));
+        }
+    }
+}
+
 }  // namespace
 
-Service::Service(const Adapter& adapter, Connector& connector, ibv_comp_channel* channel,
-                 const Wakeup& wakeup, const EngineConfig& config)
+Service::Service(const Adapter& adapter, const Rails& rails, Connector& connector,
+                 ibv_comp_channel* channel, const Wakeup& wakeup, const EngineConfig& config)
     : adapter_(adapter),
+      all_adapters_{&adapter},
       connector_(connector),
       channel_(channel),
       wakeup_(wakeup),
-      engine_(adapter, connector, config, channel) {}
+      engine_(adapter, connector, config, channel) {
+    for (const auto& further : rails.adapters()) {
+        all_adapters_.push_back(further.get());
+    }
+}
 
 void Service::start() {
-    // The thread inherits this mask, so the program's signals never come to it.
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    std::string problem;
+    const SignalsBlocked blocked;
     try {
         thread_ = std::thread([this] { run(); });
     } catch (const std::system_error& error) {
-        problem = error.what();
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-    if (!problem.empty()) {
-        fail("cannot start the service thread on ", host_name(), ": ", problem,
+        fail("cannot start the service thread on ", host_name(), ": ", error.what(),
              ". Raise the limit on processes (ulimit -u).");
     }
 }
@@ -128,9 +135,12 @@ void Service::sleep(bool napping) {
     const std::chrono::nanoseconds wait = std::max(until.value_or(now), now) - now;
     const timespec timeout{wait / 1s, (wait % 1s).count()};
 
-    std::array<pollfd, 3> descriptors{{{wakeup_.fd(), POLLIN, 0},
-                                       {channel_->fd, POLLIN, 0},
-                                       {adapter_.context()->async_fd, POLLIN, 0}}};
+    constexpr size_t kFirstAdapter = 2;
+    boost::container::static_vector<pollfd, kFirstAdapter + 1 + kMostFurtherRails> descriptors{
+        {wakeup_.fd(), POLLIN, 0}, {channel_->fd, POLLIN, 0}};
+    for (const Adapter* adapter : all_adapters_) {
+        descriptors.push_back({adapter->context()->async_fd, POLLIN, 0});
+    }
     if (ppoll(descriptors.data(), descriptors.size(), until ? &timeout : nullptr, nullptr) < 0 &&
         errno != EINTR) {
         fail("the service thread on ", host_name(), " cannot wait: ", errno_text(errno));
@@ -141,8 +151,10 @@ void Service::sleep(bool napping) {
     if (descriptors[1].revents != 0) {
         take_notifications();
     }
-    if (descriptors[2].revents != 0) {
-        take_async_events();
+    for (size_t index = 0; index < all_adapters_.size(); ++index) {
+        if (descriptors[kFirstAdapter + index].revents != 0) {
+            take_async_events(*all_adapters_[index]);
+        }
     }
     for (const pollfd& descriptor : descriptors) {
         if ((descriptor.revents & (POLLERR | POLLHUP | POLLNVAL)) != 0) {
@@ -158,17 +170,6 @@ void Service::take_notifications() {
     while (ibv_get_cq_event(channel_, &cq, &context) == 0) {
         ibv_ack_cq_events(cq, 1);
         (cq == engine_.cq() ? engine_armed_ : connector_armed_) = false;
-    }
-}
-
-void Service::take_async_events() {
-    ibv_async_event event{};
-    while (ibv_get_async_event(adapter_.context(), &event) == 0) {
-        const ibv_event_type type = event.event_type;
-        ibv_ack_async_event(&event);
-        if (is_fatal(type)) {
-            fail(adapter_.describe(), " reported: ", event_text(type));
-        }
     }
 }
 

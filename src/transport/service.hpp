@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "transport/engine.hpp"
+#include "verbs/rails.hpp"
 
 namespace ib_rma {
 
@@ -14,8 +15,8 @@ namespace ib_rma {
 // the kernel between them. Handlers of that engine run on either thread, under lock().
 class Service {
 public:
-    Service(const Adapter& adapter, Connector& connector, ibv_comp_channel* channel,
-            const Wakeup& wakeup, const EngineConfig& config);
+    Service(const Adapter& adapter, const Rails& rails, Connector& connector,
+            ibv_comp_channel* channel, const Wakeup& wakeup, const EngineConfig& config);
     Service(const Service&) = delete;
     Service& operator=(const Service&) = delete;
     ~Service() { stop(); }
@@ -35,9 +36,9 @@ private:
     void serve_until_stopped();
     void sleep(bool napping);
     void take_notifications();
-    void take_async_events();
 
     const Adapter& adapter_;
+    std::vector<const Adapter*> all_adapters_;
     Connector& connector_;
     ibv_comp_channel* channel_;
     const Wakeup& wakeup_;

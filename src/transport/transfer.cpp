@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "transport/engine.hpp"
+#include "transport/stripes.hpp"
 
 namespace ib_rma {
 namespace {
@@ -12,12 +12,49 @@ constexpr uint32_t kRequestsPerDoorbell = 16;
 
 }  // namespace
 
-void Transfer::start(Connection& connection, ibv_wr_opcode opcode, const KeyedCursor& local,
-                     const KeyedCursor& remote) {
+void Transfer::start_striped(Connection& connection, ibv_wr_opcode opcode, const KeyedCursor& local,
+                             const KeyedCursor& remote, const RailKeys& local_keys,
+                             const RailKeys& remote_keys) {
+    connection_ = &connection;
     opcode_ = opcode;
+    parts_ = 1;
+    outcome_ = Outcome::kFinished;
     local_ = local;
     remote_ = remote;
+    if (local_keys.count != 0 && remote_keys.count != 0) [[unlikely]] {
+        const Block here = local.cursor.peek();
+        const Block there = remote.cursor.peek();
+        if (here.length == local.cursor.remaining() && there.length == here.length) {
+            const size_t left =
+                connection.engine().stripes->share_out(*this, local_keys, remote_keys);
+            local_.cursor = Cursor({here.address, left});
+            remote_.cursor = Cursor({there.address, left});
+        }
+    }
     connection.submit(*this);
+}
+
+void Transfer::end_part(Outcome outcome) {
+    outcome_ = std::max(outcome_, outcome);
+    if (--parts_ == 0) {
+        outcome_ == Outcome::kFinished ? finished() : failed();
+    }
+}
+
+void Transfer::failed() {
+    const Connection& connection = *connection_;
+    dropped();
+    connection.throw_failure();
+}
+
+void Transfer::abandon() noexcept {
+    if (--parts_ == 0) {
+        dropped();
+    }
+}
+
+const char* Transfer::operation() const {
+    return opcode_ == IBV_WR_RDMA_READ ? "an RDMA read" : "an RDMA write";
 }
 
 void Transfer::describe_next(ibv_send_wr& request, std::span<ibv_sge> pieces, size_t most_bytes) {

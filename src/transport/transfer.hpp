@@ -2,6 +2,7 @@
 
 #include "base/layout.hpp"
 #include "transport/connection.hpp"
+#include "verbs/rails.hpp"
 
 namespace ib_rma {
 
@@ -12,22 +13,45 @@ struct KeyedCursor {
 };
 
 // An RDMA read or write of any size between any two layouts: one work request for each remote
-// block, with the local blocks as its scatter-gather list. completed() follows the last of them.
-class Transfer : public Operation, public Completion {
+// block, with the local blocks as its scatter-gather list.
+class Transfer : private Operation, private Completion {
 public:
     // Both have the same number of bytes left, which is not 0.
     void start(Connection& connection, ibv_wr_opcode opcode, const KeyedCursor& local,
-               const KeyedCursor& remote);
+               const KeyedCursor& remote) {
+        start_striped(connection, opcode, local, remote, {}, {});
+    }
+    // The same, but if both are contiguous and large, further adapters take a share. Those parts
+    // are not in order with the connection's other work.
+    void start_striped(Connection& connection, ibv_wr_opcode opcode, const KeyedCursor& local,
+                       const KeyedCursor& remote, const RailKeys& local_keys,
+                       const RailKeys& remote_keys);
 
 protected:
     ~Transfer() = default;
 
+    // One of these three ends it, perhaps inside start(). No adapter then touches its memory.
+    virtual void finished() = 0;
+    virtual void failed();  // by default the lane cannot go on
+    virtual void dropped() noexcept = 0;
+
 private:
+    friend class Stripes;
+    enum class Outcome : uint8_t { kFinished, kFailed };
+
     bool advance(Connection& connection) final;
     void posted() final {}
+    void completed() final { end_part(Outcome::kFinished); }
+    void fail(Connection& /*connection*/) final { end_part(Outcome::kFailed); }
+    void abandon() noexcept final;
+    const char* operation() const final;
+    void end_part(Outcome outcome);
     void describe_next(ibv_send_wr& request, std::span<ibv_sge> pieces, size_t most_bytes);
 
+    Connection* connection_ = nullptr;
     ibv_wr_opcode opcode_ = IBV_WR_RDMA_READ;
+    uint8_t parts_ = 0;
+    Outcome outcome_ = Outcome::kFinished;  // the worst of its parts'
     KeyedCursor local_;
     KeyedCursor remote_;
 };

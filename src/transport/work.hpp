@@ -23,6 +23,8 @@ public:
     virtual void posted() = 0;
     // Comes instead of posted() if the connection closes first.
     virtual void abandon() noexcept = 0;
+    // And this if it fails. By default the lane cannot go on.
+    virtual void fail(Connection& connection);
 
 protected:
     ~Operation() = default;
@@ -32,8 +34,11 @@ protected:
 class Completion : public FifoHook {
 public:
     virtual void completed() = 0;
+    virtual const char* operation() const { return "a send"; }
     // Comes instead of completed() if the connection closes first.
     virtual void abandon() noexcept = 0;
+    // And this if it fails. By default the lane cannot go on.
+    virtual void fail(Connection& connection);
 
 protected:
     ~Completion() = default;

@@ -11,5 +11,7 @@ libib_rma_core_la_SOURCES += \
     src/verbs/port_address.hpp \
     src/verbs/port_choice.cpp \
     src/verbs/port_choice.hpp \
+    src/verbs/rails.cpp \
+    src/verbs/rails.hpp \
     src/verbs/words.cpp \
     src/verbs/words.hpp

@@ -70,8 +70,16 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, ibv_qp_type type, const QueuePairConf
 
 }  // namespace
 
-Adapter::Adapter(const AdapterConfig& config)
-    : choice_(choose_port(take_inventory(), config)),
+uint8_t timeout_code(std::chrono::seconds all_tries) {
+    constexpr std::chrono::nanoseconds kUnit{4096};
+    const auto units = static_cast<uint64_t>(all_tries / kUnit) / (ConnectConfig{}.retry_count + 1);
+    return static_cast<uint8_t>(std::bit_width(units));
+}
+
+Adapter::Adapter(const AdapterConfig& config) : Adapter(choose_port(take_inventory(), config)) {}
+
+Adapter::Adapter(PortChoice choice)
+    : choice_(std::move(choice)),
       kernel_is_fork_safe_(prepare_for_fork()),
       context_(open_adapter(name())),
       pd_(ibv_alloc_pd(context())),
@@ -95,6 +103,12 @@ std::string Adapter::describe() const {
     return concat(port_name(choice_.port), " (", to_string(address_), " at index ",
                   choice_.gid.index, ", ", choice_.port.megabits_per_second / kMegabitsPerGigabit,
                   " Gb/s, MTU ", limits_.mtu_bytes, ")");
+}
+
+bool Adapter::is_port_down() const {
+    ibv_port_attr attributes{};
+    return ibv_query_port(context(), port(), &attributes) == 0 &&
+           attributes.state != IBV_PORT_ACTIVE;
 }
 
 CompletionChannel Adapter::create_channel() const {
@@ -228,6 +242,12 @@ void Adapter::connect(ibv_qp* qp, const ConnectConfig& config) const {
            IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                IBV_QP_TIMEOUT,
            step);
+}
+
+void Adapter::disconnect(ibv_qp* qp) const {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = IBV_QPS_ERR;
+    modify(qp, attributes, 0, "stop a queue pair");
 }
 
 MemoryRegion Adapter::register_memory(const void* address, size_t length, Access access) const {

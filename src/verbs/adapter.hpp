@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -56,12 +57,16 @@ struct ConnectConfig {
     uint8_t min_rnr_timer = 12;  // 0.64 ms
 };
 
+// The ConnectConfig::timeout whose tries take about this long together.
+uint8_t timeout_code(std::chrono::seconds all_tries);
+
 // The chosen port of an open adapter, and the factory of all that lives on it. Any thread may call
 // it. What it makes must be destroyed before it is. Failures throw Error.
 class Adapter {
 public:
     // Throws NoAdapter if the host has no usable port.
     explicit Adapter(const AdapterConfig& config = {});
+    explicit Adapter(PortChoice choice);
 
     // Its async_fd does not block.
     ibv_context* context() const { return context_.get(); }
@@ -73,6 +78,7 @@ public:
     const PortChoice& choice() const { return choice_; }
     int usable_adapters() const { return choice_.usable_adapters; }
     std::string describe() const;
+    bool is_port_down() const;
 
     // Whether fork() leaves pinned pages with the parent. If not, libibverbs hides them from it.
     bool kernel_is_fork_safe() const { return kernel_is_fork_safe_; }
@@ -90,6 +96,8 @@ public:
 
     // Takes an RC queue pair from INIT through RTR to RTS.
     void connect(ibv_qp* qp, const ConnectConfig& config) const;
+    // Has all its work flushed.
+    void disconnect(ibv_qp* qp) const;
 
     // Atomic access is left out on an adapter without atomics.
     MemoryRegion register_memory(const void* address, size_t length, Access access) const;

@@ -2,8 +2,6 @@
 
 if BUILD_CH4_NETMOD_IB_RMA
 
-AM_CPPFLAGS += -I$(top_srcdir)/modules/ib-rma/include
-
 mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/func_table.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_am.c \
@@ -11,22 +9,15 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll_comm.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll_host.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_datatype.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_faults.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_identities.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_init.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_elements.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_operations.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_sync.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_windows.c \
-    src/mpid/ch4/netmod/ib_rma/ib_rma_settings.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_spawn.c
-
-errnames_txt_files += src/mpid/ch4/netmod/ib_rma/errnames.txt
-
-external_subdirs += modules/ib-rma
-pmpi_convenience_libs += modules/ib-rma/libib_rma_core.la
-
-## -fvisibility=hidden does not cover instances of the standard library's templates.
-external_ldflags += -Wl,--exclude-libs,libib_rma_core.a
 
 ## ib-rma-tune is an MPI program, so it is linked here, after libmpi. The core builds the rest of it.
 bin_PROGRAMS += src/env/ib-rma-tune

@@ -28,7 +28,11 @@ static MPIR_Request* call_handler(const ib_rma_active_message* message, const vo
 }
 
 static void am_arrived(const ib_rma_active_message* message, const void* data) {
-    call_handler(message, data, 0);
+    if (unlikely(message->handler == MPIDI_IB_RMA_NOTE_HANDLER)) {
+        MPIDI_IB_RMA_note_arrived(message);
+    } else {
+        call_handler(message, data, 0);
+    }
 }
 
 static void* am_begin(const ib_rma_active_message* message, ib_rma_buffer* destination) {
@@ -73,7 +77,7 @@ int MPIDI_IB_RMA_am_isend(int rank, MPIR_Comm* comm, int handler_id, const void*
     MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(comm, rank);
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     /* MPI_Abort addresses ranks of this node through the netmod too. */
-    if (unlikely(MPIDI_IB_RMA_global.process == NULL)) {
+    if (unlikely(!MPIDI_IB_RMA_job.is_networked) && MPIDI_av_is_local(av)) {
         return MPIDI_SHM_am_isend(rank, comm, handler_id, am_hdr, am_hdr_sz, data, count, datatype,
                                   src_vci, dst_vci, sreq);
     }
@@ -88,7 +92,7 @@ int MPIDI_IB_RMA_am_isend(int rank, MPIR_Comm* comm, int handler_id, const void*
 int MPIDI_IB_RMA_am_send_hdr(int rank, MPIR_Comm* comm, int handler_id, const void* am_hdr,
                              MPI_Aint am_hdr_sz, int src_vci, int dst_vci) {
 #ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (unlikely(MPIDI_IB_RMA_global.process == NULL)) {
+    if (unlikely(!MPIDI_IB_RMA_job.is_networked) && MPIDIU_rank_is_local(rank, comm)) {
         return MPIDI_SHM_am_send_hdr(rank, comm, handler_id, am_hdr, am_hdr_sz, src_vci, dst_vci);
     }
 #endif

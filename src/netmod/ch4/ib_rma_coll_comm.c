@@ -34,7 +34,7 @@ static void warn(void) {
 }
 
 void MPIDI_IB_RMA_coll_agree(void) {
-    const MPIDI_IB_RMA_rank_t* ranks = MPIDI_IB_RMA_global.ranks;
+    const MPIDI_IB_RMA_rank_t* ranks = MPIDI_IB_RMA_job.ranks;
     if (ib_rma_coll_agree(&ranks->card, MPIR_Process.size, sizeof(*ranks)) != 0 &&
         MPIR_Process.rank == 0) {
         warn();
@@ -67,7 +67,7 @@ static void pass_on_forced_algorithms(MPIR_Comm* comm) {
 }
 
 int MPIDI_IB_RMA_mpi_comm_commit_pre_hook(MPIR_Comm* comm) {
-    if (MPIDI_IB_RMA_global.process != NULL) {
+    if (MPIDI_IB_RMA_job.is_networked) {
         state_of(comm)->is_eligible = comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
                                       comm->local_size > 1 && !spans_jobs(comm);
     }

@@ -1,8 +1,6 @@
 /* Describes derived datatypes to the core. A layout is made on first use and kept with its type. */
 #include "ib_rma_glue.h"
 
-enum { MOST_BLOCKS_PER_STEP = 1 << 18 };
-
 /* A table, since MPICH makes some types without calling the hook that could clear a field. */
 typedef struct {
     MPIR_Datatype* type;
@@ -12,33 +10,6 @@ typedef struct {
 
 static known_layout_t* known_layouts;
 
-static ib_rma_layout* flatten(const MPIR_Datatype* type) {
-    /* The count of blocks is an estimate: more take more steps. */
-    const MPI_Aint capacity =
-        MPL_MIN(MPL_MAX(type->typerep.num_contig_blocks, 1) + 64, MOST_BLOCKS_PER_STEP);
-    struct iovec* blocks = MPL_malloc(capacity * sizeof(*blocks), MPL_MEM_DATATYPE);
-    MPIR_Assertp(blocks != NULL);
-    ib_rma_layout* layout = ib_rma_layout_create(type->extent);
-    if (layout == NULL) {
-        MPIDI_IB_RMA_abort();
-    }
-    for (MPI_Aint done = 0; done < type->size;) {
-        MPI_Aint count = 0;
-        MPI_Aint bytes = 0;
-        const int mpi_errno = MPIR_Typerep_to_iov(NULL, 1, type->handle, done, blocks, capacity,
-                                                  type->size - done, &count, &bytes);
-        MPIR_Assertp(mpi_errno == MPI_SUCCESS && count > 0);
-        for (MPI_Aint i = 0; i < count; i++) {
-            MPIDI_IB_RMA_must(
-                ib_rma_layout_append(layout, (intptr_t)blocks[i].iov_base, blocks[i].iov_len));
-            done += (MPI_Aint)blocks[i].iov_len;
-        }
-    }
-    MPL_free(blocks);
-    MPIDI_IB_RMA_must(ib_rma_layout_finish(layout));
-    return layout;
-}
-
 static const ib_rma_layout* layout_of(MPIR_Datatype* type) {
     known_layout_t* known = NULL;
     MPID_THREAD_CS_ENTER(VCI, MPIDIU_THREAD_UTIL_MUTEX);
@@ -47,7 +18,7 @@ static const ib_rma_layout* layout_of(MPIR_Datatype* type) {
         known = MPL_malloc(sizeof(*known), MPL_MEM_DATATYPE);
         MPIR_Assertp(known != NULL);
         known->type = type;
-        known->layout = flatten(type);
+        known->layout = MPIDI_IB_RMA_flatten(type);
         HASH_ADD_PTR(known_layouts, type, known, MPL_MEM_DATATYPE);
     }
     MPID_THREAD_CS_EXIT(VCI, MPIDIU_THREAD_UTIL_MUTEX);

@@ -2,35 +2,28 @@
 #ifndef IB_RMA_GLUE_H_INCLUDED
 #define IB_RMA_GLUE_H_INCLUDED
 
-#include "mpidimpl.h"
+#include "ib_rma_job.h"
 
 #include "ib_rma/coll.h"
-#include "ib_rma/p2p.h"
-#include "ib_rma/process.h"
-#include "ib_rma/settings.h"
 #include "ib_rma_noinline.h"
 
 #pragma GCC visibility push(hidden)
-
-/* One row for each rank of the job, in memory that the ranks of a node share. */
-typedef struct {
-    ib_rma_card card;
-    ib_rma_placement placement;
-} MPIDI_IB_RMA_rank_t;
 
 typedef struct {
     _Alignas(MPL_CACHELINE_SIZE) ib_rma_lane* lane; /* null while no adapter is open */
     int handler_error;                              /* of an active message, until progress ends */
     unsigned idle_polls;
     int progress_count;
+    int waits_to_review; /* see ib_rma_faults.c */
+    bool has_losses;
 } MPIDI_IB_RMA_vci_t;
 
 typedef struct {
-    ib_rma_process* process; /* null in a job on one node */
-    const MPIDI_IB_RMA_rank_t* ranks;
+    ib_rma_process* process; /* null in a job on one node, until it meets another job */
     ib_rma_mode mode;
     bool yields;
-    bool has_shortcuts; /* see ib_rma_shortcut.h */
+    bool uses_generic_protocols; /* MPICH's own, on active messages across the network */
+    bool has_shortcuts;          /* see ib_rma_shortcut.h */
     MPIDI_IB_RMA_vci_t vcis[MPIDI_CH4_MAX_VCIS];
 } MPIDI_IB_RMA_global_t;
 
@@ -39,23 +32,44 @@ extern MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 #define MPIDI_IB_RMA_LANE(vci) (MPIDI_IB_RMA_global.vcis[vci].lane)
 #define MPIDI_IB_RMA_AV(av) ((av)->netmod.ib_rma)
 
-/* Print the core's last error in full, which MPICH's error stack has no room for. */
-int MPIDI_IB_RMA_report_error(void);
-_Noreturn void MPIDI_IB_RMA_abort(void) __attribute__((cold));
-
-/* For failures that leave a lane unusable. */
-static inline int MPIDI_IB_RMA_must(int result) {
-    if (unlikely(result == IB_RMA_ERROR)) {
-        MPIDI_IB_RMA_abort();
-    }
-    return result;
-}
-
-int MPIDI_IB_RMA_apply_settings(void);
 int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card);
 void MPIDI_IB_RMA_coll_agree(void); /* once the cards are exchanged */
 void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
+void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host);
+
+/* ---- Other jobs */
+
+/* It has no padding, and travels as it is. */
+typedef struct {
+    ib_rma_card card;
+    int64_t rank; /* in its own job */
+} MPIDI_IB_RMA_identity_t;
+
+enum { MPIDI_IB_RMA_NOTE_HANDLER = MPIDI_AM_HANDLERS_MAX };
+
+MPIDI_IB_RMA_identity_t MPIDI_IB_RMA_identity_of(const MPIDI_av_entry_t* av);
+/* Returns once all ranks of the communicator have a card. */
+int MPIDI_IB_RMA_have_adapters_opened(MPIR_Comm* comm);
+void MPIDI_IB_RMA_note_arrived(const ib_rma_active_message* message);
+void MPIDI_IB_RMA_forget_notes(void);
+void MPIDI_IB_RMA_forget_strangers(void);
+
+/* ---- Lost peers. All but the first two need the VCI's lock. */
+
+/* Ends the job, unless the communicator's errors are handled. */
+int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* story);
+int MPIDI_IB_RMA_leave_despite_losses(void);
+/* The story of the loss for which no message can come from `source` any more, or null. */
+const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source);
+void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern);
+void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,
+                                 const char* story);
+/* For each round of a wait, while the VCI has waits_to_review. */
+void MPIDI_IB_RMA_review_wait(int vci, MPIR_Comm* comm, int source);
+void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm);
+
+/* ---- Peers and buffers */
 
 ib_rma_peer* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_lane);
 

@@ -1,44 +1,73 @@
 /* Start-up, progress and shut-down. */
 #include "ib_rma_glue.h"
-#include "mpidu_bc.h"
 
-/* A poll that follows this many idle ones gives up the CPU, if ranks outnumber cores. */
-enum { POLLS_BEFORE_YIELD = 2 };
 /* Below this, MPI_Alloc_mem memory is sent by copying anyway. */
 enum { LEAST_PINNED_BYTES = 4096 };
+/* A rank's flag in a job on one node, which opens adapters only to meet another job. */
+enum { ADAPTER_CLOSED, ADAPTER_WANTED, ADAPTER_OPEN };
 
 MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 
-static void print_error(void) {
-    (void)fprintf(stderr, "ib-rma: rank %d: %s\n", MPIR_Process.rank, ib_rma_error());
-}
-
-int MPIDI_IB_RMA_report_error(void) {
-    print_error();
-    return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_FATAL, __func__, __LINE__, MPI_ERR_OTHER,
-                                "**ib_rma", "**ib_rma %s", "see the message above");
-}
-
-void MPIDI_IB_RMA_abort(void) {
-    print_error();
-    (void)fflush(NULL);
-    MPIR_pmi_abort(1, "ib-rma: see the message above");
-    _exit(1);
-}
-
-static int open_adapter(void) {
-    MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
+static int open_adapter(ib_rma_card* own_card) {
     ib_rma_host host = {0};
     MPIDI_IB_RMA_add_p2p_services(&host);
     MPIDI_IB_RMA_add_am_services(&host);
-    if (ib_rma_open(&host, MPIR_Process.rank, MPIR_Process.size, MPIDI_global.n_vcis,
-                    &global->process) != 0) {
-        return MPIDI_IB_RMA_report_error();
+    MPIDI_IB_RMA_add_fault_services(&host);
+    const int mpi_errno = MPIDI_IB_RMA_open_adapter(&host, MPIDI_global.n_vcis, own_card);
+    if (mpi_errno != MPI_SUCCESS) {
+        return mpi_errno;
     }
+    MPL_atomic_write_barrier(); /* other threads may be polling */
     for (int vci = 0; vci < MPIDI_global.n_vcis; vci++) {
-        MPIDI_IB_RMA_LANE(vci) = ib_rma_lane_of(global->process, vci);
+        MPIDI_IB_RMA_LANE(vci) = ib_rma_lane_of(MPIDI_IB_RMA_job.process, vci);
     }
+    MPIDI_IB_RMA_global.process = MPIDI_IB_RMA_job.process;
     return MPI_SUCCESS;
+}
+
+static bool open_on_demand(void) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
+    pthread_mutex_lock(&mutex);
+    const bool is_open =
+        job->process != NULL || open_adapter(&job->ranks[MPIR_Process.rank].card) == MPI_SUCCESS;
+    if (is_open) {
+        MPL_atomic_store_int(&job->flags[MPIR_Process.rank], ADAPTER_OPEN);
+    }
+    pthread_mutex_unlock(&mutex);
+    return is_open;
+}
+
+static void open_if_wanted(void) {
+    MPL_atomic_int_t* flags = MPIDI_IB_RMA_job.flags;
+    if (flags != NULL &&
+        unlikely(MPL_atomic_relaxed_load_int(&flags[MPIR_Process.rank]) == ADAPTER_WANTED) &&
+        !open_on_demand()) {
+        MPIDI_IB_RMA_abort_with("another rank waits for this one's adapter");
+    }
+}
+
+int MPIDI_IB_RMA_have_adapters_opened(MPIR_Comm* comm) {
+    if (MPIDI_IB_RMA_job.is_networked) {
+        return MPI_SUCCESS;
+    }
+    if (!open_on_demand()) {
+        return MPIDI_IB_RMA_error_code(
+            MPI_ERR_OTHER, "spawn, connect and accept need an adapter; see the message above");
+    }
+    int mpi_errno = MPI_SUCCESS;
+    for (int rank = 0; rank < comm->local_size; rank++) {
+        int table = 0;
+        int index = 0;
+        MPIDIU_comm_rank_to_pid(comm, rank, &index, &table);
+        while (table == 0 && mpi_errno == MPI_SUCCESS &&
+               MPL_atomic_cas_int(&MPIDI_IB_RMA_job.flags[index], ADAPTER_CLOSED, ADAPTER_WANTED) !=
+                   ADAPTER_OPEN) {
+            mpi_errno = MPID_Progress_test(NULL);
+            MPID_THREAD_CS_YIELD(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+        }
+    }
+    return mpi_errno;
 }
 
 static bool needs_network(void) {
@@ -54,39 +83,27 @@ int MPIDI_IB_RMA_init_local(int* tag_bits) {
     MPIDI_IB_RMA_global = (MPIDI_IB_RMA_global_t){0};
     const int mpi_errno = MPIDI_IB_RMA_apply_settings();
     MPIDI_IB_RMA_global.mode = ib_rma_settings_mode();
+    MPIDI_IB_RMA_global.uses_generic_protocols = ib_rma_settings_mode() != IB_RMA_MODE_NATIVE;
     return mpi_errno;
 }
 
 int MPIDI_IB_RMA_init_world(void) {
-    MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
-    MPIDI_IB_RMA_rank_t own = {0};
-    if (needs_network()) {
-        const int mpi_errno = open_adapter();
-        if (mpi_errno != MPI_SUCCESS) {
-            return mpi_errno;
-        }
-        ib_rma_own_card(global->process, &own.card);
+    ib_rma_card card = {0};
+    int mpi_errno = needs_network() ? open_adapter(&card) : MPI_SUCCESS;
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = MPIDI_IB_RMA_coll_open(&card);
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = MPIDI_IB_RMA_exchange_cards(&card);
+    MPIR_ERR_CHECK(mpi_errno);
+    if (MPIDI_IB_RMA_job.is_networked) {
+        MPIDI_IB_RMA_coll_agree();
     }
-    ib_rma_own_placement(&own.placement);
-    const int coll_errno = MPIDI_IB_RMA_coll_open(&own.card);
-    if (coll_errno != MPI_SUCCESS) {
-        return coll_errno;
-    }
-
-    void* table = NULL;
-    const int mpi_errno =
-        MPIDU_bc_table_create(MPIR_Process.rank, MPIR_Process.size, MPIR_Process.node_map, &own,
-                              sizeof(own), TRUE, FALSE, &table, NULL);
-    if (mpi_errno != MPI_SUCCESS) {
-        return mpi_errno;
-    }
-    global->ranks = table;
-    MPIDI_IB_RMA_coll_agree();
-    global->yields = ib_rma_should_yield(&global->ranks->placement, MPIR_Process.size, sizeof(own));
+    MPIDI_IB_RMA_global.yields = MPIDI_IB_RMA_job.yields;
     for (int rank = 0; rank < MPIR_Process.size; rank++) {
         MPIDI_IB_RMA_AV(&MPIDIU_get_av(0, rank)).peer = NULL;
     }
-    return MPI_SUCCESS;
+fn_fail:
+    return mpi_errno;
 }
 
 int MPIDI_IB_RMA_post_init(void) {
@@ -97,29 +114,19 @@ int MPIDI_IB_RMA_post_init(void) {
 }
 
 int MPIDI_IB_RMA_mpi_finalize_hook(void) {
-    MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
-    int mpi_errno = MPI_SUCCESS;
-    /* Until every rank has come this far, one of them may need something of this one. */
-    if (global->process != NULL && MPIR_Process.size > 1) {
-        MPIDI_IB_RMA_must(ib_rma_poll_during(global->process, MPIR_pmi_barrier, &mpi_errno));
-    }
-    ib_rma_counters_report(global->process, MPIR_Process.rank);
-    if (global->process != NULL) {
-        ib_rma_close(global->process);
-    }
+    const int mpi_errno = MPIDI_IB_RMA_leave_despite_losses();
     ib_rma_coll_close();
     MPIDI_IB_RMA_forget_layouts();
-    if (global->ranks != NULL && mpi_errno == MPI_SUCCESS) {
-        mpi_errno = MPIDU_bc_table_destroy();
-    }
-    *global = (MPIDI_IB_RMA_global_t){0};
+    MPIDI_IB_RMA_forget_notes();
+    MPIDI_IB_RMA_forget_strangers();
+    MPIDI_IB_RMA_global = (MPIDI_IB_RMA_global_t){0};
     return mpi_errno;
 }
 
 ib_rma_peer* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_lane) {
-    const int rank = (int)(av - &MPIDIU_get_av(0, 0));
-    ib_rma_peer* peer = ib_rma_connect(MPIDI_IB_RMA_LANE(vci),
-                                       &MPIDI_IB_RMA_global.ranks[rank].card, rank, remote_lane);
+    const MPIDI_IB_RMA_identity_t identity = MPIDI_IB_RMA_identity_of(av);
+    ib_rma_peer* peer =
+        ib_rma_connect(MPIDI_IB_RMA_LANE(vci), &identity.card, (int)identity.rank, remote_lane);
     if (peer == NULL) {
         MPIDI_IB_RMA_abort();
     }
@@ -133,17 +140,18 @@ static void yield_if_idle(int vci, bool busy) {
     MPIDI_IB_RMA_vci_t* state = &MPIDI_IB_RMA_global.vcis[vci];
     /* This also counts the requests that shared memory completes. */
     const int progress_count = MPL_atomic_relaxed_load_int(&MPIDI_VCI(vci).progress_count);
-    if (busy || progress_count != state->progress_count) {
-        state->progress_count = progress_count;
-        state->idle_polls = 0;
-    } else if (state->idle_polls++ >= POLLS_BEFORE_YIELD) {
-        ib_rma_yield(state->idle_polls - 1 - POLLS_BEFORE_YIELD);
-    }
+    MPIDI_IB_RMA_yield_if_idle(&state->idle_polls, busy || progress_count != state->progress_count);
+    state->progress_count = progress_count;
 }
 
 int MPIDI_IB_RMA_progress(int vci, int blocking) {
     MPIDI_IB_RMA_vci_t* state = &MPIDI_IB_RMA_global.vcis[vci];
-    const bool busy = state->lane != NULL && MPIDI_IB_RMA_must(ib_rma_poll(state->lane));
+    bool busy = false;
+    if (likely(state->lane != NULL)) {
+        busy = MPIDI_IB_RMA_must(ib_rma_poll(state->lane));
+    } else {
+        open_if_wanted();
+    }
     if (unlikely(MPIDI_IB_RMA_global.yields)) {
         yield_if_idle(vci, busy);
     }

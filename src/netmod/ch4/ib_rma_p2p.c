@@ -16,21 +16,23 @@ static bool on_active_messages(void) {
     return unlikely(MPIDI_IB_RMA_global.mode == IB_RMA_MODE_AM);
 }
 
-static MPIR_Request* request_of(ib_rma_receive* receive) {
-    return (MPIR_Request*)((char*)receive - offsetof(MPIR_Request, dev.ch4.netmod.ib_rma));
-}
-
 void MPIDI_IB_RMA_run_out_of_requests(void) {
-    (void)fprintf(stderr,
-                  "ib-rma: rank %d: MPICH has no more requests: it allows %d at once. "
-                  "Complete some operations before starting more.\n",
-                  MPIR_Process.rank, REQUEST_NUM_BLOCKS * REQUEST_NUM_INDICES);
-    MPIR_pmi_abort(1, "ib-rma: see the message above");
-    _exit(1);
+    char text[200];
+    (void)snprintf(text, sizeof(text),
+                   "MPICH has no more requests: it allows %d at once. "
+                   "Complete some operations before starting more.",
+                   REQUEST_NUM_BLOCKS * REQUEST_NUM_INDICES);
+    MPIDI_IB_RMA_abort_with(text);
 }
 
 static void send_done(void* request) {
     MPIDIU_request_complete(request);
+}
+
+static void send_failed(void* pending, const char* story) {
+    MPIR_Request* request = pending;
+    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, story);
+    send_done(request);
 }
 
 /* Each send that joins the packet adds the reference that its caller will release. */
@@ -43,7 +45,7 @@ static void* create_shared_request(int lane) {
 static void receive_matched(ib_rma_receive* receive) {
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     int cancelled = 0;
-    MPIDI_anysrc_try_cancel_partner(request_of(receive), &cancelled);
+    MPIDI_anysrc_try_cancel_partner(MPIDI_IB_RMA_request_of(receive), &cancelled);
 #endif
 }
 
@@ -54,7 +56,7 @@ static void set_status(MPI_Status* status, const ib_rma_status* message, size_t 
 }
 
 static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
-    MPIR_Request* request = request_of(receive);
+    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
     set_status(&request->status, status, received);
     if (unlikely(status->size > received)) {
         request->status.MPI_ERROR = MPIR_Err_create_code(
@@ -71,7 +73,16 @@ static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, s
     MPIDIU_request_complete(request);
 }
 
+void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,
+                                 const char* story) {
+    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
+    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, story);
+    receive_done(receive, &(ib_rma_status){status->source, status->tag, 0}, 0);
+}
+
 void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host) {
+    host->send_failed = send_failed;
+    host->receive_failed = MPIDI_IB_RMA_receive_failed;
     host->send_done = send_done;
     host->create_shared_request = create_shared_request;
     host->receive_matched = receive_matched;
@@ -85,6 +96,8 @@ static __attribute__((noinline)) MPIR_Request* send_with_request(
     const ib_rma_buffer data = MPIDI_IB_RMA_buffer(buf, count, datatype);
     const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank, tag};
     MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
+    request->comm = comm; /* whose handler takes an error */
+    MPIR_Comm_add_ref(comm);
     MPIDI_IB_RMA_must(
         ib_rma_send(MPIDI_IB_RMA_LANE(vci), peer, &data, &envelope, synchronous, request));
     return request;
@@ -190,9 +203,12 @@ int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int
     int outcome = IB_RMA_POSTED;
     if (likely(MPIDI_IB_RMA_LANE(vci) != NULL)) {
         const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
+        const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, rank, tag};
         outcome = MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_LANE(vci), receive, &buffer,
-                                                        comm->recvcontext_id + context_offset, rank,
-                                                        tag));
+                                                        pattern.context, rank, tag));
+        if (unlikely(MPIDI_IB_RMA_global.vcis[vci].has_losses) && outcome == IB_RMA_POSTED) {
+            MPIDI_IB_RMA_end_if_hopeless(receive, &pattern);
+        }
     } else {
         *receive = (ib_rma_receive){0}; /* a wildcard that no other node exists to match */
     }
@@ -223,11 +239,22 @@ int MPIDI_IB_RMA_mpi_cancel_recv(MPIR_Request* rreq) {
     return MPI_SUCCESS;
 }
 
-static int probe(int source, int tag, MPIR_Comm* comm, int context_offset, MPIR_Request** message,
-                 MPI_Status* status) {
+/* A blocking probe is a loop of those that find nothing. */
+static int after_miss(int vci, MPIR_Comm* comm, int source) {
+    const MPIDI_IB_RMA_vci_t* state = &MPIDI_IB_RMA_global.vcis[vci];
+    if (unlikely(state->waits_to_review > 0)) {
+        MPIDI_IB_RMA_review_wait(vci, comm, source);
+    }
+    const char* story = state->has_losses ? MPIDI_IB_RMA_why_hopeless(vci, comm, source) : NULL;
+    return story != NULL ? MPIDI_IB_RMA_loss_error(comm, story) : MPI_SUCCESS;
+}
+
+static int probe(int source, int tag, MPIR_Comm* comm, int context_offset, int* found_any,
+                 MPIR_Request** message, MPI_Status* status) {
     const int vci = receive_vci(comm, source, tag);
+    *found_any = 0;
     if (MPIDI_IB_RMA_LANE(vci) == NULL) {
-        return 0;
+        return MPI_SUCCESS;
     }
     const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, source, tag};
     ib_rma_status found;
@@ -235,6 +262,7 @@ static int probe(int source, int tag, MPIR_Comm* comm, int context_offset, MPIR_
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
     const int flag = MPIDI_IB_RMA_must(
         ib_rma_probe(MPIDI_IB_RMA_LANE(vci), &pattern, &found, message != NULL ? &claimed : NULL));
+    const int mpi_errno = flag ? MPI_SUCCESS : after_miss(vci, comm, source);
     if (flag && message != NULL) {
         *message = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__MPROBE, vci, 2);
         MPIDI_IB_RMA_state_of(*message)->claimed = claimed;
@@ -246,7 +274,8 @@ static int probe(int source, int tag, MPIR_Comm* comm, int context_offset, MPIR_
         set_status(status, &found, found.size);
         MPIR_STATUS_SET_CANCEL_BIT(*status, FALSE);
     }
-    return flag;
+    *found_any = flag;
+    return mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_iprobe(int source, int tag, MPIR_Comm* comm, int context_offset,
@@ -254,8 +283,7 @@ int MPIDI_IB_RMA_mpi_iprobe(int source, int tag, MPIR_Comm* comm, int context_of
     if (on_active_messages()) {
         RETURN_GENERIC(MPIDIG_mpi_iprobe(source, tag, comm, context_offset, 0, flag, status));
     }
-    *flag = probe(source, tag, comm, context_offset, NULL, status);
-    return MPI_SUCCESS;
+    return probe(source, tag, comm, context_offset, flag, NULL, status);
 }
 
 int MPIDI_IB_RMA_mpi_improbe(int source, int tag, MPIR_Comm* comm, int context_offset,
@@ -266,8 +294,7 @@ int MPIDI_IB_RMA_mpi_improbe(int source, int tag, MPIR_Comm* comm, int context_o
             MPIDIG_mpi_improbe(source, tag, comm, context_offset, 0, flag, message_p, status));
     }
     *message_p = NULL;
-    *flag = probe(source, tag, comm, context_offset, message_p, status);
-    return MPI_SUCCESS;
+    return probe(source, tag, comm, context_offset, flag, message_p, status);
 }
 
 int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
@@ -288,11 +315,13 @@ int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
 int MPIDI_IB_RMA_mpi_psend_init(const void* buf, int partitions, MPI_Aint count,
                                 MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
                                 MPIR_Info* info, MPIDI_av_entry_t* av, MPIR_Request** req_p) {
+    MPIDI_IB_RMA_global.uses_generic_protocols = true;
     return MPIDIG_mpi_psend_init(buf, partitions, count, datatype, rank, tag, comm, info, req_p);
 }
 
 int MPIDI_IB_RMA_mpi_precv_init(void* buf, int partitions, MPI_Aint count, MPI_Datatype datatype,
                                 int rank, int tag, MPIR_Comm* comm, MPIR_Info* info,
                                 MPIDI_av_entry_t* av, MPIR_Request** req_p) {
+    MPIDI_IB_RMA_global.uses_generic_protocols = true;
     return MPIDIG_mpi_precv_init(buf, partitions, count, datatype, rank, tag, comm, info, req_p);
 }

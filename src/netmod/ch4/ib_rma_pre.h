@@ -23,7 +23,4 @@ typedef struct {
     char unused;
 } MPIDI_IB_RMA_am_request_t, MPIDI_IB_RMA_op_t, MPIDI_IB_RMA_part_t;
 
-/* Called once, when MPI_T's tables are ready: by MPI_T_init_thread or early in MPI_Init. */
-int MPIDI_IB_RMA_register_mpit(void);
-
 #endif

@@ -15,6 +15,10 @@ static inline MPIDI_IB_RMA_request_state_t* MPIDI_IB_RMA_state_of(MPIR_Request* 
     return (MPIDI_IB_RMA_request_state_t*)&request->dev.ch4.netmod.ib_rma;
 }
 
+static inline MPIR_Request* MPIDI_IB_RMA_request_of(ib_rma_receive* receive) {
+    return (MPIR_Request*)((char*)receive - offsetof(MPIR_Request, dev.ch4.netmod.ib_rma));
+}
+
 _Noreturn void MPIDI_IB_RMA_run_out_of_requests(void) __attribute__((cold, visibility("hidden")));
 
 static inline MPIR_Request* MPIDI_IB_RMA_create_request(MPIR_Request_kind_t kind, int vci,

@@ -8,6 +8,9 @@ enum { MOST_ADAPTER_ATOMIC_BYTES = 256 };
 void MPIDI_IB_RMA_window_progress(void* context) {
     const MPIR_Win* win = context;
     const int vci = MPIDI_WIN(win, am_vci);
+    if (unlikely(MPIDI_IB_RMA_global.vcis[vci].waits_to_review > 0)) {
+        MPIDI_IB_RMA_review_window_wait(vci, win->comm_ptr);
+    }
     const int mpi_errno = MPIDI_progress_test_vci(vci);
     if (mpi_errno != MPI_SUCCESS) {
         /* It concerns some other message, and must not cut an operation short. */
@@ -45,9 +48,7 @@ int MPIDI_IB_RMA_window_error(MPIR_Win* win, int result) {
         [IB_RMA_OVERLAP] = {MPI_ERR_RMA_ATTACH, "the memory overlaps some that is attached"},
     };
     if (MPIDI_IB_RMA_must(result) != 0) {
-        return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
-                                    errors[result].class, "**ib_rma", "**ib_rma %s",
-                                    errors[result].text);
+        return MPIDI_IB_RMA_error_code(errors[result].class, errors[result].text);
     }
     int* pending = &MPIDI_IB_RMA_global.vcis[MPIDI_WIN(win, am_vci)].handler_error;
     const int mpi_errno = *pending;

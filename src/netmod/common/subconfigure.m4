@@ -1,18 +1,22 @@
 [#] start of __file__
 dnl MPICH_SUBCFG_AFTER=src/mpid/ch4
+dnl MPICH_SUBCFG_AFTER=src/mpid/ch3/channels/nemesis
 
 AC_DEFUN([PAC_SUBCFG_PREREQ_]PAC_SUBCFG_AUTO_SUFFIX, [
-    build_ch4_netmod_ib_rma=no
-    AM_COND_IF([BUILD_CH4], [
-        AS_CASE([" $ch4_netmods "], [*" ib_rma "*], [build_ch4_netmod_ib_rma=yes])
-    ])
-    AM_CONDITIONAL([BUILD_CH4_NETMOD_IB_RMA], [test "$build_ch4_netmod_ib_rma" = yes])
+    AS_CASE([" $ch4_netmods $nemesis_networks "], [*" ib_rma "*],
+        [build_ib_rma=yes], [build_ib_rma=no])
+    AM_CONDITIONAL([BUILD_IB_RMA], [test "$build_ib_rma" = yes])
+    AM_CONDITIONAL([BUILD_CH4_NETMOD_IB_RMA], [test "$build_ib_rma:$device_name" = yes:ch4])
+    AM_CONDITIONAL([BUILD_NEMESIS_NETMOD_IB_RMA], [test "$build_ib_rma:$device_name" = yes:ch3])
 ])
 
 AC_DEFUN([PAC_SUBCFG_BODY_]PAC_SUBCFG_AUTO_SUFFIX, [
     AM_COND_IF([BUILD_CH4_NETMOD_IB_RMA], [
-        AC_DEFINE([HAVE_CH4_NETMOD_IB_RMA], [1], [The ib-rma netmod is built])
+        AC_DEFINE([HAVE_CH4_NETMOD_IB_RMA], [1], [The ib-rma netmod of CH4 is built])
         AC_DEFINE([MPIDI_BUILD_CH4_LOCALITY_INFO], [1], [CH4 should build locality info])
+    ])
+    AM_COND_IF([BUILD_IB_RMA], [
+        AC_DEFINE([HAVE_IB_RMA], [1], [The ib-rma netmod is built, for either device])
 
         dnl The core is a package of its own, built with the user's flags and not MPICH's.
         PAC_PUSH_ALL_FLAGS()

@@ -1,5 +1,5 @@
 /* Shows the core's settings and counters through MPI_T. */
-#include "ib_rma_glue.h"
+#include "ib_rma_job.h"
 
 enum { MOST_VARIABLES = 256 };
 
@@ -44,7 +44,7 @@ static void register_setting(int index, const ib_rma_setting* setting) {
 
 static void read_counter(void* name, void* object, int count, void* value) {
     *(unsigned long long*)value =
-        ib_rma_counter_read(MPIDI_IB_RMA_global.process, (int)((char*)name - counter_names));
+        ib_rma_counter_read(MPIDI_IB_RMA_job.process, (int)((char*)name - counter_names));
 }
 
 int MPIDI_IB_RMA_register_mpit(void) {

@@ -1,0 +1,100 @@
+#include <pthread.h>
+
+#include <atomic>
+#include <bit>
+#include <thread>
+
+#include "api/boundary.hpp"
+#include "ib_rma/process.h"
+#include "transport/farewell.hpp"
+
+using namespace ib_rma;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+using namespace std::chrono_literals;
+
+// How much later than a peer's the barrier may end here.
+constexpr auto kBarrierSkew = 5s;
+
+// A call that blocks in the kernel, on a thread of its own, which is cancelled if need be.
+class BlockingCall {
+public:
+    explicit BlockingCall(int (*call)()) : call_(call) {
+        const SignalsBlocked blocked;
+        if (const int error = pthread_create(&thread_, nullptr, run, this); error != 0) {
+            fail("cannot start a thread on ", host_name(), ": ", errno_text(error),
+                 ". Raise the limit on processes (ulimit -u).");
+        }
+    }
+    BlockingCall(const BlockingCall&) = delete;
+    BlockingCall& operator=(const BlockingCall&) = delete;
+    ~BlockingCall() {
+        if (!has_returned_) {
+            pthread_cancel(thread_);
+        }
+        pthread_join(thread_, nullptr);
+    }
+
+    bool has_returned() const { return has_returned_; }
+    int result() const { return result_; }
+
+private:
+    static void* run(void* argument) {
+        auto& self = *static_cast<BlockingCall*>(argument);
+        self.result_ = self.call_();
+        self.has_returned_ = true;
+        return nullptr;
+    }
+
+    int (*call_)();
+    pthread_t thread_{};
+    int result_ = 0;
+    std::atomic<bool> has_returned_{false};
+};
+
+void stop_watching(Fabric& fabric) {
+    for (int lane = 0; lane < fabric.lanes(); ++lane) {
+        fabric.engine(lane).liveness().on_lost = nullptr;
+        fabric.engine(lane).liveness().on_review.clear();
+    }
+}
+
+}  // namespace
+
+int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), bool (*is_hopeless)(),
+                       int* barrier_result) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        stop_watching(process->fabric);
+        const BlockingCall call(barrier);
+        try {
+            while (!call.has_returned() && !is_hopeless()) {
+                if (!process->fabric.poll_all()) {
+                    std::this_thread::sleep_for(200us);
+                }
+            }
+        } catch (...) {
+            for (const auto until = Clock::now() + kBarrierSkew; !call.has_returned();) {
+                if (Clock::now() > until) {
+                    throw;
+                }
+                std::this_thread::sleep_for(1ms);
+            }
+        }
+        if (!call.has_returned()) {
+            return 0;
+        }
+        *barrier_result = call.result();
+        return 1;
+    });
+}
+
+int ib_rma_say_goodbye(ib_rma_process* process, bool (*concerns)(const ib_rma_card*, int)) {
+    return guarded([&] {
+        stop_watching(process->fabric);
+        say_goodbye(process->fabric, [concerns](const Link& link) {
+            const auto card = std::bit_cast<ib_rma_card>(link.peer);
+            return concerns(&card, link.rank);
+        });
+    });
+}

@@ -1,0 +1,227 @@
+/* Lost peers: which ones this rank waits for, and what their loss does to the program. */
+#include "ib_rma_request.h"
+
+/* A wait that names no rank also checks on this many that follow in its communicator. */
+enum { WATCHED_SUCCESSORS = 4 };
+/* Of the waits that loop in the glue, this many take part in each review. */
+enum { WAITS_PER_REVIEW = 64 };
+
+static bool is_fatal(const MPIR_Comm* comm) {
+    if (comm == NULL || comm->errhandler == NULL) {
+        comm = MPIR_Process.comm_world;
+    }
+    return comm == NULL || comm->errhandler == NULL ||
+           comm->errhandler->handle == MPI_ERRORS_ARE_FATAL ||
+           comm->errhandler->handle == MPI_ERRORS_ABORT;
+}
+
+static bool any_handles_errors(MPIR_Comm* comms, int count) {
+    for (MPIR_Comm* comm = comms; comm != comms + count; comm++) {
+        if (MPIR_Object_get_ref(comm) > 0 && !is_fatal(comm)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool program_handles_errors(void) {
+    bool found = any_handles_errors(MPIR_Comm_builtin, MPIR_COMM_N_BUILTIN) ||
+                 any_handles_errors(MPIR_Comm_mem.direct, MPIR_Comm_mem.direct_size);
+    for (int block = 0; block < MPIR_Comm_mem.indirect_size && !found; block++) {
+        found = any_handles_errors(MPIR_Comm_mem.indirect[block], HANDLE_NUM_INDICES);
+    }
+    return found;
+}
+
+typedef struct {
+    const char* story;
+    UT_hash_handle hh;
+} told_t;
+
+static told_t* told_stories;
+static pthread_mutex_t told_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void tell_once(const char* story) {
+    told_t* told = NULL;
+    pthread_mutex_lock(&told_mutex);
+    HASH_FIND_PTR(told_stories, &story, told);
+    if (told == NULL) {
+        told = MPL_malloc(sizeof(*told), MPL_MEM_OTHER);
+        MPIR_Assertp(told != NULL);
+        told->story = story;
+        HASH_ADD_PTR(told_stories, story, told, MPL_MEM_OTHER);
+        MPIDI_IB_RMA_print(story);
+    }
+    pthread_mutex_unlock(&told_mutex);
+}
+
+static void forget_stories(void) {
+    while (told_stories != NULL) {
+        told_t* told = told_stories;
+        HASH_DEL(told_stories, told);
+        MPL_free(told);
+    }
+}
+
+int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* story) {
+    if (is_fatal(comm)) {
+        MPIDI_IB_RMA_abort_with(story);
+    }
+    tell_once(story);
+    return MPIDI_IB_RMA_error_code(MPIX_ERR_PROC_FAILED,
+                                   "the peer cannot be reached; see the message above");
+}
+
+static bool find_loss(int vci, MPIR_Comm* comm, int rank, ib_rma_loss* loss) {
+    const MPIDI_IB_RMA_identity_t peer =
+        MPIDI_IB_RMA_identity_of(MPIDIU_comm_rank_to_av(comm, rank));
+    return ib_rma_find_loss(MPIDI_IB_RMA_LANE(vci), &peer.card, loss);
+}
+
+const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source) {
+    ib_rma_loss loss = {0};
+    if (source != MPI_ANY_SOURCE) {
+        return find_loss(vci, comm, source, &loss) ? loss.story : NULL;
+    }
+    /* A wildcard goes on while anyone could still match it, if the program handles errors. */
+    const char* story = NULL;
+    int others = comm->remote_size - (comm->comm_kind == MPIR_COMM_KIND__INTRACOMM);
+    for (int rank = 0; rank < comm->remote_size; rank++) {
+        if (find_loss(vci, comm, rank, &loss)) {
+            others--;
+            story = loss.has_left ? story : loss.story;
+        }
+    }
+    return others == 0 || is_fatal(comm) ? story : NULL;
+}
+
+static void watch(int vci, MPIR_Comm* comm, int rank) {
+    const MPIDI_IB_RMA_identity_t peer =
+        MPIDI_IB_RMA_identity_of(MPIDIU_comm_rank_to_av(comm, rank));
+    MPIDI_IB_RMA_must(ib_rma_watch(MPIDI_IB_RMA_LANE(vci), &peer.card, (int)peer.rank, vci));
+}
+
+static void watch_source(int vci, MPIR_Comm* comm, int source) {
+    if (source != MPI_ANY_SOURCE) {
+        watch(vci, comm, source);
+        return;
+    }
+    MPIDI_IB_RMA_must(ib_rma_watch_all(MPIDI_IB_RMA_LANE(vci)));
+    const int size = comm->remote_size;
+    for (int step = 1, watched = 0; step <= size && watched < WATCHED_SUCCESSORS; step++) {
+        const int rank = (comm->rank + step) % size;
+        if (!MPIDIU_rank_is_local(rank, comm)) {
+            watch(vci, comm, rank);
+            watched++;
+        }
+    }
+}
+
+void MPIDI_IB_RMA_review_wait(int vci, MPIR_Comm* comm, int source) {
+    MPIDI_IB_RMA_global.vcis[vci].waits_to_review--;
+    watch_source(vci, comm, source);
+}
+
+void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm) {
+    MPIDI_IB_RMA_review_wait(vci, comm, MPI_ANY_SOURCE);
+    /* Any rank of the window may be holding the lock or the turn that this one waits for. */
+    for (int rank = 0; MPIDI_IB_RMA_global.vcis[vci].has_losses && rank < comm->local_size;
+         rank++) {
+        ib_rma_loss loss;
+        if (find_loss(vci, comm, rank, &loss) && !loss.has_left) {
+            MPIDI_IB_RMA_abort_with(loss.story);
+        }
+    }
+}
+
+void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* receive, const ib_rma_envelope* pattern) {
+    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
+    const int vci = MPIDI_Request_get_vci(request);
+    const char* story = MPIDI_IB_RMA_why_hopeless(vci, request->comm, pattern->source);
+    if (story == NULL) {
+        return;
+    }
+    /* Not every one of MPICH's algorithms would pass the failure on to those who wait for it. */
+    if (pattern->context != request->comm->recvcontext_id) {
+        MPIDI_IB_RMA_abort_with(story);
+    }
+    ib_rma_cancel_receive(MPIDI_IB_RMA_LANE(vci), receive);
+    MPIDI_IB_RMA_receive_failed(receive, &(ib_rma_status){pattern->source, pattern->tag, 0}, story);
+}
+
+static void peer_lost(int lane, const ib_rma_loss* loss) {
+    /* A process of another job may have disconnected long ago. */
+    if (!loss->has_left && MPIDI_IB_RMA_is_of_this_job(&loss->card, loss->rank)) {
+        if (!program_handles_errors()) {
+            MPIDI_IB_RMA_abort_with(loss->story);
+        }
+        tell_once(loss->story);
+    }
+    /* What waits inside MPICH's own protocols cannot be made to fail. */
+    if (!loss->has_left && MPIDI_IB_RMA_global.uses_generic_protocols) {
+        MPIDI_IB_RMA_abort_with(loss->story);
+    }
+    MPIDI_IB_RMA_global.has_shortcuts = false;
+    MPIDI_IB_RMA_global.vcis[lane].has_losses = true;
+    MPIDI_IB_RMA_global.vcis[lane].waits_to_review = WAITS_PER_REVIEW;
+    ib_rma_each_posted(MPIDI_IB_RMA_LANE(lane), MPIDI_IB_RMA_end_if_hopeless);
+}
+
+/* Hydra signals a death that it does not clean up after, and lists the dead like 1,3-5. */
+static int signals_handled;
+static bool launcher_saw_deaths;
+
+static void ask_launcher(void) {
+    if (signals_handled == MPIDI_global.sigusr1_count) {
+        return;
+    }
+    signals_handled = MPIDI_global.sigusr1_count;
+    MPID_THREAD_CS_ENTER(VCI, MPIR_THREAD_VCI_PMI_MUTEX);
+    char* list = MPIR_pmi_get_failed_procs();
+    MPID_THREAD_CS_EXIT(VCI, MPIR_THREAD_VCI_PMI_MUTEX);
+    for (char* rest = list; rest != NULL && isdigit(*rest); rest += *rest == ',') {
+        const long first = strtol(rest, &rest, 10);
+        const long last = *rest == '-' ? strtol(rest + 1, &rest, 10) : first;
+        for (int rank = (int)first; rank <= last && rank < MPIR_Process.size; rank++) {
+            launcher_saw_deaths = true;
+            MPIDI_IB_RMA_must(
+                ib_rma_declare_lost(MPIDI_IB_RMA_job.process, &MPIDI_IB_RMA_job.ranks[rank].card,
+                                    rank, "the launcher reports that its process has died."));
+        }
+    }
+    MPL_free(list);
+}
+
+static bool has_lost_ranks(void) {
+    return launcher_saw_deaths || signals_handled != MPIDI_global.sigusr1_count;
+}
+
+int MPIDI_IB_RMA_leave_despite_losses(void) {
+    if (MPIDI_IB_RMA_job.is_networked) {
+        ask_launcher();
+    }
+    const int mpi_errno = MPIDI_IB_RMA_leave_job(has_lost_ranks);
+    forget_stories();
+    return mpi_errno;
+}
+
+static void watch_posted(ib_rma_receive* receive, const ib_rma_envelope* pattern) {
+    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
+    watch_source(MPIDI_Request_get_vci(request), request->comm, pattern->source);
+}
+
+static void review(int lane, bool is_idle) {
+    MPIDI_IB_RMA_global.vcis[lane].waits_to_review = WAITS_PER_REVIEW;
+    ib_rma_each_posted(MPIDI_IB_RMA_LANE(lane), watch_posted);
+    if (is_idle && MPIDI_IB_RMA_global.uses_generic_protocols) {
+        watch_source(lane, MPIR_Process.comm_world, MPI_ANY_SOURCE);
+    }
+    if (lane == 0 && MPIDI_IB_RMA_job.is_networked) {
+        ask_launcher();
+    }
+}
+
+void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host) {
+    host->peer_lost = peer_lost;
+    host->review = review;
+}

@@ -1,0 +1,101 @@
+#include "ib_rma_job.h"
+
+#include "mpidu_init_shm.h"
+
+MPIDI_IB_RMA_job_t MPIDI_IB_RMA_job;
+
+static const char see_above[] = "see the message above";
+
+void MPIDI_IB_RMA_print(const char* text) {
+    (void)fprintf(stderr, "ib-rma: rank %d: %s\n", MPIR_Process.rank, text);
+}
+
+void MPIDI_IB_RMA_abort_with(const char* text) {
+    MPIDI_IB_RMA_print(text);
+    (void)fflush(NULL);
+    MPIR_pmi_abort(1, "ib-rma: see the message above");
+    _exit(1);
+}
+
+int MPIDI_IB_RMA_report_error(void) {
+    MPIDI_IB_RMA_print(ib_rma_error());
+    return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_FATAL, __func__, __LINE__, MPI_ERR_OTHER,
+                                "**ib_rma", "**ib_rma %s", see_above);
+}
+
+void MPIDI_IB_RMA_abort(void) {
+    MPIDI_IB_RMA_abort_with(ib_rma_error());
+}
+
+int MPIDI_IB_RMA_error_code(int class, const char* text) {
+    return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, class,
+                                "**ib_rma", "**ib_rma %s", text);
+}
+
+int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int lanes, ib_rma_card* own_card) {
+    MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
+    if (ib_rma_open(host, MPIR_Process.rank, MPIR_Process.size, lanes, &job->process) != 0) {
+        return MPIDI_IB_RMA_report_error();
+    }
+    ib_rma_own_card(job->process, own_card);
+    return MPI_SUCCESS;
+}
+
+int MPIDI_IB_RMA_exchange_cards(const ib_rma_card* own_card) {
+    MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
+    MPIDI_IB_RMA_rank_t own = {.card = *own_card};
+    ib_rma_own_placement(&own.placement);
+    const size_t size = MPIR_Process.size;
+    const size_t flag_bytes = MPIR_Process.num_nodes == 1 ? size * sizeof(*job->flags) : 0;
+
+    int mpi_errno = MPIDU_Init_shm_alloc(size * sizeof(own) + flag_bytes, (void**)&job->ranks);
+    MPIR_ERR_CHECK(mpi_errno);
+    if (flag_bytes != 0) {
+        job->flags = (MPL_atomic_int_t*)(job->ranks + size);
+        MPL_atomic_store_int(&job->flags[MPIR_Process.rank], 0);
+        job->ranks[MPIR_Process.rank] = own;
+    } else {
+        mpi_errno =
+            MPIR_pmi_allgather_shm(&own, sizeof(own), job->ranks, sizeof(own), MPIR_PMI_DOMAIN_ALL);
+        MPIR_ERR_CHECK(mpi_errno);
+    }
+    mpi_errno = MPIDU_Init_shm_barrier();
+    MPIR_ERR_CHECK(mpi_errno);
+    job->is_networked = job->process != NULL;
+    job->yields = ib_rma_should_yield(&job->ranks->placement, MPIR_Process.size, sizeof(own));
+fn_fail:
+    return mpi_errno;
+}
+
+static bool is_anyone(const ib_rma_card* card, int rank) {
+    return true;
+}
+
+static bool is_of_another_job(const ib_rma_card* card, int rank) {
+    return !MPIDI_IB_RMA_is_of_this_job(card, rank);
+}
+
+int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void)) {
+    MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
+    int mpi_errno = MPI_SUCCESS;
+    if (job->process != NULL) {
+        /* Until every rank has come this far, one of them may need something of this one. But a
+         * dead rank never comes, and other jobs are not in the barrier: then peers are told. */
+        bool all_came = !job->is_networked || MPIR_Process.size == 1;
+        if (!all_came && !has_lost_ranks()) {
+            all_came = MPIDI_IB_RMA_must(
+                ib_rma_poll_during(job->process, MPIR_pmi_barrier, has_lost_ranks, &mpi_errno));
+        }
+        MPIDI_IB_RMA_must(
+            ib_rma_say_goodbye(job->process, all_came ? is_of_another_job : is_anyone));
+    }
+    ib_rma_counters_report(job->process, MPIR_Process.rank);
+    if (job->process != NULL) {
+        ib_rma_close(job->process);
+    }
+    if (job->ranks != NULL && mpi_errno == MPI_SUCCESS) {
+        mpi_errno = MPIDU_Init_shm_free(job->ranks);
+    }
+    *job = (MPIDI_IB_RMA_job_t){0};
+    return mpi_errno;
+}

@@ -1,0 +1,76 @@
+/* This process's part in the job, whichever of MPICH's devices is above it. */
+#ifndef IB_RMA_JOB_H_INCLUDED
+#define IB_RMA_JOB_H_INCLUDED
+
+#include "mpidimpl.h"
+
+#include "ib_rma/p2p.h"
+#include "ib_rma/process.h"
+#include "ib_rma/settings.h"
+#include "ib_rma_hooks.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef struct {
+    ib_rma_card card;
+    ib_rma_placement placement;
+} MPIDI_IB_RMA_rank_t;
+
+typedef struct {
+    ib_rma_process* process; /* null while no adapter is open */
+    /* These two have an element for each rank, in memory that the ranks of a node share. */
+    MPIDI_IB_RMA_rank_t* ranks;
+    MPL_atomic_int_t* flags; /* at first 0, and only in a job on one node */
+    bool is_networked;       /* its ranks opened their adapters at the start */
+    bool yields;             /* whether idle polls should */
+} MPIDI_IB_RMA_job_t;
+
+extern MPIDI_IB_RMA_job_t MPIDI_IB_RMA_job;
+
+/* Start-up, in this order. Only a job that needs no network may leave out the second. */
+int MPIDI_IB_RMA_apply_settings(void);
+int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int lanes, ib_rma_card* own_card);
+int MPIDI_IB_RMA_exchange_cards(const ib_rma_card* own_card);
+
+/* Waits until no rank needs this one, and closes the adapter. `has_lost_ranks` tells whether the
+ * launcher has reported a death, and must not use PMI. */
+int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void));
+
+static inline bool MPIDI_IB_RMA_is_of_this_job(const ib_rma_card* card, int rank) {
+    return rank >= 0 && rank < MPIR_Process.size &&
+           memcmp(card, &MPIDI_IB_RMA_job.ranks[rank].card, sizeof(*card)) == 0;
+}
+
+/* Follows each poll if the job yields. `idle_polls` starts at 0. */
+static inline void MPIDI_IB_RMA_yield_if_idle(unsigned* idle_polls, bool busy) {
+    enum { POLLS_BEFORE_YIELD = 2 };
+    if (busy) {
+        *idle_polls = 0;
+    } else if ((*idle_polls)++ >= POLLS_BEFORE_YIELD) {
+        ib_rma_yield(*idle_polls - 1 - POLLS_BEFORE_YIELD);
+    }
+}
+
+/* The core's texts are printed, since MPICH's error stack has no room for them. */
+void MPIDI_IB_RMA_print(const char* text);
+_Noreturn void MPIDI_IB_RMA_abort_with(const char* text) __attribute__((cold));
+/* These two take the core's last error. */
+int MPIDI_IB_RMA_report_error(void);
+_Noreturn void MPIDI_IB_RMA_abort(void) __attribute__((cold));
+/* An error code of this class, for a short text. */
+int MPIDI_IB_RMA_error_code(int class, const char* text);
+
+/* For failures that leave a lane unusable. */
+static inline int MPIDI_IB_RMA_must(int result) {
+    if (unlikely(result == IB_RMA_ERROR)) {
+        MPIDI_IB_RMA_abort();
+    }
+    return result;
+}
+
+/* Of a derived datatype that has data. The caller releases it. */
+ib_rma_layout* MPIDI_IB_RMA_flatten(const MPIR_Datatype* type);
+
+#pragma GCC visibility pop
+
+#endif

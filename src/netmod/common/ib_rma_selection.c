@@ -1,0 +1,130 @@
+/* Chooses among the built-in netmods, so that all ranks run the same one. */
+#include "ib_rma_job.h"
+
+enum { UNSET = -1, UNKNOWN = -2, TEXT_BYTES = 200 };
+
+typedef struct {
+    const char* variable;
+    const char* names;
+    size_t stride;
+    int count;
+} netmods_t;
+
+typedef struct {
+    int chosen; /* UNSET if the ranks disagree */
+    char reason[TEXT_BYTES];
+} verdict_t;
+
+static const char* name_of(const netmods_t* netmods, int index) {
+    const char* name = netmods->names + index * netmods->stride;
+    return strcmp(name, "ib_rma") == 0 ? "ib-rma" : name;
+}
+
+static int find(const netmods_t* netmods, const char* value) {
+    for (int index = 0; index < netmods->count; index++) {
+        if (strcasecmp(value, name_of(netmods, index)) == 0 ||
+            strcasecmp(value, netmods->names + index * netmods->stride) == 0) {
+            return index;
+        }
+    }
+    return value[0] == '\0' ? UNSET : UNKNOWN;
+}
+
+static int refuse(const netmods_t* netmods, const char* cause) {
+    char text[2 * TEXT_BYTES];
+    (void)snprintf(text, sizeof(text), "%s; built in:", cause);
+    for (int index = 0; index < netmods->count; index++) {
+        MPL_strnapp(text, index != 0 ? ", " : " ", sizeof(text));
+        MPL_strnapp(text, name_of(netmods, index), sizeof(text));
+    }
+    return MPIDI_IB_RMA_error_code(MPI_ERR_OTHER, text);
+}
+
+/* A vote is a digit for the netmod that the rank names, or else whether it has an adapter. */
+enum { HAS_ADAPTER = 'y', HAS_NONE = 'n' };
+
+static const char* key_of(int rank, char key[static 32]) {
+    (void)snprintf(key, 32, "ib-rma-vote-%d", rank);
+    return key;
+}
+
+static int count_votes(const netmods_t* netmods, char own_vote, verdict_t* verdict) {
+    int first_to_name = UNSET;
+    int first_without = UNSET;
+    for (int rank = 0; rank < MPIR_Process.size; rank++) {
+        char key[32];
+        char vote[8] = {own_vote};
+        const int mpi_errno =
+            rank != 0 ? MPIR_pmi_kvs_get(rank, key_of(rank, key), vote, sizeof(vote)) : MPI_SUCCESS;
+        if (mpi_errno != MPI_SUCCESS) {
+            return mpi_errno;
+        }
+        const int named = vote[0] - '0';
+        if (named < 0 || named >= netmods->count) {
+            first_without = first_without == UNSET && vote[0] == HAS_NONE ? rank : first_without;
+        } else if (first_to_name == UNSET) {
+            first_to_name = rank;
+            verdict->chosen = named;
+        } else if (named != verdict->chosen) {
+            (void)snprintf(verdict->reason, TEXT_BYTES,
+                           "%s is %s on rank %d but %s on rank %d. Give all ranks the same",
+                           netmods->variable, name_of(netmods, verdict->chosen), first_to_name,
+                           name_of(netmods, named), rank);
+            verdict->chosen = UNSET;
+            return MPI_SUCCESS;
+        }
+    }
+    if (first_to_name == UNSET) {
+        const int ours = find(netmods, "ib-rma");
+        verdict->chosen = first_without == UNSET ? ours : ours == 0;
+        if (first_without != UNSET) {
+            (void)snprintf(verdict->reason, TEXT_BYTES,
+                           "the job runs on %s, since rank %d has no usable adapter",
+                           name_of(netmods, verdict->chosen), first_without);
+        }
+    }
+    return MPI_SUCCESS;
+}
+
+static int agree(const netmods_t* netmods, int wanted, verdict_t* verdict) {
+    int mpi_errno = MPI_SUCCESS;
+    char vote[2] = {(char)('0' + wanted)};
+    if (wanted == UNSET) {
+        /* No other netmod of CH4's here can have spawned this job. */
+        vote[0] = ib_rma_has_adapter() || MPIR_Process.has_parent ? HAS_ADAPTER : HAS_NONE;
+    }
+    if (MPIR_Process.size > 1) {
+        char key[32];
+        mpi_errno = MPIR_pmi_kvs_put(key_of(MPIR_Process.rank, key), vote);
+        MPIR_ERR_CHECK(mpi_errno);
+        mpi_errno = MPIR_pmi_barrier();
+        MPIR_ERR_CHECK(mpi_errno);
+    }
+    if (MPIR_Process.rank == 0) {
+        mpi_errno = count_votes(netmods, vote[0], verdict);
+        MPIR_ERR_CHECK(mpi_errno);
+    }
+    mpi_errno = MPIR_pmi_bcast(verdict, sizeof(*verdict), MPIR_PMI_DOMAIN_ALL);
+fn_fail:
+    return mpi_errno;
+}
+
+int MPIDI_IB_RMA_choose_netmod(const char* variable, const char* value, const char* names,
+                               size_t stride, int count, int* chosen) {
+    const netmods_t netmods = {variable, names, stride, count};
+    const int wanted = find(&netmods, value);
+    verdict_t verdict = {0};
+    if (wanted == UNKNOWN) {
+        (void)snprintf(verdict.reason, TEXT_BYTES, "%s=%.64s is not a netmod", variable, value);
+        return refuse(&netmods, verdict.reason);
+    }
+    const int mpi_errno = count > 1 ? agree(&netmods, wanted, &verdict) : MPI_SUCCESS;
+    if (mpi_errno != MPI_SUCCESS || verdict.chosen == UNSET) {
+        return mpi_errno != MPI_SUCCESS ? mpi_errno : refuse(&netmods, verdict.reason);
+    }
+    if (MPIR_Process.rank == 0 && verdict.reason[0] != '\0' && ib_rma_settings_ask_for_report()) {
+        MPIDI_IB_RMA_print(verdict.reason);
+    }
+    *chosen = verdict.chosen;
+    return MPI_SUCCESS;
+}

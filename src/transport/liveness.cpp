@@ -1,0 +1,121 @@
+#include "transport/liveness.hpp"
+
+#include <ctime>
+
+#include "transport/engine.hpp"
+
+namespace ib_rma {
+namespace {
+
+// These bound what one review costs, however many peers are awaited.
+constexpr uint32_t kContactsPerReview = 16;
+constexpr size_t kWatchesPerReview = 1024;
+
+// A few nanoseconds, where the precise clock takes tens.
+int64_t coarse_milliseconds() {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+}  // namespace
+
+void Liveness::attend() {
+    if (engine_.connector_.casualties().count() != noticed_ || !unsettled_.empty()) [[unlikely]] {
+        settle();
+    }
+    const int64_t now = coarse_milliseconds();
+    if (now >= review_at_) [[unlikely]] {
+        const int64_t interval = engine_.config().probe_interval.count();
+        const bool is_first = review_at_ == 0;
+        review_at_ = interval != 0 ? now + interval : INT64_MAX;
+        if (!is_first) {
+            review();
+        }
+    }
+}
+
+void Liveness::review() {
+    const uint64_t arrivals = engine_.counters().ring_received + engine_.receives_;
+    is_idle_ = std::exchange(reviewed_arrivals_, arrivals) == arrivals;
+    contacts_left_ = is_idle_ ? kContactsPerReview : 0;
+    watches_left_ = std::min(engine_.connections_.size(), kWatchesPerReview);
+    ++engine_.state_.reviews;
+    for (const auto& listener : on_review) {
+        listener();
+    }
+}
+
+void Liveness::watch(const Card& peer, int rank, uint8_t remote_lane) {
+    if (const auto found = engine_.by_peer_.find({peer.key, remote_lane});
+        found != engine_.by_peer_.end()) {
+        found->second->watch();
+    } else if (contacts_left_ != 0 && loss_of(peer.key) == nullptr) {
+        --contacts_left_;
+        engine_.connect(peer, rank, remote_lane).watch();
+    }
+}
+
+void Liveness::watch_all() {
+    for (; watches_left_ != 0; --watches_left_) {
+        engine_.connections_[next_watched_++ % engine_.connections_.size()]->watch();
+    }
+}
+
+const Casualty* Liveness::loss_of(uint64_t key) const {
+    const auto found = lost_.find(key);
+    return found != lost_.end() ? found->second : nullptr;
+}
+
+void Liveness::break_off(Connection& connection, std::string story) {
+    Casualties& casualties = engine_.config().rail != 0 ? own_ : engine_.connector_.casualties();
+    const Link& link = connection.link();
+    fail(connection, casualties.add({link.peer, link.rank, std::move(story), false}));
+}
+
+void Liveness::fail(Connection& connection, const Casualty& cause) {
+    if (connection.ring_ != nullptr) {
+        engine_.drain_ring(*connection.ring_, SIZE_MAX);
+        engine_.rings_.take_back(connection);
+    }
+    connection.fail(cause);
+    for (const auto& listener : on_broken) {
+        listener(connection);
+    }
+}
+
+void Liveness::settle() {
+    Casualties& casualties = engine_.connector_.casualties();
+    while (noticed_ != casualties.count()) {
+        unsettled_.push_back(&casualties.at(noticed_++));
+        engine_.poll_all_arrived();
+    }
+    for (size_t index = 0; index < unsettled_.size();) {
+        const Casualty& casualty = *unsettled_[index];
+        bool is_settled = true;
+        for (const auto& connection : engine_.connections_) {
+            if (connection->link().peer.key != casualty.card.key || connection->has_failed()) {
+                continue;
+            }
+            if (casualty.has_left || !connection->is_ready()) {
+                fail(*connection, casualty);
+            } else {
+                // It may still be moving data. The adapter's flush will show that it has stopped.
+                connection->sever();
+                is_settled = false;
+            }
+        }
+        if (!is_settled) {
+            ++index;
+            continue;
+        }
+        unsettled_.erase(unsettled_.begin() + static_cast<ptrdiff_t>(index));
+        lost_[casualty.card.key] = &casualty;
+        engine_.counters().peers_lost += casualty.has_left ? 0 : 1;
+        if (on_lost) {
+            on_lost(casualty);
+        }
+    }
+}
+
+}  // namespace ib_rma

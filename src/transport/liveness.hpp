@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "transport/casualties.hpp"
+#include "transport/connection.hpp"
+
+namespace ib_rma {
+
+// Finds out which of an engine's peers are gone, and tells the layers above.
+//
+// An adapter notices a dead peer only when it has something to deliver. So at each review the
+// layers watch() the connections that they await, and those that have been silent get a probe.
+class Liveness {
+public:
+    explicit Liveness(Engine& engine) : engine_(engine) {}
+
+    // Listeners run inside a poll.
+    // A connection has failed, and its queued work with it. A listener that cannot go on throws.
+    std::vector<std::function<void(Connection&)>> on_broken;
+    // All connections with the peer have, and whatever it sent has been delivered.
+    std::function<void(const Casualty&)> on_lost;
+    std::vector<std::function<void()>> on_review;
+
+    // Comes every few polls.
+    void attend();
+    // Whether nothing arrived between the last two reviews.
+    bool is_idle() const { return is_idle_; }
+    // Only an idle engine makes a connection just to watch a peer.
+    void watch(const Card& peer, int rank, uint8_t remote_lane);
+    // For a wait that names no peer.
+    void watch_all();
+    // Null until on_lost has come.
+    const Casualty* loss_of(uint64_t key) const;
+
+    void break_off(Connection& connection, std::string story);
+
+private:
+    void review();
+    void settle();
+    void fail(Connection& connection, const Casualty& cause);
+
+    Engine& engine_;
+    int64_t review_at_ = 0;  // in milliseconds
+    uint64_t reviewed_arrivals_ = 0;
+    bool is_idle_ = false;
+    uint32_t contacts_left_ = 0;
+    size_t watches_left_ = 0;
+    size_t next_watched_ = 0;
+    size_t noticed_ = 0;
+    std::vector<const Casualty*> unsettled_;
+    std::unordered_map<uint64_t, const Casualty*> lost_;
+    Casualties own_;  // of a rail, whose failure is not its peer's
+};
+
+}  // namespace ib_rma
