@@ -99,12 +99,18 @@ private:
     static constexpr size_t kUnchecked = SIZE_MAX;
 
     Mailbox* mailbox_of(int rank) {
-        ib_rma_peer* peer = mailboxes_ != nullptr ? call_.host->peer(&call_, rank) : nullptr;
-        return peer != nullptr ? &mailboxes_->of(*reinterpret_cast<Connection*>(peer)) : nullptr;
+        return mailboxes_ == nullptr || rank == recent_rank_ ? recent_mailbox_ : find_mailbox(rank);
+    }
+    [[gnu::noinline]] Mailbox* find_mailbox(int rank) {
+        auto* peer = reinterpret_cast<Connection*>(call_.host->peer(&call_, rank));
+        recent_rank_ = rank;
+        return recent_mailbox_ = peer != nullptr ? &mailboxes_->of(*peer) : nullptr;
     }
 
     ib_rma_coll_call& call_;
     Mailboxes* mailboxes_;
+    int recent_rank_ = -1;
+    Mailbox* recent_mailbox_ = nullptr;
     uint64_t rounds_ = 0;
 };
 
