@@ -70,7 +70,8 @@ struct TreeLimits {
     int accuracy = 100;
 };
 
-// Halves both axes at each level. A leaf gets the algorithm with the least total penalty.
+// A leaf gets the algorithm with the least total penalty. Each level halves both axes if the depth
+// lets it reach every point that way, and otherwise cuts them where the tree loses the least.
 Quadtree build_tree(const DecisionMap& map, const TreeLimits& limits = {});
 
 }  // namespace ib_rma::tuning

@@ -30,14 +30,25 @@ void Quadtree::merge_if_uniform(size_t node) {
     nodes_.resize(first);
 }
 
+std::vector<uint64_t> Quadtree::rank_limits() const {
+    std::set<uint64_t> limits;  // a leaf's are the largest
+    for (const Node& node : nodes_) {
+        limits.insert(std::min<uint32_t>(node.ranks, INT_MAX));
+    }
+    return {limits.begin(), limits.end()};
+}
+
+std::vector<uint64_t> Quadtree::byte_limits() const {
+    std::set<uint64_t> limits;
+    for (const Node& node : nodes_) {
+        limits.insert(node.bytes);
+    }
+    return {limits.begin(), limits.end()};
+}
+
 // Hashes the decision map as runs: of equal decisions within a row, and of equal rows.
 uint64_t Quadtree::fingerprint() const {
-    std::set<uint32_t> rank_limits{INT_MAX};
-    std::set<uint64_t> byte_limits{UINT64_MAX};
-    for (const Node& node : nodes_) {
-        rank_limits.insert(std::min<uint32_t>(node.ranks, INT_MAX));
-        byte_limits.insert(node.bytes);
-    }
+    const std::vector<uint64_t> columns = byte_limits();
     const auto hash_runs = [](const auto& limits, const auto& value_at) {
         uint64_t hash = 0;
         std::optional<uint64_t> previous;
@@ -49,8 +60,8 @@ uint64_t Quadtree::fingerprint() const {
         }
         return hash;
     };
-    return hash_runs(rank_limits, [&](uint32_t ranks) {
-        return hash_runs(byte_limits, [&](uint64_t bytes) {
+    return hash_runs(rank_limits(), [&](uint64_t ranks) {
+        return hash_runs(columns, [&](uint64_t bytes) {
             return static_cast<uint64_t>(choose(static_cast<int>(ranks), bytes));
         });
     });

@@ -48,6 +48,10 @@ public:
     // Takes back the latest split, that of `node`, if its branches are leaves that agree.
     void merge_if_uniform(size_t node);
 
+    // The sizes after which a decision may change, ascending, and then the largest size of all.
+    std::vector<uint64_t> rank_limits() const;
+    std::vector<uint64_t> byte_limits() const;
+
     // Equal for trees that decide alike, whatever their shapes.
     uint64_t fingerprint() const;
 

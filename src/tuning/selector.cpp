@@ -8,17 +8,17 @@
 namespace ib_rma {
 namespace {
 
-using tuning::Quadtree;
+using tuning::DecisionTable;
 
 // Never freed: a program may call a collective from its own exit handlers.
-std::array<std::atomic<const Quadtree*>, kCollectives.size()> built_in_trees;
+std::array<std::atomic<const DecisionTable*>, kCollectives.size()> built_in_tables;
 
-[[gnu::cold, gnu::noinline]] const Quadtree& make_built_in(Collective collective) {
-    auto tree = std::make_unique<Quadtree>(build_tree(tuning::CostModel().map(collective)));
-    const Quadtree* earlier = nullptr;
-    const bool first = built_in_trees[static_cast<size_t>(collective)].compare_exchange_strong(
-        earlier, tree.get());
-    return first ? *tree.release() : *earlier;
+[[gnu::cold, gnu::noinline]] const DecisionTable& make_built_in(Collective collective) {
+    auto table = std::make_unique<DecisionTable>(build_tree(tuning::CostModel().map(collective)));
+    const DecisionTable* earlier = nullptr;
+    const bool first = built_in_tables[static_cast<size_t>(collective)].compare_exchange_strong(
+        earlier, table.get());
+    return first ? *table.release() : *earlier;
 }
 
 tuning::Trees load_trees(const std::string& path) {
@@ -31,8 +31,9 @@ tuning::Trees load_trees(const std::string& path) {
 
 }  // namespace
 
-Selector::Selector(tuning::Trees trees) : trees_(std::move(trees)) {
-    trees_.for_each([&](Collective collective, const Quadtree& tree) {
+Selector::Selector(const tuning::Trees& trees) {
+    trees.for_each([&](Collective collective, const tuning::Quadtree& tree) {
+        tables_[collective].emplace(tree);
         fingerprint_ = tuning::mix(tuning::mix(fingerprint_, static_cast<uint64_t>(collective)),
                                    tree.fingerprint());
     });
@@ -40,10 +41,10 @@ Selector::Selector(tuning::Trees trees) : trees_(std::move(trees)) {
 
 Selector::Selector(const Settings& settings) : Selector(load_trees(settings.tuning_file)) {}
 
-const Quadtree& Selector::built_in(Collective collective) {
-    const Quadtree* tree =
-        built_in_trees[static_cast<size_t>(collective)].load(std::memory_order_acquire);
-    return tree != nullptr ? *tree : make_built_in(collective);
+const DecisionTable& Selector::built_in(Collective collective) {
+    const DecisionTable* table =
+        built_in_tables[static_cast<size_t>(collective)].load(std::memory_order_acquire);
+    return table != nullptr ? *table : make_built_in(collective);
 }
 
 }  // namespace ib_rma

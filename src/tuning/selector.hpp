@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/settings.hpp"
+#include "tuning/decision_table.hpp"
 #include "tuning/tuning_file.hpp"
 
 namespace ib_rma {
@@ -12,14 +13,14 @@ public:
     // The built-in decisions. Each collective's are worked out when first asked for.
     Selector() = default;
     // Collectives without a tree get the built-in decisions.
-    explicit Selector(tuning::Trees trees);
+    explicit Selector(const tuning::Trees& trees);
     // Loads the tuning file, if one is set. An Error names variable, file, place and cause.
     explicit Selector(const Settings& settings);
 
     // One of the collective's algorithms, which may not apply to the call: see fallback_for.
     Algorithm choose(Collective collective, int ranks, size_t bytes) const {
-        const std::optional<tuning::Quadtree>& tree = trees_[collective];
-        return (tree ? *tree : built_in(collective)).choose(ranks, bytes);
+        const std::optional<tuning::DecisionTable>& table = tables_[collective];
+        return (table ? *table : built_in(collective)).choose(ranks, bytes);
     }
 
     // Selectors with the same fingerprint decide alike. Files that decide alike give the same one,
@@ -27,9 +28,9 @@ public:
     uint64_t fingerprint() const { return fingerprint_; }
 
 private:
-    static const tuning::Quadtree& built_in(Collective collective);
+    static const tuning::DecisionTable& built_in(Collective collective);
 
-    tuning::Trees trees_;
+    tuning::ByCollective<tuning::DecisionTable> tables_;
     uint64_t fingerprint_ = 0;
 };
 

@@ -56,7 +56,7 @@ void run(const std::string& name, size_t lookups) {
         grow(trees[Collective::kBcast].emplace(), 0, std::clamp(std::stoi(name), 0, 6), {0, 0},
              {1 << kRankBits, size_t{1} << kByteBits});
     }
-    const Selector selector(std::move(trees));
+    const Selector selector(trees);
     selector.choose(Collective::kBcast, 2, 8);
 
     std::mt19937 random(1);

@@ -115,6 +115,68 @@ TEST_CASE("A limit belongs to the lower side, and the outermost leaves reach on"
     CHECK(selector.choose(kAllreduce, 64, 1 << 24) == Selector().choose(kAllreduce, 64, 1 << 24));
 }
 
+TEST_CASE("A table decides as its tree does", "[tuning]") {
+    const int seed = GENERATE(range(0, 40));
+    std::mt19937_64 random(seed);
+    // Sizes of every magnitude; or crowded, so that a bucket holds many and a double confuses them.
+    const auto draw = [&](int bits) -> uint64_t {
+        const uint64_t most = UINT64_MAX >> (64 - bits);
+        return seed % 4 == 0 ? (most >> (seed / 2)) - random() % 50
+                             : (random() & most) >> random() % bits;
+    };
+    Quadtree tree;
+    for (size_t node = 0; node < tree.size(); ++node) {
+        const uint64_t axes = 1 + random() % 3;
+        if (tree.size() > 5U * seed) {
+            tree.set_algorithm(node, static_cast<Algorithm>(random() % kAlgorithmNames.size()));
+        } else {
+            tree.split(node, {(axes & 1) != 0 ? std::optional<uint32_t>(draw(31)) : std::nullopt,
+                              (axes & 2) != 0 ? std::optional(draw(64)) : std::nullopt});
+        }
+    }
+    const DecisionTable table(tree);
+    int wrong = 0;
+    const auto compare = [&](uint64_t any_ranks, uint64_t bytes) {
+        const auto ranks = static_cast<int>(any_ranks & INT_MAX);
+        wrong += table.choose(ranks, bytes) != tree.choose(ranks, bytes) ? 1 : 0;
+    };
+    const std::vector<uint64_t> byte_limits = tree.byte_limits();
+    for (const uint64_t ranks : tree.rank_limits()) {
+        for (const uint64_t bytes : byte_limits) {
+            for (const int offset : {-1, 0, 1}) {
+                compare(ranks + offset, bytes + offset);
+            }
+            compare(draw(31), draw(64));
+        }
+    }
+    CHECK(wrong == 0);
+}
+
+TEST_CASE("A shallow tree cuts where the best algorithm changes", "[tuning]") {
+    DecisionMap map{kBcast, {usual_ranks(16), usual_bytes(1 << 20)}, {}};
+    const auto fastest = [](int ranks, size_t bytes) {
+        if (bytes > 65536) {
+            return ranks > 8 && bytes > 262144 ? kScatterRing : kPipelinedChain;
+        }
+        return ranks > 2 ? kKnomial : kBinomial;
+    };
+    for (const int ranks : map.grid.ranks) {
+        for (const size_t bytes : map.grid.bytes) {
+            Point& point = map.points.emplace_back(Point{ranks, bytes});
+            point.times.fill(200);
+            point.time(fastest(ranks, bytes)) = 100;
+        }
+    }
+    const auto losses = [&](int depth) {
+        const Quadtree tree = build_tree(map, {.depth = depth});
+        return std::ranges::count_if(map.points, [&](const Point& point) {
+            return tree.choose(point.ranks, point.bytes) != fastest(point.ranks, point.bytes);
+        });
+    };
+    CHECK(losses(1) == 4);
+    CHECK(losses(2) == 0);
+}
+
 TEST_CASE("The fingerprint follows the decisions and not the tree's shape", "[tuning]") {
     const uint64_t base = fingerprint_of(
         R"("bcast": {"ranks": 4, "bytes": 64, "branches": ["slots", "mpich", "slots", "knomial"]})");
