@@ -8,6 +8,7 @@ libib_rma_core_la_SOURCES += \
     src/coll/mailbox.hpp \
     src/coll/packed.hpp \
     src/coll/packet_queue.hpp \
+    src/coll/partial_result.hpp \
     src/coll/patterns.hpp \
     src/coll/reductions.cpp \
     src/coll/run.cpp \

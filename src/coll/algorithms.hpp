@@ -131,26 +131,29 @@ struct CallShape {
 // `algorithm` must be one of the collective's.
 constexpr bool applies(Collective collective, Algorithm algorithm, const CallShape& call) {
     const auto ranks = static_cast<size_t>(call.ranks);
-    const bool half_fits_slot =
-        call.bytes <= kSlotPayload && call.bytes * (ranks / 2) <= kSlotPayload;
-    const bool splits = call.element_size != 0 && call.bytes >= ranks * call.element_size;
+    const auto half_fits_slot = [&] {
+        return call.bytes <= kSlotPayload && call.bytes * (ranks / 2) <= kSlotPayload;
+    };
+    const auto splits = [&] {
+        return call.element_size != 0 && call.bytes >= ranks * call.element_size;
+    };
     switch (algorithm) {
         case Algorithm::kSlots:
             if (collective == Collective::kAlltoall && call.ranks > kMostDirectRanks) {
                 return false;
             }
-            return collective == Collective::kAllgather ? half_fits_slot
+            return collective == Collective::kAllgather ? half_fits_slot()
                                                         : call.bytes <= kSlotPayload;
         case Algorithm::kSlotsBruck:
-            return half_fits_slot;
+            return half_fits_slot();
         case Algorithm::kScatterDoubling:
             return std::has_single_bit(ranks);
         case Algorithm::kRecursiveDoubling:
             return collective == Collective::kAllreduce || std::has_single_bit(ranks);
         case Algorithm::kRabenseifner:
-            return splits;
+            return splits();
         case Algorithm::kRing:
-            return collective == Collective::kAllgather || (splits && !call.has_gaps);
+            return collective == Collective::kAllgather || (splits() && !call.has_gaps);
         case Algorithm::kBruck:
         case Algorithm::kScattered:
         case Algorithm::kPairwise:

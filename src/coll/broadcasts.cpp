@@ -11,7 +11,7 @@ constexpr int kMostFanOut = 2;
 
 void dissemination_barrier(Team& team) {
     for (int64_t distance = 1; distance < team.size(); distance *= 2) {
-        team.exchange(team.neighbour(distance), {}, team.neighbour(-distance), {});
+        team.exchange(partner_at(team, distance), {}, partner_at(team, -distance), {});
     }
 }
 

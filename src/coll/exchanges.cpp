@@ -29,15 +29,21 @@ public:
         return all_.subspan(first * size_, count * size_);
     }
     Bytes operator[](int64_t index) const { return run(index, 1); }
-    // Makes this block the first.
-    void rotate(int64_t index) const {
-        std::rotate(all_.data(), all_.data() + index * size_, all_.data() + all_.size());
-    }
 
 private:
     Bytes all_;
     size_t size_;
 };
+
+// The first round of an allgather.
+void pass_on_input(Team& team, int to, int from, ConstBytes input, const Blocks& by_rank) {
+    team.begin_round();
+    const Team::Pending sending = team.start_send(to, input);
+    const Team::Pending receiving = team.start_receive(from, by_rank[from]);
+    copy(input, by_rank[team.rank()]);
+    team.finish(receiving);
+    team.finish(sending);
+}
 
 }  // namespace
 
@@ -54,12 +60,12 @@ void bruck_allgather(Team& team, const Buffer& input, const Buffer& output) {
     }
     for (int64_t known = 1; known < team.size(); known *= 2) {
         const int64_t count = std::min(known, team.size() - known);
-        team.exchange(team.neighbour(-known), from_here.run(0, count), team.neighbour(known),
+        team.exchange(partner_at(team, -known), from_here.run(0, count), partner_at(team, known),
                       from_here.run(known, count));
     }
-    const int to_end = team.size() - team.rank();
-    copy(from_here.run(0, to_end), by_rank.run(team.rank(), to_end));
-    copy(from_here.run(to_end, team.rank()), by_rank.run(0, team.rank()));
+    for (int index = 0; index < team.size(); ++index) {
+        copy(from_here[index], by_rank[partner_at(team, index)]);
+    }
     result.store();
 }
 
@@ -69,14 +75,16 @@ void bruck_alltoall(Team& team, const Buffer& input, const Buffer& output) {
     // Block i has i places to go, and moves in the rounds of i's bits.
     const Blocks blocks(all.bytes(), team.size());
     const Blocks moving(in_transit.bytes(), team.size());
-    pack_checked(team, team.call().in_place ? output : input, blocks.all());
-    blocks.rotate(team.rank());
+    pack_checked(team, team.call().in_place ? output : input, moving.all());
+    for (int index = 0; index < team.size(); ++index) {
+        copy(moving[partner_at(team, index)], blocks[index]);
+    }
     for (int64_t bit = 1; bit < team.size(); bit *= 2) {
         int64_t count = 0;
         for (int64_t index = bit; index < team.size(); index = (index + 1) | bit) {
             copy(blocks[index], moving[count++]);
         }
-        team.exchange(team.neighbour(bit), moving.run(0, count), team.neighbour(-bit),
+        team.exchange(partner_at(team, bit), moving.run(0, count), partner_at(team, -bit),
                       moving.run(count, count));
         for (int64_t index = bit; index < team.size(); index = (index + 1) | bit) {
             copy(moving[count++], blocks[index]);
@@ -85,7 +93,7 @@ void bruck_alltoall(Team& team, const Buffer& input, const Buffer& output) {
     Packed result(output);
     const Blocks by_rank(result.bytes(), team.size());
     for (int index = 0; index < team.size(); ++index) {
-        copy(blocks[index], by_rank[team.neighbour(-index)]);
+        copy(blocks[index], by_rank[partner_at(team, -index)]);
     }
     result.store();
 }
@@ -98,8 +106,7 @@ void direct_alltoall(Team& team, const Buffer& input, const Buffer& output) {
         pack_checked(team, team.call().in_place ? output : input, copied.bytes());
     }
     Packed result(output);
-    const Blocks outgoing(
-        needs_copy ? copied.bytes() : Bytes(to_pointer(input.address), input.size), team.size());
+    const Blocks outgoing(needs_copy ? copied.bytes() : bytes_of(input), team.size());
     const Blocks incoming(result.bytes(), team.size());
 
     team.begin_round();
@@ -115,6 +122,49 @@ void direct_alltoall(Team& team, const Buffer& input, const Buffer& output) {
         team.finish(send);
     }
     result.store();
+}
+
+void ring_allgather(Team& team, const Buffer& input, const Buffer& output) {
+    const Blocks by_rank(bytes_of(output), team.size());
+    pass_on_input(team, team.neighbour(1), team.neighbour(-1), bytes_of(input), by_rank);
+    for (int step = 1; step < team.size() - 1; ++step) {
+        team.exchange(team.neighbour(1), by_rank[team.neighbour(-step)], team.neighbour(-1),
+                      by_rank[team.neighbour(-step - 1)]);
+    }
+}
+
+void recursive_doubling_allgather(Team& team, const Buffer& input, const Buffer& output) {
+    const Blocks by_rank(bytes_of(output), team.size());
+    pass_on_input(team, team.rank() ^ 1, team.rank() ^ 1, bytes_of(input), by_rank);
+    for (int known = 2; known < team.size(); known *= 2) {
+        const int partner = team.rank() ^ known;
+        team.exchange(partner, by_rank.run(team.rank() & -known, known), partner,
+                      by_rank.run(partner & -known, known));
+    }
+}
+
+void scattered_alltoall(Team& team, const Buffer& input, const Buffer& output) {
+    constexpr int kRanksAtOnce = 32;
+    const Blocks outgoing(bytes_of(input), team.size());
+    const Blocks incoming(bytes_of(output), team.size());
+    struct Transfers {
+        Team::Pending send;
+        Team::Pending receive;
+    };
+    std::array<Transfers, kRanksAtOnce> window{};
+    const auto finish = [&](const Transfers& transfers) {
+        team.finish(transfers.receive);
+        team.finish(transfers.send);
+    };
+    for (int offset = 1; offset < team.size(); ++offset) {
+        const int to = team.neighbour(-offset);
+        const int from = team.neighbour(offset);
+        Transfers& oldest = window[offset % kRanksAtOnce];
+        finish(oldest);
+        oldest = {team.start_send(to, outgoing[to]), team.start_receive(from, incoming[from])};
+    }
+    copy(outgoing[team.rank()], incoming[team.rank()]);
+    std::ranges::for_each(window, finish);
 }
 
 }  // namespace ib_rma

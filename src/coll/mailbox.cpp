@@ -9,6 +9,8 @@ static_assert(sizeof(FrameHeader) + kSlotPayload <= kMaxRingPacket);
 
 constexpr uint32_t kSlotBytes = 32 << 10;
 constexpr uint16_t kMessagesBeforeGrant = 8;
+// Most of a wait goes on the slot, so that a message is seldom kept waiting by the host's progress.
+constexpr int kLooksPerTry = 128;
 
 // A message starts with a FrameHeader whose order is its sequence number and whose word is its
 // context. Its type holds a mark of failure and, above that, room for messages the other way.
@@ -37,13 +39,26 @@ void write_message(std::byte* place, const FrameHeader& header, std::span<const 
     copy_bytes(place + sizeof(header), data.data(), data.size());
 }
 
-Mailbox::Arrival read_message(const FrameHeader& message, std::span<std::byte> data) {
+inline Mailbox::Arrival read_message(const FrameHeader& message, std::span<std::byte> data) {
     const size_t size = message.length - sizeof(message);
     copy_bytes(data.data(), &message + 1, std::min(size, data.size()));
     return {size, has_failed(message)};
 }
 
 }  // namespace
+
+inline void Mailbox::count_received(const FrameHeader& message) {
+    ++received_;
+    writer_.add_room(bytes_acknowledged(message));
+}
+
+inline void Mailbox::leave_slot(const FrameHeader& message) {
+    count_received(message);
+    reader_.consume(message);
+    if (owed_ + reader_.reclaimable() >= kSlotBytes / 2) [[unlikely]] {
+        acknowledge();
+    }
+}
 
 // Gives the next message in sequence to `use`, if it is here.
 template <class Use>
@@ -56,19 +71,15 @@ bool Mailbox::take_next(Use use) {
     if (message == nullptr) {
         return false;
     }
-    ++received_;
-    writer_.add_room(bytes_acknowledged(*message));
     use(*message);
-    if (bypassed) [[unlikely]] {
+    if (bypassed) {
+        count_received(*message);
         bypassed_.erase(*message);
         if (!slots_ && grants_left_ != 0 && received_ >= kMessagesBeforeGrant) {
             grant_slots();
         }
     } else {
-        reader_.consume(*message);
-        if (owed_ + reader_.reclaimable() >= kSlotBytes / 2) [[unlikely]] {
-            acknowledge();
-        }
+        leave_slot(*message);
     }
     return true;
 }
@@ -97,7 +108,8 @@ bool Mailbox::try_send(uint32_t context, bool failed, std::span<const std::byte>
     return true;
 }
 
-bool Mailbox::try_write(const FrameHeader& header, std::span<const std::byte> data) {
+[[gnu::always_inline]] inline bool Mailbox::try_write(const FrameHeader& header,
+                                                      std::span<const std::byte> data) {
     const size_t length = header.padded_length();
     alignas(uint64_t) std::array<std::byte, kMaxInline> staging;  // NOLINT(*-member-init)
     std::byte* message = staging.data();
@@ -140,6 +152,23 @@ bool Mailbox::try_bypass(const FrameHeader& header, std::span<const std::byte> d
 }
 
 std::optional<Mailbox::Arrival> Mailbox::try_receive(uint32_t context, std::span<std::byte> data) {
+    if (!slots_ || !bypassed_.empty() || !set_aside_.empty()) [[unlikely]] {
+        return search(context, data);
+    }
+    for (int look = 0; look < kLooksPerTry; ++look) {
+        if (const FrameHeader* message = reader_.peek(received_)) {
+            if (message->word() != context) [[unlikely]] {
+                return search(context, data);
+            }
+            const Arrival arrival = read_message(*message, data);
+            leave_slot(*message);
+            return arrival;
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<Mailbox::Arrival> Mailbox::search(uint32_t context, std::span<std::byte> data) {
     std::optional<Arrival> arrival;
     if (const FrameHeader* message = set_aside_.find(context)) [[unlikely]] {
         arrival = read_message(*message, data);

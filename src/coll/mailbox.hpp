@@ -59,6 +59,10 @@ public:
 private:
     bool try_write(const FrameHeader& header, std::span<const std::byte> data);
     bool try_bypass(const FrameHeader& header, std::span<const std::byte> data);
+    // Wherever the message may be.
+    std::optional<Arrival> search(uint32_t context, std::span<std::byte> data);
+    void count_received(const FrameHeader& message);
+    void leave_slot(const FrameHeader& message);
     template <class Use>
     bool take_next(Use use);
     void set_aside(const FrameHeader& message);

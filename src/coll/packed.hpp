@@ -10,6 +10,10 @@
 
 namespace ib_rma {
 
+inline std::span<std::byte> bytes_of(const Buffer& contiguous) {
+    return {to_pointer(contiguous.address), contiguous.size};
+}
+
 // Uninitialised memory, aligned for any type. That of a small collective is on the stack.
 class Scratch {
 public:
@@ -33,8 +37,7 @@ public:
         : buffer_(buffer), copy_(buffer.layout != nullptr ? buffer.size : 0) {}
 
     std::span<std::byte> bytes() {
-        return buffer_.layout != nullptr ? copy_.bytes()
-                                         : std::span(to_pointer(buffer_.address), buffer_.size);
+        return buffer_.layout != nullptr ? copy_.bytes() : bytes_of(buffer_);
     }
     // From the buffer.
     std::span<std::byte> load() {

@@ -1,14 +1,11 @@
 #include <bit>
 
 #include "coll/packed.hpp"
+#include "coll/partial_result.hpp"
 #include "coll/patterns.hpp"
 
 namespace ib_rma {
 namespace {
-
-Bytes bytes_of(const Buffer& contiguous) {
-    return {to_pointer(contiguous.address), contiguous.size};
-}
 
 // The share of the elements that a rank ends up having reduced.
 Bytes share_of(const Team& team, Bytes data, int rank) {
@@ -39,45 +36,32 @@ void ring_reduce_scatter(Team& team, Bytes input, Bytes result) {
 }  // namespace
 
 void binomial_reduce(Team& team, const Buffer& input, const Buffer& output, int root) {
-    const int top = team.call().commutative ? root : 0;
+    const bool commutative = team.call().commutative;
+    const int top = commutative ? root : 0;
     const int place = team.neighbour(-top);
-    Scratch first(input.size);
-    Scratch second(input.size);
-    Bytes sum = first.bytes();
-    Bytes incoming = second.bytes();
-    pack(input, sum.data());
-
+    PartialResult sum(team, input, team.rank() == root ? &output : nullptr);
     for (int64_t bit = 1; bit < team.size(); bit *= 2) {
         if ((place & bit) != 0) {
-            team.send(team.neighbour(-bit), sum);
+            team.send(team.neighbour(-bit), sum.value());
             break;
         }
         if (place + bit < team.size()) {
-            team.receive(team.neighbour(bit), incoming);
-            team.combine(sum, incoming);
-            std::swap(sum, incoming);
+            const auto receive = [&](Bytes term) { team.receive(team.neighbour(bit), term); };
+            commutative ? sum.add(receive) : sum.append(receive);
         }
     }
     if (team.rank() == root) {
         if (top != root) {
-            team.receive(top, sum);
+            sum.replace([&](Bytes result) { team.receive(top, result); });
         }
-        unpack(sum.data(), output);
+        sum.store();
     } else if (team.rank() == top) {
-        team.send(root, sum);
+        team.send(root, sum.value());
     }
 }
 
 void recursive_doubling_allreduce(Team& team, const Buffer& input, const Buffer& output) {
-    Packed result(output);
-    Scratch spare(output.size);
-    Bytes sum = result.bytes();
-    Bytes incoming = spare.bytes();
-    if (input.address != output.address) {
-        pack(input, sum.data());
-    } else {
-        result.load();
-    }
+    PartialResult sum(team, input, &output);
 
     // Beyond a power of two, the first ranks pair up, and the odd one of a pair acts for both.
     const int rank = team.rank();
@@ -85,32 +69,26 @@ void recursive_doubling_allreduce(Team& team, const Buffer& input, const Buffer&
     const int pairs = team.size() - active;
     const bool paired = rank < 2 * pairs;
     if (paired && rank % 2 == 0) {
-        team.send(rank + 1, sum);
-        team.receive(rank + 1, sum);
-        result.store();
+        team.send(rank + 1, sum.value());
+        sum.replace([&](Bytes result) { team.receive(rank + 1, result); });
+        sum.store();
         return;
     }
     if (paired) {
-        team.receive(rank - 1, incoming);
-        team.combine(incoming, sum);
+        sum.prepend([&](Bytes term) { team.receive(rank - 1, term); });
     }
     const int place = paired ? rank / 2 : rank - pairs;
     for (int bit = 1; bit < active; bit *= 2) {
         const int other = place ^ bit;
         const int partner = other < pairs ? 2 * other + 1 : other + pairs;
-        team.exchange(partner, sum, partner, incoming);
+        const auto trade = [&](Bytes term) { team.exchange(partner, sum.value(), partner, term); };
         // Both put the lower rank's on the left: even MPI_MAX tells 0.0, -0.0 from -0.0, 0.0.
-        if (partner > rank) {
-            std::swap(sum, incoming);
-        }
-        team.combine(incoming, sum);
+        partner > rank ? sum.append(trade) : sum.prepend(trade);
     }
     if (paired) {
-        team.send(rank - 1, sum);
+        team.send(rank - 1, sum.value());
     }
-    if (sum.data() != to_pointer(output.address)) {
-        unpack(sum.data(), output);
-    }
+    sum.store();
 }
 
 void ring_reduce(Team& team, const Buffer& input, const Buffer& output, int root) {

@@ -62,7 +62,7 @@ public:
         call_.state->bytes_ahead = 0;
     }
 
-    int by_messages(Algorithm algorithm) const {
+    [[gnu::noinline]] int by_messages(Algorithm algorithm) const {
         Team team(call_, nullptr);
         switch (algorithm) {
             case Algorithm::kKnomial:
@@ -76,7 +76,8 @@ public:
                 return IB_RMA_COLL_DONE;
             case Algorithm::kRecursiveDoubling:
                 if (collective_ == Collective::kAllgather) {
-                    return IB_RMA_COLL_RECURSIVE_DOUBLING;
+                    return if_plain(recursive_doubling_allgather, team,
+                                    IB_RMA_COLL_RECURSIVE_DOUBLING);
                 }
                 recursive_doubling_allreduce(team, input_, output_);
                 return IB_RMA_COLL_DONE;
@@ -85,7 +86,11 @@ public:
             case Algorithm::kDissemination:
                 return IB_RMA_COLL_DISSEMINATION;
             case Algorithm::kBinomial:
-                return IB_RMA_COLL_BINOMIAL;
+                if (collective_ != Collective::kReduce || input_.layout != nullptr) {
+                    return IB_RMA_COLL_BINOMIAL;
+                }
+                binomial_reduce(team, input_, output_, call_.root);
+                return IB_RMA_COLL_DONE;
             case Algorithm::kScatterDoubling:
                 return IB_RMA_COLL_SCATTER_DOUBLING;
             case Algorithm::kScatterRing:
@@ -95,7 +100,7 @@ public:
             case Algorithm::kBruck:
                 return IB_RMA_COLL_BRUCK;
             case Algorithm::kScattered:
-                return IB_RMA_COLL_SCATTERED;
+                return if_plain(scattered_alltoall, team, IB_RMA_COLL_SCATTERED);
             case Algorithm::kPairwise:
                 return IB_RMA_COLL_PAIRWISE;
             default:
@@ -104,9 +109,21 @@ public:
     }
 
 private:
+    // With other buffers the core would gain nothing over the host's form of the algorithm.
+    int if_plain(void (*pattern)(Team&, const Buffer&, const Buffer&), Team& team,
+                 int hosts_form) const {
+        const size_t copies = collective_ == Collective::kAllgather ? call_.ranks : 1;
+        if (call_.in_place || input_.layout != nullptr || output_.layout != nullptr ||
+            input_.size * copies != output_.size) {
+            return hosts_form;
+        }
+        pattern(team, input_, output_);
+        return IB_RMA_COLL_DONE;
+    }
+
     int ring(Team& team) const {
         if (collective_ == Collective::kAllgather) {
-            return IB_RMA_COLL_RING;
+            return if_plain(ring_allgather, team, IB_RMA_COLL_RING);
         }
         if (collective_ == Collective::kReduce) {
             ring_reduce(team, input_, output_, call_.root);

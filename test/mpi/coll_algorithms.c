@@ -4,6 +4,7 @@
 // RUN: ranks=17 on=adversarial timeout=300
 // RUN: name=four ranks=4 on=ib,rxe ALL_RANKS_ONLY=1 timeout=120
 // RUN: name=shm ranks=6 layout=cliques on=ib
+// RUN: name=beyond-a-window ranks=35 on=ib ALL_RANKS_ONLY=1 full timeout=600
 #include <time.h>
 
 #include "coll.h"

@@ -1,13 +1,17 @@
 // The work requests and rounds that an 8-byte collective costs, by default and in MPICH's generic
 // algorithm. The work requests are those of all ranks; the rounds are the busiest rank's.
 //
+// The generic algorithm runs without eager rings, so it acknowledges nothing. Its messages are
+// compared with ours, and our acknowledgements are bounded apart: none where every message has a
+// reply, and else one for each 16 KiB in one direction, as an eager ring would send.
+//
 // RUN: ranks=3 on=ib
 // RUN: name=8 ranks=8 on=ib
 // RUN: name=17 ranks=17 on=ib full
 // RUN: name=64 ranks=64 on=ib full timeout=600
 #include "coll.h"
 
-enum { MOST_RANKS = 64, WARM_UP = 24, CALLS = 40 };
+enum { MOST_RANKS = 64, WARM_UP = 24, CALLS = 40, BYTES_PER_ACK = 16 * KIB };
 
 static const char* const names[] = {"barrier",   "bcast",     "reduce",
                                     "allreduce", "allgather", "alltoall"};
@@ -48,6 +52,13 @@ static int generic_rounds(int collective) {
     return collective == ALLTOALL && ranks <= 8 ? 1 : doublings;
 }
 
+/* Whether each rank hears from every rank that it sends to. */
+static bool is_symmetric(int collective) {
+    return collective != BCAST && collective != REDUCE &&
+           ((ranks & (ranks - 1)) == 0 || collective == ALLREDUCE ||
+            (collective == ALLTOALL && ranks <= 8));
+}
+
 struct cost {
     long long requests, acks, rounds;
 };
@@ -72,6 +83,23 @@ static struct cost measure(int collective, const char* algorithm) {
     return cost;
 }
 
+/* Enough to fill the slots several times over. */
+static void replies_carry_acknowledgements(void) {
+    enum { BLOCK = 32 };
+    static char in[MOST_RANKS * BLOCK], out[MOST_RANKS * BLOCK];
+    force(MPI_COMM_WORLD, "alltoall", "slots_bruck");
+    mark_counters();
+    for (int sent = 0; sent < 2 * BYTES_PER_ACK; sent += BLOCK * ranks / 2) {
+        MPI_Alltoall(in, BLOCK, MPI_BYTE, out, BLOCK, MPI_BYTE, MPI_COMM_WORLD);
+    }
+    for (int sent = 0; sent < 2 * BYTES_PER_ACK; sent += BLOCK * ranks / 2) {
+        MPI_Allgather(in, BLOCK, MPI_BYTE, out, BLOCK, MPI_BYTE, MPI_COMM_WORLD);
+    }
+    CHECK_COUNTED("coll_alltoall_slots_bruck+coll_allgather_slots",
+                  8 * BYTES_PER_ACK / BLOCK / ranks);
+    CHECK_COUNTED("coll_slot_acks", 0);
+}
+
 int main(void) {
     /* Eager rings come and go by the clock, and the packets for that would blur the counts. */
     setenv(CVAR("RINGS"), "0", 1);
@@ -82,16 +110,20 @@ int main(void) {
         const struct cost ours = measure(collective, "auto");
         const struct cost generic = measure(collective, "mpich");
         if (rank == 0) {
-            printf("%-10s %2d ranks: %6.2f work requests (generic %6.2f), %lld rounds (%d)\n",
-                   names[collective], ranks, (double)ours.requests / CALLS,
-                   (double)generic.requests / CALLS, ours.rounds / CALLS,
+            printf("%-10s %2d ranks: %6.2f messages (generic %6.2f), %.2f acks, %lld rounds (%d)\n",
+                   names[collective], ranks, (double)(ours.requests - ours.acks) / CALLS,
+                   (double)generic.requests / CALLS, (double)ours.acks / CALLS, ours.rounds / CALLS,
                    generic_rounds(collective));
         }
-        /* One-way traffic is acknowledged every 16 KiB, as it would be in an eager ring. */
         CHECK(ours.requests - ours.acks <= generic.requests);
-        CHECK(ours.acks <= ours.requests / CALLS);
+        /* No pair of ranks passes 16 KiB twice in these calls. */
+        CHECK(ours.acks <= (is_symmetric(collective) ? 0 : ours.requests / CALLS));
         CHECK(ours.rounds >= CALLS);
         CHECK(ours.rounds <= (long long)CALLS * generic_rounds(collective));
+    }
+    if (is_symmetric(ALLGATHER)) {
+        describe("long runs");
+        replies_carry_acknowledgements();
     }
     return test_end();
 }
