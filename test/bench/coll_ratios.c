@@ -1,6 +1,7 @@
 /* On 2 ranks: small collectives against a one-way message, and an allreduce beside 4,096 posted
  * receives against one beside none. "ratio" is a row's time over that of its group's first row.
- * Rows: latency/{message,barrier,allreduce}, and posted/ALGORITHM/RECEIVES. */
+ * An exchange, in which both ranks send at once, is what a two-way collective has to do at least.
+ * Rows: latency/{message,exchange,barrier,allreduce}, and posted/ALGORITHM/RECEIVES. */
 #include "bench.h"
 
 #include "../mpi/coll.h"
@@ -19,6 +20,16 @@ static void ping_pong(int iterations) {
             MPI_Recv(&sum, 1, MPI_DOUBLE, 1 - rank, 0, comm, MPI_STATUS_IGNORE);
         }
     }
+}
+
+static void exchange(int iterations) {
+    for (int i = 0; i < iterations; i++) {
+        MPI_Request request;
+        MPI_Isend(&term, 1, MPI_DOUBLE, 1 - rank, 0, comm, &request);
+        MPI_Recv(&sum, 1, MPI_DOUBLE, 1 - rank, 0, comm, MPI_STATUS_IGNORE);
+        MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+    }
+    CHECK_EQ(sum, 1);
 }
 
 static void barrier(int iterations) {
@@ -80,6 +91,7 @@ int main(int argc, char** argv) {
     CHECK_EQ(ranks, 2);
     MPI_Comm_dup(WORLD, &comm);
     latency_row("message", ping_pong, 2);
+    latency_row("exchange", exchange, 1);
     latency_row("barrier", barrier, 1);
     latency_row("allreduce", allreduce, 1);
     for (int i = 0; i < LENGTH(algorithms); i++) {

@@ -6,6 +6,8 @@
 // RUN: name=shm ranks=4 layout=cliques on=ib EXPECT=slots
 // RUN: name=mpich-wins ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_ALLREDUCE_ALGORITHM=ring
 //      MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=recursive_doubling
+// RUN: name=no-device ranks=2 on=ib MPIR_CVAR_DEVICE_COLLECTIVES=none
+// RUN: name=no-device-allreduce ranks=2 on=ib MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE=0
 // RUN: name=p2p-mode ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_MODE=p2p EXPECT=mpich
 // RUN: name=ranks-differ ranks=3 on=ib ODD=MPIR_CVAR_CH4_IB_RMA_ALLREDUCE_ALGORITHM=ring
 //      EXPECT=mpich expect='ranks 0 and 1 would choose different algorithms'

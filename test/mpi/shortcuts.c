@@ -2,6 +2,7 @@
 //
 // RUN: ranks=2 on=ib,adversarial
 // RUN: name=off ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_SHORTCUTS=0
+// RUN: name=mixed ranks=4 on=ib ODD_RANKS_WITHOUT=1
 // RUN: name=shm ranks=4 on=ib layout=cliques
 #include "check.h"
 
@@ -59,6 +60,58 @@ static void waitall_ends_every_kind(MPI_Comm comm) {
     CHECK_ERROR(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE), MPI_ERR_IN_STATUS);
 }
 
+static void collectives_run_or_are_refused(MPI_Comm comm) {
+    int terms[2] = {rank, 1}, sums[2] = {0};
+    double real = 1;
+    CHECK_ERROR(MPI_Barrier(MPI_COMM_NULL), MPI_ERR_COMM);
+    CHECK_ERROR(MPI_Allreduce(terms, sums, 1, MPI_INT, MPI_SUM, MPI_COMM_NULL), MPI_ERR_COMM);
+    CHECK_ERROR(MPI_Allreduce(NULL, sums, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Allreduce(terms, NULL, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Allreduce(terms, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Allreduce(sums, sums, 1, MPI_INT, MPI_SUM, comm), MPI_ERR_BUFFER);
+    CHECK_ERROR(MPI_Allreduce(terms, sums, 1, MPI_INT, MPI_OP_NULL, comm), MPI_ERR_OP);
+    CHECK_ERROR(MPI_Allreduce(terms, sums, 1, MPI_INT, MPI_REPLACE, comm), MPI_ERR_OP);
+    CHECK_ERROR(MPI_Allreduce(terms, sums, 1, MPI_INT, MPI_NO_OP, comm), MPI_ERR_OP);
+    CHECK_ERROR(MPI_Allreduce(MPI_IN_PLACE, &real, 1, MPI_DOUBLE, MPI_BAND, comm), MPI_ERR_OP);
+    CHECK(MPI_Allreduce(terms, sums, 1, MPI_DATATYPE_NULL, MPI_SUM, comm) != MPI_SUCCESS);
+
+    mark_counters();
+    CHECK_EQ(MPI_Barrier(comm), MPI_SUCCESS);
+    CHECK_EQ(MPI_Allreduce(terms, sums, 2, MPI_INT, MPI_SUM, comm), MPI_SUCCESS);
+    CHECK(sums[0] == ranks * (ranks - 1) / 2 && sums[1] == ranks);
+    CHECK_EQ(MPI_Allreduce(MPI_IN_PLACE, terms, 1, MPI_2INT, MPI_MAXLOC, comm), MPI_SUCCESS);
+    CHECK_EQ(terms[0], ranks - 1);
+    if (rank == 0) {
+        CHECK_COUNTED("coll_barrier_slots", 1);
+        CHECK_COUNTED("coll_allreduce_slots", 2);
+    }
+}
+
+static int handled;
+
+static void count_error(MPI_Comm* comm, int* code, ...) {
+    (void)comm, (void)code;
+    handled++;
+}
+
+// This error shows only once the call is under way.
+static void unequal_counts_reach_the_handler(void) {
+    MPI_Comm pair;
+    MPI_Errhandler handler;
+    int terms[2] = {0}, sums[2];
+    MPI_Comm_split(MPI_COMM_WORLD, rank < 2, 0, &pair);
+    MPI_Comm_create_errhandler(count_error, &handler);
+    MPI_Comm_set_errhandler(pair, handler);
+    mark_counters();
+    MPI_Barrier(pair);
+    if (rank < 2 && !on_peer() && counted("coll_barrier_slots") == 1) {
+        CHECK(MPI_Allreduce(terms, sums, 1 + rank, MPI_INT, MPI_SUM, pair) != MPI_SUCCESS);
+        CHECK_EQ(handled, 1);
+    }
+    MPI_Errhandler_free(&handler);
+    MPI_Comm_free(&pair);
+}
+
 // A good put comes first, so that the bad ones would have something to join.
 static void bad_puts_are_refused(void) {
     static int exposed[4];
@@ -80,6 +133,10 @@ static void bad_puts_are_refused(void) {
 }
 
 int main(void) {
+    const char* launched_as = getenv("PMI_RANK");
+    if (getenv("ODD_RANKS_WITHOUT") != NULL && launched_as != NULL && atoi(launched_as) % 2 != 0) {
+        setenv(CVAR("SHORTCUTS"), "0", true);
+    }
     test_start(2);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
@@ -99,6 +156,8 @@ int main(void) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK_EQ(word, partner);
     MPI_Comm_free(&reversed);
+    collectives_run_or_are_refused(MPI_COMM_WORLD);
+    unequal_counts_reach_the_handler();
     bad_puts_are_refused();
     return test_end();
 }

@@ -39,20 +39,24 @@ static inline void set_input(call_t* call, const void* sendbuf, MPI_Aint count,
     }
 }
 
-static inline void set_operation(call_t* call, MPI_Datatype datatype, MPI_Op op) {
+static inline int run(call_t* call) {
+    MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
+    const int left = MPIDI_IB_RMA_must(ib_rma_coll_run(MPIDI_IB_RMA_LANE(call->vci), &call->core));
+    MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
+    return left;
+}
+
+static inline int run_reduction(call_t* call, const void* sendbuf, void* recvbuf, MPI_Aint count,
+                                MPI_Datatype datatype, MPI_Op op) {
+    call->core.output = MPIDI_IB_RMA_buffer(recvbuf, count, datatype);
+    set_input(call, sendbuf, count, datatype);
     call->datatype = datatype;
     call->op = op;
     call->core.commutative = HANDLE_IS_BUILTIN(op) || MPIR_Op_is_commutative(op);
     if (HANDLE_IS_BUILTIN(op)) {
         MPIR_Datatype_get_size_macro(datatype, call->core.element_size);
     }
-}
-
-static inline int run(call_t* call) {
-    MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
-    const int left = MPIDI_IB_RMA_must(ib_rma_coll_run(MPIDI_IB_RMA_LANE(call->vci), &call->core));
-    MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
-    return left;
+    return run(call);
 }
 
 static inline int result_of(const call_t* call) {
@@ -113,10 +117,7 @@ int MPIDI_IB_RMA_mpi_reduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
     call_t call;
     if (BEGIN(&call, REDUCE, comm_ptr, errflag)) {
         call.core.root = root;
-        call.core.output = MPIDI_IB_RMA_buffer(recvbuf, count, datatype);
-        set_input(&call, sendbuf, count, datatype);
-        set_operation(&call, datatype, op);
-        switch (run(&call)) {
+        switch (run_reduction(&call, sendbuf, recvbuf, count, datatype, op)) {
             case IB_RMA_COLL_DONE:
                 return result_of(&call);
             case IB_RMA_COLL_BINOMIAL:
@@ -138,10 +139,7 @@ int MPIDI_IB_RMA_mpi_allreduce(const void* sendbuf, void* recvbuf, MPI_Aint coun
     __typeof__(&MPIR_Allreduce_impl) algorithm = MPIR_Allreduce_impl;
     call_t call;
     if (BEGIN(&call, ALLREDUCE, comm, errflag)) {
-        call.core.output = MPIDI_IB_RMA_buffer(recvbuf, count, datatype);
-        set_input(&call, sendbuf, count, datatype);
-        set_operation(&call, datatype, op);
-        switch (run(&call)) {
+        switch (run_reduction(&call, sendbuf, recvbuf, count, datatype, op)) {
             case IB_RMA_COLL_DONE:
                 return result_of(&call);
             case IB_RMA_COLL_RABENSEIFNER:

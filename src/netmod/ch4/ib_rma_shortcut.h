@@ -1,5 +1,6 @@
 /* The commonest calls, taken before MPICH's general entry code: predefined datatypes, buffers that
- * are not null, and a named rank on another node. Only the bindings of these calls include this.
+ * are not null, and a named rank on another node or, in a collective, each rank on its own node.
+ * Only the bindings of these calls include this.
  *
  * A shortcut checks all that MPICH would, but never reports a bad argument. It declines, having
  * changed nothing, and the general code goes on as if it had not been there. */
@@ -52,8 +53,8 @@ SHORTCUT bool is_tag(int tag) {
     return (unsigned)tag <= (unsigned)MPIR_Process.attrs.tag_ub;
 }
 
-/* Null unless the communicator and the rank are valid, and that rank is on another node. */
-SHORTCUT MPIDI_av_entry_t* find_remote(MPI_Comm handle, int rank, MPIR_Comm** found) {
+/* Null unless it is valid, and one that can have other ranks. */
+SHORTCUT MPIR_Comm* find_comm(MPI_Comm handle) {
     MPIR_Comm* comm = MPIR_Comm_builtin;
     if (handle != MPI_COMM_WORLD) {
         if (!is_allocated(handle, MPIR_COMM)) {
@@ -61,8 +62,13 @@ SHORTCUT MPIDI_av_entry_t* find_remote(MPI_Comm handle, int rank, MPIR_Comm** fo
         }
         MPIR_Comm_get_ptr(handle, comm);
     }
-    if (unlikely(comm == NULL || MPIR_Object_get_ref(comm) <= 0 || comm->revoked ||
-                 (unsigned)rank >= (unsigned)comm->remote_size)) {
+    return likely(comm != NULL && MPIR_Object_get_ref(comm) > 0 && !comm->revoked) ? comm : NULL;
+}
+
+/* Null unless the communicator and the rank are valid, and that rank is on another node. */
+SHORTCUT MPIDI_av_entry_t* find_remote(MPI_Comm handle, int rank, MPIR_Comm** found) {
+    MPIR_Comm* comm = find_comm(handle);
+    if (unlikely(comm == NULL || (unsigned)rank >= (unsigned)comm->remote_size)) {
         return NULL;
     }
     *found = comm;
@@ -106,6 +112,11 @@ SHORTCUT int hand_out(const MPIR_Request* started, MPI_Request* request) {
     }
     *request = started->handle;
     return MPI_SUCCESS;
+}
+
+SHORTCUT int conclude(MPIR_Comm* comm, const char* name, int mpi_errno) {
+    return likely(mpi_errno == MPI_SUCCESS) ? mpi_errno
+                                            : MPIR_Err_return_comm(comm, name, mpi_errno);
 }
 
 SHORTCUT int wait_for(MPIR_Request* request) {
@@ -154,8 +165,7 @@ SHORTCUT int shortcut_recv(void* buf, int count, MPI_Datatype datatype, int sour
         MPIR_Request_extract_status(request, status);
         MPIR_Request_free(request);
     }
-    return likely(mpi_errno == MPI_SUCCESS) ? mpi_errno
-                                            : MPIR_Err_return_comm(comm_ptr, "MPI_Recv", mpi_errno);
+    return conclude(comm_ptr, "MPI_Recv", mpi_errno);
 }
 
 /* Null unless it is a send or a receive, and either complete or the netmod's. */
@@ -202,42 +212,71 @@ SHORTCUT int shortcut_waitall(int count, MPI_Request* requests, const MPI_Status
     return MPI_SUCCESS;
 }
 
-/* Null unless the arguments of a put or a get are valid and plain, and the window is the core's. */
-SHORTCUT ib_rma_window* find_window(const void* origin, int count, MPI_Datatype datatype, int rank,
-                                    MPI_Aint displacement, int target_count,
-                                    MPI_Datatype target_datatype, MPI_Win handle) {
+/* Null unless MPICH would hand the whole collective to the netmod. The shortcuts make that same
+ * call, so ranks that take them and ranks that do not run one algorithm. */
+SHORTCUT MPIR_Comm* find_flat_comm(MPI_Comm handle, bool is_left_to_device) {
+    const bool reaches_netmod =
+        (MPIR_CVAR_DEVICE_COLLECTIVES == MPIR_CVAR_DEVICE_COLLECTIVES_all ||
+         (MPIR_CVAR_DEVICE_COLLECTIVES == MPIR_CVAR_DEVICE_COLLECTIVES_percoll &&
+          is_left_to_device)) &&
+        MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE[0] == '\0';
+    MPIR_Comm* comm = reaches_netmod ? find_comm(handle) : NULL;
+    return comm != NULL && comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
+                   comm->hierarchy_kind == MPIR_COMM_HIERARCHY_KIND__FLAT && comm->local_size > 1
+               ? comm
+               : NULL;
+}
+
+SHORTCUT int shortcut_barrier(MPI_Comm handle) {
+    MPIR_Comm* comm = find_flat_comm(handle, MPIR_CVAR_BARRIER_DEVICE_COLLECTIVE);
+    MPIR_Errflag_t errflag = MPIR_ERR_NONE;
+    return comm != NULL ? conclude(comm, "MPI_Barrier", MPIDI_IB_RMA_mpi_barrier(comm, &errflag))
+                        : DECLINED;
+}
+
+SHORTCUT bool is_predefined_reduction(MPI_Op op, MPI_Datatype datatype) {
+#ifdef MPL_HAVE_GPU
+    return false; /* MPICH must move the buffers to the host */
+#else
+    return op >= MPI_MAX && op <= MPI_MAXLOC &&
+           MPIR_OP_HDL_TO_DTYPE_FN(op)(datatype) == MPI_SUCCESS;
+#endif
+}
+
+SHORTCUT int shortcut_allreduce(const void* sendbuf, void* recvbuf, int count,
+                                MPI_Datatype datatype, MPI_Op op, MPI_Comm handle) {
+    MPIR_Comm* comm = find_flat_comm(handle, MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE);
+    if (comm == NULL || !is_plain(recvbuf, count, datatype) || recvbuf == MPI_IN_PLACE ||
+        sendbuf == NULL || sendbuf == recvbuf || !is_predefined_reduction(op, datatype)) {
+        return DECLINED;
+    }
+    MPIR_Errflag_t errflag = MPIR_ERR_NONE;
+    return conclude(
+        comm, "MPI_Allreduce",
+        MPIDI_IB_RMA_mpi_allreduce(sendbuf, recvbuf, count, datatype, op, comm, &errflag));
+}
+
+/* A put or a get only joins operations that are pending, which shows that an epoch is open. */
+SHORTCUT int try_to_join(bool is_put, const void* origin, int count, MPI_Datatype datatype,
+                         int rank, MPI_Aint displacement, int target_count,
+                         MPI_Datatype target_datatype, MPI_Win handle) {
     MPIR_Win* win = NULL;
     if (is_plain(origin, count, datatype) && count == target_count && datatype == target_datatype &&
         displacement >= 0 && is_allocated(handle, MPIR_WIN)) {
         MPIR_Win_get_ptr(handle, win);
     }
-    return win != NULL && IS_NATIVE(win) && (unsigned)rank < (unsigned)win->comm_ptr->remote_size
-               ? WINDOW(win)
-               : NULL;
+    if (win == NULL || !IS_NATIVE(win) || (unsigned)rank >= (unsigned)win->comm_ptr->remote_size) {
+        return DECLINED;
+    }
+    const size_t size = size_of(count, datatype);
+    const bool joined = is_put
+                            ? ib_rma_join_put(WINDOW(win), origin, size, rank, displacement)
+                            : ib_rma_join_get(WINDOW(win), (void*)origin, size, rank, displacement);
+    return joined ? MPI_SUCCESS : DECLINED;
 }
 
-/* These only join operations that are pending, which shows that an epoch is open. */
-SHORTCUT int shortcut_put(const void* origin, int count, MPI_Datatype datatype, int rank,
-                          MPI_Aint displacement, int target_count, MPI_Datatype target_datatype,
-                          MPI_Win win) {
-    ib_rma_window* window = find_window(origin, count, datatype, rank, displacement, target_count,
-                                        target_datatype, win);
-    return window != NULL &&
-                   ib_rma_join_put(window, origin, size_of(count, datatype), rank, displacement)
-               ? MPI_SUCCESS
-               : DECLINED;
-}
-
-SHORTCUT int shortcut_get(void* origin, int count, MPI_Datatype datatype, int rank,
-                          MPI_Aint displacement, int target_count, MPI_Datatype target_datatype,
-                          MPI_Win win) {
-    ib_rma_window* window = find_window(origin, count, datatype, rank, displacement, target_count,
-                                        target_datatype, win);
-    return window != NULL &&
-                   ib_rma_join_get(window, origin, size_of(count, datatype), rank, displacement)
-               ? MPI_SUCCESS
-               : DECLINED;
-}
+#define shortcut_put(...) try_to_join(true, __VA_ARGS__)
+#define shortcut_get(...) try_to_join(false, __VA_ARGS__)
 
 #endif
 #endif
