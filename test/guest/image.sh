@@ -4,7 +4,7 @@
 # shellcheck disable=SC2154
 
 readonly GUEST_MODULES=(virtio_pci virtio_console 9pnet_virtio 9p overlay dummy crc32_generic
-    ib_uverbs rdma_rxe)
+    ib_uverbs rdma_rxe virtio_net macvlan sch_netem vmgenid)
 
 # download_kernel DIRECTORY: leaves the kernel's package there. Nothing is installed.
 download_kernel() (
@@ -59,13 +59,13 @@ make_initramfs() {
 # boot_and_save IMAGE ACCELERATOR SECONDS: fails if the guest is not ready in that time.
 boot_and_save() {
     local image=$1 saved=1
-    start_machine "$image" "$2"
-    if await_guest waiting "$3"; then
-        monitor "migrate_set_parameter max-bandwidth 100G" \
+    start_machine 1 "$image" "$2"
+    if await_guest 1 waiting "$3"; then
+        monitor 1 "migrate_set_parameter max-bandwidth 100G" \
             "migrate \"exec:cat >'$image/state.partial'\"" quit
-        wait "$machine_pid" && [[ -s $image/state.partial ]] && saved=0
+        wait "${machine_pids[1]}" && [[ -s $image/state.partial ]] && saved=0
     fi
-    stop_machine
+    stop_machines
     return "$saved"
 }
 
@@ -100,7 +100,7 @@ ensure_image() {
         elif boot_and_save "$image" tcg 300; then
             echo tcg >"$image/accelerator"
         else
-            fail_with_console "the guest did not boot"
+            fail_with_console 1 "the guest did not boot"
         fi
         mv "$image/state.partial" "$image/state"
     fi
