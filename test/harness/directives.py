@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterable, Optional
 
-from harness import HarnessError
+from harness import HarnessError, guest
 from harness.mpi import FEATURES, LAYOUTS
 from harness.process import Outcome
 
-# The adapters to run on. All but rxe, which is Soft-RoCE in the guest, are softhca's.
-BEDS = ("ib", "roce", "adversarial", "none", "rxe")
+# The adapters to run on. softhca's, and Soft-RoCE in one guest or two.
+BEDS = ("ib", "roce", "adversarial", "none", *guest.BEDS)
+TWO_HOSTS = ("pair", "lossy")
 DEFAULT_BEDS = ("ib", "roce", "adversarial", "rxe")
 
 WITHOUT_COMMENT = ["ranks=4 on=ib,rxe",
@@ -95,6 +96,7 @@ def one_of(value: str, valid: tuple[str, ...]) -> str:
 
 def parse(source: Path, text: str) -> Directive:
     directive = Directive(source, source.stem)
+    excepted: list[str] = []
     for word in shlex.split(text):
         key, _, value = word.partition("=")
         if word in ("fails", "ours", "full"):
@@ -109,6 +111,8 @@ def parse(source: Path, text: str) -> Directive:
             directive.name += f".{value}"
         elif key == "on":
             directive.on = tuple(one_of(bed, BEDS) for bed in value.split(","))
+        elif key == "except":
+            excepted += [one_of(bed, BEDS) for bed in value.split(",")]
         elif key == "needs":
             directive.needs = tuple(one_of(each, tuple(FEATURES)) for each in value.split(","))
         elif key == "layout":
@@ -121,8 +125,16 @@ def parse(source: Path, text: str) -> Directive:
         raise ValueError("'fails' needs an expect= that tells this failure from any other")
     if directive.repeat is not None and directive.repeat < 1:
         raise ValueError("repeat= must be at least 1")
-    if directive.memlock is not None and directive.on != ("rxe",):
+    if directive.memlock is not None and not set(directive.on) <= set(guest.BEDS):
         raise ValueError("memlock= needs on=rxe: nothing else pins memory")
+    if directive.layout == "node" or directive.cores is not None:
+        if set(directive.on) & set(TWO_HOSTS):
+            raise ValueError("layout=node and cores= need one machine, unlike pair and lossy")
+    elif "rxe" in directive.on:
+        directive.on += TWO_HOSTS
+    directive.on = tuple(bed for bed in BEDS if bed in directive.on and bed not in excepted)
+    if not directive.on:
+        raise ValueError("except= leaves no bed")
     return directive
 
 

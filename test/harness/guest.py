@@ -1,4 +1,4 @@
-"""Runs a series of commands in one start of the Soft-RoCE guest."""
+"""Runs a series of commands in one start of the Soft-RoCE guest, or of a pair of them."""
 
 import math
 import shlex
@@ -13,21 +13,31 @@ from harness.process import Outcome
 
 GUEST = ROOT / "test/guest"
 
+# The options of test/guest/run that make each bed.
+BEDS = {"rxe": [], "pair": ["--hosts", "2"], "lossy": ["--hosts", "2", "--loss", "1"]}
+
 # run INDEX SECONDS COMMAND...: prints the index, the status and the microseconds taken.
 PRELUDE = r"""
+# Ranks have sessions of their own, and would compete with the next command.
+end_strays() {
+    local process
+    for process in /proc/[0-9]*; do
+        [[ $process != /proc/$$ && $process/root -ef / ]] && kill -KILL "${process#/proc/}"
+    done
+}
 run() {
-    local index=$1 limit=$2 start=${EPOCHREALTIME/[.,]} status process
+    local index=$1 limit=$2 start=${EPOCHREALTIME/[.,]} status
     shift 2
     timeout --signal KILL "$limit" "$@" >/tmp/output 2>&1 <>/tmp/input
     status=$?
     local taken=$((${EPOCHREALTIME/[.,]} - start))
     if ((status != 0)); then
         ((taken < limit * 1000000)) || status=timeout
-        # Ranks have sessions of their own, and would compete with the next command.
-        for process in /proc/[0-9]*; do
-            [[ $process != /proc/$$ && $process/root -ef / ]] && kill -KILL "${process#/proc/}"
-        done
+        end_strays
+        [[ $HOSTNAME == guest ]] ||
+            "$HYDRA_LAUNCHER_EXEC" guest2 "$(declare -f end_strays); end_strays" >&2
     fi
+    [[ ! -e /tmp/link-disturbed ]] || "$IB_RMA_TEST_LINK" restore >&2 || exit
     cp /tmp/output "$results/$index"
     echo "$index $status $taken"
 } 2>/dev/null
@@ -50,19 +60,20 @@ class Job:
         return [*limited, "env", *(f"{name}={value}" for name, value in self.env.items()),
                 *self.command]
 
-    def shell_line(self) -> str:
+    def shell_line(self, bed: str = "rxe") -> str:
         """Runs this job alone."""
-        return shlex.join([str(GUEST / "run"), *self.words()])
+        return shlex.join([str(GUEST / "run"), *BEDS[bed], *self.words()])
 
 
-def run_all(jobs: Sequence[Job], work: Path, seconds: float = math.inf) -> Iterator[Outcome]:
+def run_all(jobs: Sequence[Job], work: Path, seconds: float = math.inf,
+            bed: str = "rxe") -> Iterator[Outcome]:
     """Yields each job's outcome as it ends. If the guest stops, the remaining jobs fail."""
     with tempfile.TemporaryDirectory(dir=work) as scratch, tempfile.TemporaryFile("w+") as errors:
         script = Path(scratch, "script")
         script.write_text(PRELUDE + "".join(f"run {index} {job.timeout} {shlex.join(job.words())}\n"
                                             for index, job in enumerate(jobs)))
         limit = max(1, math.ceil(min(seconds, sum(job.timeout for job in jobs) + 60)))
-        command = [str(GUEST / "run"), "--scratch", scratch, "--timeout", str(limit),
+        command = [str(GUEST / "run"), *BEDS[bed], "--scratch", scratch, "--timeout", str(limit),
                    "bash", str(script)]
         finished = 0
         with subprocess.Popen(command, cwd=work, stdout=subprocess.PIPE, stderr=errors,

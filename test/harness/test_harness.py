@@ -85,9 +85,15 @@ class Directives(WithDirectory):
                 f"MPICH Device:    \t{device}\nMPICH configure: \t{options}\n"
                 f"MPICH FC: \t{compiler}  \nMPICH Custom Information: \t\n"), expected)
 
+    def test_what_runs_in_one_guest_runs_in_two_unless_it_cannot(self):
+        for words, beds in (("on=rxe", "rxe pair lossy"), ("on=rxe except=lossy", "rxe pair"),
+                            ("on=ib,rxe layout=node", "ib rxe"), ("on=rxe cores=1", "rxe"),
+                            ("on=pair", "pair"), ("on=ib", "ib")):
+            self.assertEqual(self.read(f"// RUN: {words}")[0].on, tuple(beds.split()))
+
     def test_mistakes_are_refused(self):
         for words in ("rank=2", "ranks=two", "on=verbs", "fails", "expect=(", "\n// RUN:",
-                      "repeat=0", "needs=ch5"):
+                      "repeat=0", "needs=ch5", "on=pair cores=1", "on=ib except=ib"):
             with self.assertRaises(HarnessError):
                 self.read(f"// RUN: {words}")
 
@@ -129,6 +135,10 @@ class Guest(WithDirectory):
                    "touch elsewhere; echo $UID $(ulimit -l) >out/result")
         self.assertEqual((self.directory / "out/result").read_text(), "65534 64\n")
         self.assertFalse((self.directory / "elsewhere").exists())
+
+    def test_loss_needs_two_hosts(self):
+        for options in ["--loss", "1"], ["--hosts", "3"], ["--hosts", "2", "--loss", "101"]:
+            self.assertEqual(self.shell(options, "true").returncode, 125)
 
     def test_timeout(self):
         self.assertEqual(self.shell(["--timeout", "1"], "sleep 1000").returncode, 124)

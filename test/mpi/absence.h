@@ -1,5 +1,5 @@
 /* Keeps a rank out of MPI until another has finished, which shows that the other needs nothing of
- * it. A signal tells it so: the ranks must be on one machine. */
+ * it. A signal tells it so, sent by way of the launcher's remote shell if it is on another host. */
 #pragma once
 
 #include <signal.h>
@@ -8,7 +8,10 @@
 #include "check.h"
 
 static sigset_t recall_signal;
-static int partner_process;
+static struct process {
+    char host[64];
+    int id;
+} own_process, partner_process;
 
 /* Takes the place of test_start(), for two ranks. */
 static inline void test_start_with_absences(void) {
@@ -16,9 +19,10 @@ static inline void test_start_with_absences(void) {
     sigaddset(&recall_signal, SIGUSR2);
     sigprocmask(SIG_BLOCK, &recall_signal, NULL);
     test_start(2);
-    partner_process = getpid();
-    MPI_Sendrecv_replace(&partner_process, 1, MPI_INT, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD,
-                         MPI_STATUS_IGNORE);
+    own_process.id = getpid();
+    CHECK_EQ(gethostname(own_process.host, sizeof own_process.host), 0);
+    MPI_Sendrecv(&own_process, sizeof own_process, MPI_BYTE, 1 - rank, 0, &partner_process,
+                 sizeof partner_process, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
 static inline void stay_away(void) {
@@ -29,5 +33,12 @@ static inline void stay_away(void) {
 }
 
 static inline void recall_partner(void) {
-    CHECK_EQ(kill(partner_process, SIGUSR2), 0);
+    char command[200];
+    if (strcmp(partner_process.host, own_process.host) == 0) {
+        CHECK_EQ(kill(partner_process.id, SIGUSR2), 0);
+        return;
+    }
+    snprintf(command, sizeof command, "\"$HYDRA_LAUNCHER_EXEC\" %s kill -USR2 %d",
+             partner_process.host, partner_process.id);
+    CHECK_EQ(system(command), 0);
 }

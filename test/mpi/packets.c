@@ -1,7 +1,7 @@
 // The packets that an operation costs on Soft-RoCE, in both directions, averaged over many.
 // To measure another, write its function and add a row to `costs`.
 //
-// RUN: ranks=2 on=rxe expect='1 MiB message'
+// RUN: ranks=2 on=rxe except=lossy expect='1 MiB message'
 #include <unistd.h>
 
 #include "check.h"
@@ -137,22 +137,30 @@ static const struct cost {
 /* Room for rare packets, such as a retransmission when the host stalls the guest. */
 static const double tolerance = 0.05;
 
-/* Rank 0's result counts. The ranks share the adapter, so it sees both directions. */
+static long long adapter_count(const char* name) {
+    char path[100], text[32] = "";
+    snprintf(path, sizeof path, "/sys/class/infiniband/rxe0/ports/1/hw_counters/%s", name);
+    FILE* file = fopen(path, "r");
+    CHECK(file != NULL);
+    CHECK(fgets(text, sizeof text, file) != NULL);
+    fclose(file);
+    return strtoll(text, NULL, 10);
+}
+
+/* Rank 0's result counts. An adapter that the ranks share sends in both directions. */
 static long long packets_so_far(void) {
-    char text[32] = "";
+    const bool two_hosts = getenv("IB_RMA_TEST_LINK") != NULL;
+    long long packets = 0;
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) {
         /* Acknowledgements may still be due, and the kernel caches the count for 10 ms. */
         usleep(50000);
-        FILE* file = fopen("/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts", "r");
-        CHECK(file != NULL);
-        CHECK(fgets(text, sizeof text, file) != NULL);
-        fclose(file);
+        packets = adapter_count("sent_pkts") + (two_hosts ? adapter_count("rcvd_pkts") : 0);
         give_turn(1);
     } else {
         await_turn(0);
     }
-    return strtoll(text, NULL, 10);
+    return packets;
 }
 
 static long long packets_for(const struct cost* cost, int times) {
