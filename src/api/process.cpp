@@ -115,14 +115,8 @@ int ib_rma_watch_all(ib_rma_lane* lane) {
 
 int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_card* card, int rank,
                         const char* story) {
-    return guarded([&] {
-        const Card peer = std::bit_cast<Card>(*card);
-        process->fabric.casualties().add(
-            {peer, rank,
-             concat("the connection from ", host_name(), ", ", process->fabric.adapter().describe(),
-                    ", to rank ", rank, " (", to_string(peer.port), ") is lost: ", story),
-             false});
-    });
+    return guarded(
+        [&] { process->fabric.connector().declare_lost(std::bit_cast<Card>(*card), rank, story); });
 }
 
 bool ib_rma_find_loss(ib_rma_lane* lane, const ib_rma_card* card, ib_rma_loss* loss) {

@@ -270,6 +270,21 @@ std::string Connector::describe(const Link& link) {
     return describe_locked(link);
 }
 
+void Connector::declare_lost(const Card& peer, int rank, std::string_view cause) {
+    const std::lock_guard lock(mutex_);
+    // Only a handshake tells the peer's host.
+    const auto known = links_.lower_bound({peer.key, 0, 0, 0});
+    Link stranger;
+    stranger.rank = rank;
+    stranger.remote_port = peer.port;
+    const bool has_met = known != links_.end() && known->second->peer.key == peer.key;
+    casualties_.add(
+        {peer, rank,
+         concat("the connection from ", describe_locked(has_met ? *known->second : stranger),
+                " is lost: ", cause),
+         false});
+}
+
 Counters Connector::counters() {
     const std::lock_guard lock(mutex_);
     return counters_;

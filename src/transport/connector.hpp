@@ -48,6 +48,8 @@ public:
 
     // Both ends in words, for error messages.
     std::string describe(const Link& link);
+    // For a loss that no connection has shown.
+    void declare_lost(const Card& peer, int rank, std::string_view cause);
     Counters counters();
     // Destroys every queue pair; the links stay.
     void close();

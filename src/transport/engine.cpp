@@ -236,7 +236,9 @@ void Engine::take_failure(const ibv_wc& completion) {
                        : "a receive",
                " failed on the connection from ", connection.describe(), ": ",
                status_text(completion.status), ".",
-               adapter_.is_port_down() ? " This host's own port is down." : ""));
+               adapter_.is_port_down()
+                   ? " This host's own port is down: see its cable and the kernel log."
+                   : ""));
 }
 
 void Engine::on_goodbye(Connection& from, const GoodbyeFrame& /*frame*/) {

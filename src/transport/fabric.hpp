@@ -31,7 +31,7 @@ public:
     const Rails& rails() const { return rails_; }
     RegistrationCache& cache() { return cache_; }
     const Card& card() const { return connector_.card(); }
-    Casualties& casualties() { return connector_.casualties(); }
+    Connector& connector() { return connector_; }
     int lanes() const { return static_cast<int>(engines_.size()); }
     Engine& engine(int lane) { return *engines_[lane]; }
     Service& service() { return service_; }

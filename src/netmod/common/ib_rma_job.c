@@ -1,5 +1,8 @@
 #include "ib_rma_job.h"
 
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
 #include "mpidu_init_shm.h"
 
 MPIDI_IB_RMA_job_t MPIDI_IB_RMA_job;
@@ -10,15 +13,30 @@ void MPIDI_IB_RMA_print(const char* text) {
     (void)fprintf(stderr, "ib-rma: rank %d: %s\n", MPIR_Process.rank, text);
 }
 
+/* A launcher that hears of the abort first may drop what it has not yet read from its pipe. */
+static void let_launcher_read(int descriptor) {
+    enum { MOST_MILLISECONDS = 2000 };
+    struct stat file;
+    int unread = fstat(descriptor, &file) == 0 && S_ISFIFO(file.st_mode);
+    for (int waited = 0; unread != 0 && waited < MOST_MILLISECONDS; waited++) {
+        if (ioctl(descriptor, FIONREAD, &unread) != 0) {
+            return;
+        }
+        usleep(1000);
+    }
+}
+
 void MPIDI_IB_RMA_abort_with(const char* text) {
     MPIDI_IB_RMA_print(text);
     (void)fflush(NULL);
+    let_launcher_read(STDERR_FILENO);
     MPIR_pmi_abort(1, "ib-rma: see the message above");
     _exit(1);
 }
 
 int MPIDI_IB_RMA_report_error(void) {
     MPIDI_IB_RMA_print(ib_rma_error());
+    let_launcher_read(STDERR_FILENO);
     return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_FATAL, __func__, __LINE__, MPI_ERR_OTHER,
                                 "**ib_rma", "**ib_rma %s", see_above);
 }

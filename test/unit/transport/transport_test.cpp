@@ -116,7 +116,7 @@ TEST_CASE("a handshake is dropped unless well formed and for this process", "[tr
     good.target_key = kKey;
     good.qpn = 5;
     good.max_frame = kLeastMaxFrame;
-    good.source.port.mtu = IBV_MTU_1024;
+    good.source.port.mtu = good.port.mtu = IBV_MTU_1024;
     const auto bytes = std::as_bytes(std::span(&good, 1));
     CHECK(parse_handshake(bytes, kKey).value_or(Handshake{}).qpn == 5);
     CHECK_FALSE(parse_handshake(bytes, kKey + 2).has_value());
@@ -124,7 +124,7 @@ TEST_CASE("a handshake is dropped unless well formed and for this process", "[tr
 
     const std::vector<void (*)(Handshake&)> faults{
         [](Handshake& message) { ++message.magic; },
-        [](Handshake& message) { message.flags = 4; },
+        [](Handshake& message) { message.flags = 8; },
         [](Handshake& message) { message.qpn = 1 << 24; },
         [](Handshake& message) { message.psn = 1 << 24; },
         [](Handshake& message) { message.source.ud_qpn = 1 << 24; },

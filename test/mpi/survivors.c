@@ -1,0 +1,85 @@
+// With MPI_ERRORS_RETURN, calls that name a dead rank fail, and the others carry on to the end.
+//
+// RUN: ranks=3 on=ib,rxe launcher=-disable-auto-cleanup fails ours needs=ch4
+//      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1
+//      expect='^No Errors$' expect='rank 0 on .* to rank 2'
+// RUN: name=cut args=cut ranks=3 on=adversarial launcher=-disable-auto-cleanup fails ours full
+//      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1 needs=ch4
+//      expect='^No Errors$' expect='rank 0 on .* to rank 2'
+#include "faults.h"
+
+enum { VICTIM = 2, LAST_WORDS = 1, NEVER = 2, OTHER = 3 };
+
+static char buffer[MIB];
+
+#define CHECK_LOST(call) CHECK_EQ(error_class(call), MPIX_ERR_PROC_FAILED)
+
+static void die(bool is_cut_first) {
+    fill(buffer, KIB, VICTIM);
+    MPI_Send(buffer, KIB, MPI_BYTE, 0, LAST_WORDS, MPI_COMM_WORLD);
+    await_turn(0);
+    if (is_cut_first) {
+        strike("cut");
+        sleep(10);
+    }
+    strike("kill");
+}
+
+static void check_calls_under_way(void) {
+    static char unsent[MIB];
+    MPI_Request requests[3];
+    MPI_Status statuses[3];
+    MPI_Probe(VICTIM, LAST_WORDS, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Irecv(buffer, MIB, MPI_BYTE, VICTIM, NEVER, MPI_COMM_WORLD, &requests[0]);
+    MPI_Isend(unsent, MIB, MPI_BYTE, VICTIM, NEVER, MPI_COMM_WORLD, &requests[1]);
+    MPI_Issend(unsent, 1, MPI_BYTE, VICTIM, NEVER, MPI_COMM_WORLD, &requests[2]);
+    give_turn(VICTIM);
+    for (int i = 0; i < LENGTH(requests); i++) {
+        describe("request %d", i);
+        CHECK_LOST(MPI_Wait(&requests[i], &statuses[i]));
+    }
+    CHECK_COUNTED("peers_lost", 1);
+
+    describe("what it sent before it died");
+    CHECK_EQ(MPI_Recv(buffer, KIB, MPI_BYTE, VICTIM, LAST_WORDS, MPI_COMM_WORLD, MPI_STATUS_IGNORE),
+             MPI_SUCCESS);
+    CHECK_PATTERN(buffer, KIB, VICTIM);
+}
+
+static void check_later_calls(void) {
+    describe("later calls");
+    CHECK_LOST(MPI_Recv(buffer, 1, MPI_INT, VICTIM, NEVER, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+    CHECK_LOST(MPI_Probe(VICTIM, NEVER, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+    CHECK_LOST(MPI_Ssend(buffer, 1, MPI_INT, VICTIM, NEVER, MPI_COMM_WORLD));
+    for (int bytes = 0; bytes <= MIB; bytes = bytes * 16 + 1) {
+        describe("a send of %d bytes", bytes);
+        CHECK_LOST(MPI_Send(buffer, bytes, MPI_BYTE, VICTIM, NEVER, MPI_COMM_WORLD));
+    }
+}
+
+static void check_other_traffic(void) {
+    static char received[MIB];
+    for (int bytes = 1; bytes <= MIB; bytes *= 32) {
+        describe("an exchange of %d bytes", bytes);
+        fill(buffer, bytes, rank + bytes);
+        CHECK_EQ(MPI_Sendrecv(buffer, bytes, MPI_BYTE, 1 - rank, OTHER, received, bytes, MPI_BYTE,
+                              MPI_ANY_SOURCE, OTHER, MPI_COMM_WORLD, MPI_STATUS_IGNORE),
+                 MPI_SUCCESS);
+        CHECK_PATTERN(received, bytes, 1 - rank + bytes);
+    }
+}
+
+int main(int argc, char** argv) {
+    test_start(3);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    if (rank == VICTIM) {
+        die(argc > 1 && strcmp(argv[1], "cut") == 0);
+    }
+    if (rank == 0) {
+        check_calls_under_way();
+    }
+    check_other_traffic();
+    check_later_calls(); /* rank 1 has never met the victim */
+    check_other_traffic();
+    return test_end();
+}
