@@ -92,21 +92,31 @@ void Cursor::next_block() {
     enter_block();
 }
 
+size_t Cursor::pass_blocks(int64_t stride, size_t most) {
+    if (runs_.empty() || runs_[run_].stride != stride || left_in_block_ != runs_[run_].length ||
+        remaining_ < left_in_block_) {
+        return 0;
+    }
+    const size_t blocks =
+        std::min({most, runs_[run_].count - block_ - 1, remaining_ / left_in_block_ - 1});
+    position_ += blocks * stride;
+    block_ += blocks;
+    remaining_ -= blocks * left_in_block_;
+    return blocks;
+}
+
 template <class Copy>
 void Cursor::walk(size_t bytes, Copy copy) {
     while (bytes != 0) {
         // All but the last of a run's whole blocks go in a loop with no bookkeeping.
-        if (!runs_.empty() && left_in_block_ == runs_[run_].length && bytes > 4 * left_in_block_) {
+        if (!runs_.empty() && bytes > 4 * left_in_block_) {
             const Run run = runs_[run_];
-            const uint64_t blocks = std::min(run.count - block_, bytes / run.length) - 1;
             uintptr_t position = position_;
-            for (uint64_t i = 0; i < blocks; ++i, position += run.stride) {
+            const size_t blocks = pass_blocks(run.stride, bytes / run.length);
+            for (size_t i = 0; i < blocks; ++i, position += run.stride) {
                 copy(to_pointer(position), run.length);
             }
-            position_ = position;
-            block_ += blocks;
             bytes -= blocks * run.length;
-            remaining_ -= blocks * run.length;
         }
         const size_t piece = std::min(bytes, left_in_block_);
         copy(to_pointer(position_), piece);

@@ -90,6 +90,10 @@ public:
         }
     }
 
+    // At the start of a block: if its run has this stride, passes up to `most` whole blocks but
+    // stays at a whole one of the run. Returns how many it passed.
+    size_t pass_blocks(int64_t stride, size_t most);
+
     // Each moves `bytes`, at most remaining().
     void gather(std::byte* packed, size_t bytes);
     void scatter(const std::byte* packed, size_t bytes);

@@ -10,6 +10,8 @@ libib_rma_core_la_SOURCES += \
     src/rma/operations.cpp \
     src/rma/origin.cpp \
     src/rma/origin.hpp \
+    src/rma/puller.cpp \
+    src/rma/puller.hpp \
     src/rma/reduction.cpp \
     src/rma/reduction.hpp \
     src/rma/requests.cpp \

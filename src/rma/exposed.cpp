@@ -81,7 +81,9 @@ Exposed::Area* Exposed::area_at(uint64_t address) {
 }
 
 size_t Exposed::serve(uint32_t origin, std::span<const std::byte> records,
-                      std::span<std::byte, kPacketBytes> reply) {
+                      std::span<std::byte> reply,
+                      std::optional<std::span<const std::byte>> pulled_operands) {
+    std::span<const std::byte>& operands = pulled_operands ? *pulled_operands : records;
     size_t replied = 0;
     while (!records.empty()) {
         Record record;
@@ -90,14 +92,14 @@ size_t Exposed::serve(uint32_t origin, std::span<const std::byte> records,
         }
         std::memcpy(&record, records.data(), sizeof(record));
         records = records.subspan(sizeof(record));
-        const size_t operands = round_up(record.operand_size(), kFrameAlignment);
+        const size_t used = round_up(record.operand_size(), pulled_operands ? 1 : kFrameAlignment);
         const size_t fetched = record.fetches != 0 ? record.data_size() : 0;
-        if (!is_valid(record) || operands > records.size() || fetched > reply.size() - replied) {
+        if (!is_valid(record) || used > operands.size() || fetched > reply.size() - replied) {
             reject(origin);
         }
-        carry_out(static_cast<int>(origin), record, records.data(),
+        carry_out(static_cast<int>(origin), record, operands.data(),
                   record.fetches != 0 ? reply.data() + replied : nullptr);
-        records = records.subspan(operands);
+        operands = operands.subspan(used);
         replied += fetched;
     }
     return replied;
@@ -144,17 +146,30 @@ void Exposed::access(int origin, const Record& record, const std::byte* operands
     const auto element = static_cast<ib_rma_element>(record.element);
     const size_t span = element == IB_RMA_SHORT_INT ? kShortIntSpan : record.length;
     const Area* area = area_at(record.address);
-    uint64_t address = record.address;
-    for (size_t done = 0; done < record.data_size(); done += record.length) {
-        if (area == nullptr || !area->reach.contains({address, span})) {
+    int64_t distance = 0;
+    const bool overflows = __builtin_mul_overflow(record.stride, record.count - 1, &distance);
+    for (const uint64_t address : {record.address, record.address + distance}) {
+        if (overflows || area == nullptr || !area->reach.contains({address, span})) {
             fail("rank ", origin, " of a window accessed ", span, " bytes at ",
                  static_cast<const void*>(to_pointer(address)), ", which are not in the window. ",
                  "Complete all accesses to memory before MPI_Win_detach.");
         }
-        apply(operation, element, to_pointer(address),
-              operation != IB_RMA_NO_OP ? operands + done : nullptr,
-              old != nullptr ? old + done : nullptr, record.length);
-        address += record.stride;
+    }
+    const Run run{0, record.length, record.count, record.stride};
+    const auto blocks = [&] { return Cursor(record.address, record.data_size(), {&run, 1}, 0); };
+    const bool is_strided = record.count > 1 && element != IB_RMA_SHORT_INT;
+    if (is_strided && operation == IB_RMA_REPLACE && old == nullptr) {
+        blocks().scatter(operands, record.data_size());
+    } else if (is_strided && operation == IB_RMA_NO_OP && old != nullptr) {
+        blocks().gather(old, record.data_size());
+    } else {
+        uint64_t address = record.address;
+        for (size_t done = 0; done < record.data_size(); done += record.length) {
+            apply(operation, element, to_pointer(address),
+                  operation != IB_RMA_NO_OP ? operands + done : nullptr,
+                  old != nullptr ? old + done : nullptr, record.length);
+            address += record.stride;
+        }
     }
 }
 

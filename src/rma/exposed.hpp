@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -37,8 +38,8 @@ public:
     Area remove(uint64_t address);
 
     // Applies a frame's records, and returns the bytes that they put in `reply`. Throws Error.
-    size_t serve(uint32_t origin, std::span<const std::byte> records,
-                 std::span<std::byte, kPacketBytes> reply);
+    size_t serve(uint32_t origin, std::span<const std::byte> records, std::span<std::byte> reply,
+                 std::optional<std::span<const std::byte>> pulled_operands = {});
 
     bool take_post(int rank);
     std::vector<Detached> take_detached();

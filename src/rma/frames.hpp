@@ -3,12 +3,14 @@
 
 #include "base/layout.hpp"
 #include "ib_rma/rma.h"
-#include "transport/frame.hpp"
+#include "transport/connection.hpp"
 
 namespace ib_rma::rma {
 
-// Of the records in one frame, and of the data in one reply.
+// Of the operands in one frame, and of the data in one reply.
 inline constexpr size_t kPacketBytes = 8192;
+// Of the operands, and of the results, that one frame may leave in the origin's memory.
+inline constexpr size_t kMostPulled = 65536;
 
 // Memory of a window that one key covers. Empty where the window has none.
 struct Reach {
@@ -54,6 +56,8 @@ struct Record {
 };
 static_assert(sizeof(Record) % kFrameAlignment == 0);
 
+inline constexpr size_t kMostRecordBytes = sizeof(Record) + kPacketBytes;
+
 // Records follow, and are applied in order. The header's word is the origin's rank in the window.
 struct RequestsFrame {
     static constexpr FrameType kType = FrameType::kRmaRequests;
@@ -62,11 +66,36 @@ struct RequestsFrame {
     uint64_t reply_to;  // 0 if no reply is wanted
 };
 
+// The origin's memory, for the packed operands and results of some accesses.
+struct Loan {
+    uint64_t operands;
+    uint64_t results;
+    uint32_t operands_key;
+    uint32_t results_key;
+    uint64_t operand_bytes;
+};
+
+// Like a RequestsFrame, but the records are bare, and so is the reply.
+struct PullFrame {
+    static constexpr FrameType kType = FrameType::kRmaPull;
+    FrameHeader header;
+    uint64_t window;
+    uint64_t reply_to;
+    Loan loan;
+};
+
 // Says that a whole frame has been applied. What it fetched follows.
 struct ReplyFrame {
     static constexpr FrameType kType = FrameType::kRmaReply;
     FrameHeader header;
     uint64_t reply_to;
 };
+
+inline void send_reply(Connection& to, const RequestsFrame& request,
+                       std::span<const std::byte> data) {
+    if (request.reply_to != 0) {
+        to.send_frame(ReplyFrame{header_for<ReplyFrame>(data.size()), request.reply_to}, data);
+    }
+}
 
 }  // namespace ib_rma::rma

@@ -12,13 +12,21 @@ constexpr size_t kMostHeld = 1024;
 // RDMA takes a work request for each block at the target. A CPU unpacks many small ones faster.
 constexpr size_t kFewBlocks = 32;
 constexpr size_t kLeastRdmaBlock = 256;
+// A queue pair takes some 100 ns for a work request, in which a CPU copies about this much. That is
+// the break-even where the target can fetch the data in one piece.
+constexpr size_t kLeastRdmaBlockIfPulled = 1024;
 
 constexpr size_t kWord = sizeof(uint64_t);
 
-bool suits_rdma(const Reach& reach, const Buffer& remote) {
-    return reach.is_pinned != 0 &&
-           (remote.layout == nullptr || remote.layout->mean_block() >= kLeastRdmaBlock ||
-            remote.size <= kFewBlocks * remote.layout->mean_block());
+bool suits_rdma(const Target& target, const Action& action, const Reach& reach,
+                const Buffer& remote) {
+    if (reach.is_pinned == 0 || remote.layout == nullptr) {
+        return reach.is_pinned != 0;
+    }
+    const size_t block = remote.layout->mean_block();
+    return remote.size <= kFewBlocks * block ||
+           block >=
+               (target.can_be_pulled(action, remote) ? kLeastRdmaBlockIfPulled : kLeastRdmaBlock);
 }
 
 bool is_word(ib_rma_element element) {
@@ -115,7 +123,8 @@ int Window::put(const Buffer& local, const Destination& to) {
     Stream stream(local);
     const Action action{.operation = IB_RMA_REPLACE, .operands = &stream};
     return access(to, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
-        if (suits_rdma(reach, remote) && !(is_active() && remote.size <= kMostHeld)) {
+        if (suits_rdma(target, action, reach, remote) &&
+            !(is_active() && remote.size <= kMostHeld)) {
             ++counters_.put_rdma;
             target.write(reach, remote, stream);
         } else {
@@ -129,7 +138,7 @@ int Window::get(const Buffer& local, const Destination& from) {
     Stream stream(local);
     const Action action{.operation = IB_RMA_NO_OP, .results = &stream};
     return access(from, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
-        if (suits_rdma(reach, remote)) {
+        if (suits_rdma(target, action, reach, remote)) {
             ++counters_.get_rdma;
             target.read(reach, remote, stream);
         } else {

@@ -19,7 +19,7 @@ class Window;
 struct Packet {
     size_t used = 0;
     size_t fetched = 0;
-    std::array<std::byte, kPacketBytes> records;  // filled as far as `used`
+    std::array<std::byte, kMostRecordBytes> records;  // filled as far as `used`
 };
 
 // Where some of a reply's data goes.
@@ -28,6 +28,7 @@ struct Fetch : FifoHook {
     size_t size = 0;
     Cursor cursor;
     LayoutRef layout;
+    std::array<RegionLease, 2> loans;  // that the target has no more use for once it has replied
 };
 
 // How far a target's work and its replies must have come.

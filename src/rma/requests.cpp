@@ -1,4 +1,6 @@
 // The part of Target that has the target's CPU do the work.
+#include <boost/container/static_vector.hpp>
+
 #include "rma/reduction.hpp"
 #include "rma/target.hpp"
 
@@ -12,16 +14,21 @@ constexpr uint64_t kMostUnanswered = 16;
 // The target's memory, in the blocks that records can name.
 class Blocks {
 public:
-    Blocks(Cursor& cursor, ib_rma_element element)
-        : cursor_(cursor), is_padded_(element == IB_RMA_SHORT_INT) {}
+    Blocks(Cursor& cursor, const Action& action)
+        : cursor_(cursor), action_(action), is_padded_(action.element == IB_RMA_SHORT_INT) {}
 
     // Takes as many as lie evenly spaced, up to `most` bytes.
-    void take_run(Record& record, size_t most) {
+    Record take_run(size_t most) {
+        const size_t longest = kLongestBlock - kLongestBlock % action_.element_size;
         const Block first = peek();
-        record.address = first.address;
-        record.length = static_cast<uint16_t>(std::min(first.length, most));
+        Record record{.address = first.address,
+                      .length = static_cast<uint16_t>(std::min({first.length, most, longest})),
+                      .operation = static_cast<uint8_t>(action_.operation),
+                      .element = static_cast<uint8_t>(action_.element),
+                      .fetches = action_.results != nullptr};
         pass(record.length);
-        while (cursor_.remaining() != 0 && record.data_size() + record.length <= most) {
+        const size_t most_blocks = std::min<size_t>(most / record.length, UINT16_MAX);
+        while (cursor_.remaining() != 0 && record.count < most_blocks) {
             const Block next = peek();
             if (record.count == 1) {
                 record.stride = static_cast<int64_t>(next.address - first.address);
@@ -30,12 +37,18 @@ public:
                 next.address != first.address + record.count * record.stride) {
                 break;
             }
+            if (!is_padded_) {
+                record.count += cursor_.pass_blocks(record.stride, most_blocks - record.count - 1);
+            }
             pass(record.length);
             ++record.count;
         }
+        return record;
     }
 
 private:
+    static constexpr size_t kLongestBlock = 32768;
+
     Block peek() const {
         return is_padded_ ? Block{cursor_.peek().address, kShortIntSize} : cursor_.peek();
     }
@@ -48,16 +61,31 @@ private:
     }
 
     Cursor& cursor_;
+    const Action& action_;
     bool is_padded_;
 };
 
 }  // namespace
 
+void Target::await_room() {
+    context_.serve_until([this] { return asked_ - answered_ < kMostUnanswered; });
+}
+
+template <class Frame>
+void Target::send(const Frame& frame, std::span<const std::byte> records) {
+    if (connection_->has_failed()) [[unlikely]] {
+        connection_->throw_failure();
+    }
+    asked_ += frame.reply_to != 0 ? 1 : 0;
+    ++counters().rma_packets;
+    connection_->send_frame(frame, records);
+}
+
 void Target::open_packet(size_t operands, size_t fetched) {
-    while (packet_ == nullptr || packet_->used + sizeof(Record) + operands > kPacketBytes ||
+    while (packet_ == nullptr || packet_->used + operands > kPacketBytes ||
            packet_->fetched + fetched > kPacketBytes) {
         post_packet();
-        context_.serve_until([this] { return asked_ - answered_ < kMostUnanswered; });
+        await_room();
         if (packet_ == nullptr) {
             packet_ = origin().packets.get();
             become_busy();
@@ -75,31 +103,29 @@ std::byte* Target::append(const Record& record) {
     return place + sizeof(record);
 }
 
-void Target::expect(const Cursor& cursor, const Layout* layout, size_t size) {
+Fetch& Target::expect(const Cursor& cursor, const Layout* layout, size_t size) {
     Fetch& fetch = *origin().fetches.get();
     fetch.reply = owed_.replies = asked_ + 1;
     fetch.size = size;
     fetch.cursor = cursor;
     fetch.layout = layout;
     fetches_.push_back(fetch);
+    return fetch;
 }
 
 void Target::fill_packet(const Action& action, Cursor& remote) {
-    Blocks blocks(remote, action.element);
+    Blocks blocks(remote, action);
     const size_t before = remote.remaining();
-    while (remote.remaining() != 0 && packet_->used + sizeof(Record) <= kPacketBytes) {
+    while (remote.remaining() != 0 && packet_->used <= kPacketBytes) {
         size_t room = kPacketBytes - (action.results != nullptr ? packet_->fetched : 0);
         if (action.operands != nullptr) {
-            room = std::min(room, kPacketBytes - packet_->used - sizeof(Record));
+            room = std::min(room, kPacketBytes - packet_->used);
         }
         room -= room % action.element_size;
         if (room == 0) {
             break;
         }
-        Record record{.operation = static_cast<uint8_t>(action.operation),
-                      .element = static_cast<uint8_t>(action.element),
-                      .fetches = action.results != nullptr};
-        blocks.take_run(record, room);
+        const Record record = blocks.take_run(room);
         std::byte* operands = append(record);
         if (action.operands != nullptr) {
             action.operands->cursor.gather(operands, record.data_size());
@@ -114,7 +140,77 @@ void Target::fill_packet(const Action& action, Cursor& remote) {
     }
 }
 
+bool Target::can_be_pulled(const Action& action, const Buffer& remote) const {
+    const auto is_contiguous = [](const Stream* stream) {
+        return stream == nullptr || stream->buffer.layout == nullptr;
+    };
+    // Each run of blocks takes a record, and a frame's records should name much data.
+    constexpr size_t kLeastRun = 128;
+    const Layout* layout = remote.layout;
+    return remote.size >= kLeastPulled && (exposure_.flags & Exposure::kPulls) != 0 &&
+           action.element != IB_RMA_SHORT_INT && is_contiguous(action.operands) &&
+           is_contiguous(action.results) &&
+           (layout == nullptr || layout->runs().size() == 1 ||
+            layout->size() >= kLeastRun * layout->runs().size());
+}
+
+void Target::ask_to_pull(const Action& action, Cursor& remote, Loan loan) {
+    boost::container::static_vector<Record, kPacketBytes / sizeof(Record)> records;
+    Blocks blocks(remote, action);
+    const size_t most = kMostPulled - kMostPulled % action.element_size;
+    size_t bytes = 0;
+    while (remote.remaining() != 0 && bytes != most && records.size() != records.capacity()) {
+        bytes += records.emplace_back(blocks.take_run(most - bytes)).data_size();
+    }
+    if (action.operands != nullptr) {
+        loan.operands = action.operands->cursor.peek().address;
+        loan.operand_bytes = bytes;
+        action.operands->skip(bytes);
+    }
+    if (action.results != nullptr) {
+        loan.results = action.results->cursor.peek().address;
+        action.results->skip(bytes);
+    }
+    const auto payload = std::as_bytes(std::span(records.data(), records.size()));
+    send(PullFrame{header_for<PullFrame>(payload.size(), context_.rank), exposure_.window, handle_,
+                   loan},
+         payload);
+}
+
+bool Target::lend(const Action& action, const Buffer& remote) {
+    const auto lease = [&](const Stream& stream, Access access) {
+        return origin().zero_copy.lease({stream.cursor.peek().address, remote.size}, access);
+    };
+    RegionLease operands;
+    RegionLease results;
+    if ((action.operands != nullptr &&
+         !(operands = lease(*action.operands, Access::kRemoteRead))) ||
+        (action.results != nullptr && !(results = lease(*action.results, Access::kRemoteWrite)))) {
+        return false;
+    }
+    const Loan loan{0, 0, operands ? operands->rkey : 0, results ? results->rkey : 0, 0};
+    ++counters().rma_pulled;
+    ++serving_;
+    for (Cursor cursor(remote); cursor.remaining() != 0;) {
+        // Another thread may open a packet during the wait, and count on the next number.
+        do {
+            post_packet();
+            await_room();
+        } while (packet_ != nullptr);
+        become_busy();
+        ask_to_pull(action, cursor, loan);
+    }
+    --serving_;
+    Fetch& fetch = expect({}, nullptr, 0);
+    fetch.reply = owed_.replies = asked_;
+    fetch.loans = {std::move(operands), std::move(results)};
+    return true;
+}
+
 void Target::serve(const Action& action, const Buffer& remote, bool held) {
+    if (can_be_pulled(action, remote) && lend(action, remote)) {
+        return;
+    }
     ++serving_;
     for (Cursor cursor(remote); cursor.remaining() != 0;) {
         open_packet(2 * action.element_size, action.element_size);
@@ -131,17 +227,12 @@ void Target::post_packet(bool wants_reply) {
     if (packet_ == nullptr) {
         return;
     }
-    if (connection_->has_failed()) [[unlikely]] {
-        connection_->throw_failure();
-    }
     Packet& packet = *std::exchange(packet_, nullptr);
     packet_is_due_ = false;
     wants_reply |= packet.fetched != 0;
-    asked_ += wants_reply ? 1 : 0;
-    ++counters().rma_packets;
-    connection_->send_frame(RequestsFrame{header_for<RequestsFrame>(packet.used, context_.rank),
-                                          exposure_.window, wants_reply ? handle_ : 0},
-                            std::span(packet.records).first(packet.used));
+    send(RequestsFrame{header_for<RequestsFrame>(packet.used, context_.rank), exposure_.window,
+                       wants_reply ? handle_ : 0},
+         std::span(packet.records).first(packet.used));
     origin().packets.put(&packet);
 }
 

@@ -7,7 +7,8 @@ namespace {
 
 constexpr size_t kPageOfWords = 4096;
 
-static_assert(sizeof(RequestsFrame) + kPacketBytes <= kLeastMaxFrame);
+static_assert(sizeof(RequestsFrame) + kMostRecordBytes <= kLeastMaxFrame);
+static_assert(sizeof(PullFrame) + kPacketBytes <= kLeastMaxFrame);
 
 }  // namespace
 
@@ -15,9 +16,16 @@ Server::Server(Fabric& fabric)
     : atomics(fabric.adapter().limits().atomics == IBV_ATOMIC_NONE ? Atomics::kUnusable
                                                                    : Atomics::kUntested),
       adapter_(fabric.adapter()),
-      service_(fabric.service()) {
+      service_(fabric.service()),
+      puller_(std::bind_front(&Server::window_for, this)) {
     const auto held = service_.lock();
     service_.engine().handle<RequestsFrame, &Server::on_requests>(*this);
+    service_.engine().handle<PullFrame, &Server::on_pull>(*this);
+}
+
+bool Server::prepare_to_pull() {
+    const auto held = service_.lock();
+    return puller_.open(adapter_);
 }
 
 uint64_t Server::add(Exposed& window) {
@@ -56,16 +64,26 @@ void Server::give_back(PinnedWord word) {
     }
 }
 
-void Server::on_requests(Connection& from, const RequestsFrame& frame) {
-    Exposed* window = windows_.find(frame.window);
+Exposed& Server::window_for(Connection& from, uint64_t handle) {
+    Exposed* window = windows_.find(handle);
     if (window == nullptr) {
         from.reject("a request for a window that does not exist");
     }
-    const size_t fetched = window->serve(frame.header.word(), payload_of(frame), reply_);
-    if (frame.reply_to != 0) {
-        from.send_frame(ReplyFrame{header_for<ReplyFrame>(fetched), frame.reply_to},
-                        std::span(reply_).first(fetched));
+    return *window;
+}
+
+void Server::on_requests(Connection& from, const RequestsFrame& frame) {
+    if (puller_.holds_up(from, frame.window)) [[unlikely]] {
+        puller_.take(from, frame, payload_of(frame), {});
+        return;
     }
+    Exposed& window = window_for(from, frame.window);
+    const size_t fetched = window.serve(frame.header.word(), payload_of(frame), reply_);
+    send_reply(from, frame, std::span(reply_).first(fetched));
+}
+
+void Server::on_pull(Connection& from, const PullFrame& frame) {
+    puller_.take(from, {frame.header, frame.window, frame.reply_to}, payload_of(frame), frame.loan);
 }
 
 }  // namespace ib_rma::rma

@@ -6,7 +6,7 @@
 
 #include "base/handle_table.hpp"
 #include "memory/pinned_buffer.hpp"
-#include "rma/exposed.hpp"
+#include "rma/puller.hpp"
 #include "transport/fabric.hpp"
 
 namespace ib_rma::rma {
@@ -28,12 +28,17 @@ public:
     PinnedWord take_word();
     void give_back(PinnedWord word);
 
+    // False if there is no memory to read operands into.
+    bool prepare_to_pull();
+
     // What the first window found out about the adapter.
     enum class Atomics { kUntested, kWorking, kUnusable };
     std::atomic<Atomics> atomics;
 
 private:
+    Exposed& window_for(Connection& from, uint64_t handle);
     void on_requests(Connection& from, const RequestsFrame& frame);
+    void on_pull(Connection& from, const PullFrame& frame);
 
     const Adapter& adapter_;
     Service& service_;
@@ -41,6 +46,7 @@ private:
     std::vector<PinnedBuffer> pages_;
     std::vector<PinnedWord> free_words_;
     std::array<std::byte, kPacketBytes> reply_{};
+    Puller puller_;
 };
 
 }  // namespace ib_rma::rma

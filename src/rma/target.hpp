@@ -8,12 +8,16 @@
 
 namespace ib_rma::rma {
 
+// From two packets on, one RDMA read by the target costs less than the copies and the replies.
+inline constexpr size_t kLeastPulled = 2 * kPacketBytes;
+
 // What each rank of a window tells the others.
 struct Exposure {
     static constexpr uint32_t kIsPinned = 1;
     static constexpr uint32_t kNeedsReadBack = 2;
     static constexpr uint32_t kHasAtomics = 4;
     static constexpr uint32_t kWantsAtomics = 8;  // for accumulates too
+    static constexpr uint32_t kPulls = 16;
 
     uint64_t address;
     uint64_t window;
@@ -123,6 +127,8 @@ public:
     // Served requests. Unless `held` for the epoch's end, they leave at the next poll.
 
     void serve(const Action& action, const Buffer& remote, bool held);
+    // Whether the target could then reach the origin's data in place, if that can be pinned.
+    bool can_be_pulled(const Action& action, const Buffer& remote) const;
     bool serves_nothing() const {
         return packet_ == nullptr && answered_ == asked_ && serving_ == 0;
     }
@@ -175,10 +181,15 @@ private:
     uint32_t& loops_at(uint64_t address) const;
     void add_to_lock(uint64_t amount, uint64_t* old);
 
+    void await_room();
+    template <class Frame>
+    void send(const Frame& frame, std::span<const std::byte> records);
     void open_packet(size_t operands, size_t fetched);
     std::byte* append(const Record& record);
     void fill_packet(const Action& action, Cursor& remote);
-    void expect(const Cursor& cursor, const Layout* layout, size_t size);
+    bool lend(const Action& action, const Buffer& remote);
+    void ask_to_pull(const Action& action, Cursor& remote, Loan loan);
+    Fetch& expect(const Cursor& cursor, const Layout* layout, size_t size);
     void ask(Request request, uint64_t argument, void* answer, size_t size);
     void post_packet(bool wants_reply = true);
     void await_applied();

@@ -29,6 +29,7 @@ enum class FrameType : uint8_t {
     kActiveMessageData,
     // rma
     kRmaRequests,
+    kRmaPull,
     kRmaReply,
     // coll
     kSlotBypass,

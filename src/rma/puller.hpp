@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "memory/pinned_buffer.hpp"
+#include "rma/exposed.hpp"
+#include "transport/transfer.hpp"
+
+namespace ib_rma::rma {
+
+// Serves requests whose data stays in the origin's memory: reads the operands into a stage,
+// applies them, and writes back what they fetched. An origin's later requests to the same window
+// wait behind them. It needs the service's lock.
+class Puller {
+public:
+    using FindWindow = std::function<Exposed&(Connection& from, uint64_t handle)>;
+
+    explicit Puller(FindWindow find_window) : find_window_(std::move(find_window)) {}
+
+    // False if the stages cannot be pinned.
+    bool open(const Adapter& adapter);
+
+    bool holds_up(Connection& from, uint64_t window) const {
+        return !queues_.empty() && queues_.contains({&from, window});
+    }
+    // Without a loan, the records carry their own operands.
+    void take(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records,
+              std::optional<Loan> loan);
+
+private:
+    // One is read into while the other is applied.
+    static constexpr size_t kStages = 2;
+    using Source = std::pair<Connection*, uint64_t>;
+
+    struct Job final : Transfer {
+        enum class State : uint8_t { kWaiting, kReady, kApplied };
+
+        Job(Puller& owner, Connection& from, const RequestsFrame& frame)
+            : owner(owner), from(from), frame(frame) {}
+        void finished() override;
+        void failed() override { finished(); }
+        void dropped() noexcept override {}
+
+        Puller& owner;
+        Connection& from;
+        RequestsFrame frame;
+        std::vector<std::byte> records;
+        std::optional<Loan> loan;
+        std::byte* stage = nullptr;  // operands, and then results
+        State state = State::kWaiting;
+    };
+
+    void advance();
+    void read_operands(Job& job);
+    void apply_ready(Source source);
+    void apply(std::unique_ptr<Job> job);
+    KeyedCursor staged(std::byte* data, size_t size) const;
+
+    FindWindow find_window_;
+    std::optional<PinnedBuffer> memory_;
+    std::vector<std::byte*> free_stages_;
+    std::map<Source, std::deque<std::unique_ptr<Job>>> queues_;
+    std::deque<Job*> unstaged_;  // in the order of arrival, so that no job waits for a later one
+    std::deque<Source> readied_;
+    std::vector<std::unique_ptr<Job>> writing_;
+    bool is_advancing_ = false;
+};
+
+}  // namespace ib_rma::rma
