@@ -97,7 +97,7 @@ static void check_put_and_get(int length) {
     MPI_Rget(results, count, MPI_INT, 0, part, 1, type, win, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK_PATTERN(results, PULL_BYTES, length);
-    if (may_pull) {
+    if (may_pull && rank != 0) { /* rank 0 copies within its own window */
         CHECK_COUNTED("rma_pulled", length * sizeof(int) < KIB ? 2 : 0);
         CHECK_COUNTED("rma_packets", counted("rma_pulled"));
     }

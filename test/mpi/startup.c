@@ -28,7 +28,7 @@
 //
 // RUN: name=report ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_REPORT=1
 //      expect='^ib-rma: rank 0: (ib_rma_)?send_rendezvous 3$'
-//      expect='^ib-rma: rank 1: (ib_rma_)?rendezvous_read 3$'
+//      expect='^ib-rma: rank 1: (ib_rma_)?rendezvous_read 3$' reject='probes [1-9]'
 //      expect='^ib-rma: rank 1: (ib_rma_)?connections 1$' reject=' 0$'
 #include "check.h"
 

@@ -74,7 +74,7 @@ static bool find_gpid(const identity_t* identity, uint64_t* gpid) {
         return true;
     }
     stranger_t* stranger = NULL;
-    HASH_FIND(by_card, strangers_by_card, &identity->card, sizeof(identity->card), stranger);
+    HASH_FIND(by_card, strangers_by_card, &identity->card.words[0], sizeof(uint64_t), stranger);
     if (stranger != NULL) {
         *gpid = stranger->gpid;
     }
@@ -87,7 +87,7 @@ static uint64_t add_stranger(const identity_t* identity, int table, int index) {
     *stranger = (stranger_t){.identity = *identity,
                              .gpid = MPIDIU_GPID_CREATE(table, index),
                              .av = &MPIDIU_get_av(table, index)};
-    HASH_ADD(by_card, strangers_by_card, identity.card, sizeof(identity->card), stranger,
+    HASH_ADD(by_card, strangers_by_card, identity.card.words[0], sizeof(uint64_t), stranger,
              MPL_MEM_ADDRESS);
     HASH_ADD(by_av, strangers_by_av, av, sizeof(void*), stranger, MPL_MEM_ADDRESS);
     return stranger->gpid;

@@ -36,9 +36,10 @@ int MPIDI_IB_RMA_exchange_cards(const ib_rma_card* own_card);
  * launcher has reported a death, and must not use PMI. */
 int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void));
 
+/* A card's first word names its process. The others have padding, so copies may differ. */
 static inline bool MPIDI_IB_RMA_is_of_this_job(const ib_rma_card* card, int rank) {
     return rank >= 0 && rank < MPIR_Process.size &&
-           memcmp(card, &MPIDI_IB_RMA_job.ranks[rank].card, sizeof(*card)) == 0;
+           card->words[0] == MPIDI_IB_RMA_job.ranks[rank].card.words[0];
 }
 
 /* Follows each poll if the job yields. `idle_polls` starts at 0. */
