@@ -4,9 +4,14 @@ IB_RMA_BUILD names the directory that holds ib-rma-info and softhca. With UPDATE
 of docs/settings.md are rewritten.
 """
 
+import ctypes
+import errno
 import json
 import os
+import platform
 import re
+import resource
+import struct
 import subprocess
 import unittest
 from pathlib import Path
@@ -16,11 +21,36 @@ REFERENCE = Path(__file__).resolve().parents[2] / "docs/settings.md"
 PREFIX = "MPIR_CVAR_CH4_IB_RMA_"
 
 
-def run(*arguments, softhca=(), **settings):
+def run(*arguments, softhca=(), confine=None, **settings):
     environment = {name: value for name, value in os.environ.items() if PREFIX not in name}
     environment.update({PREFIX + name: value for name, value in settings.items()})
     return subprocess.run([BUILD / "softhca", *softhca, BUILD / "ib-rma-info", *arguments],
-                          env=environment, capture_output=True, text=True, timeout=120)
+                          env=environment, capture_output=True, text=True, timeout=120,
+                          preexec_fn=confine)
+
+
+def prctl(*arguments):
+    return ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0)[:5]))
+
+
+def limit_memlock(kib):
+    def confine():
+        capbset_drop, ipc_lock = 24, 14
+        prctl(capbset_drop, ipc_lock)  # fails for a user, who lacks it anyway
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (kib * 1024, kib * 1024))
+    return confine
+
+
+def refuse_userfaultfd():
+    """As the seccomp profile of a container does."""
+    userfaultfd = {"x86_64": 323, "aarch64": 282, "ppc64le": 364}[platform.machine()]
+    load_number, skip_unless, answer = 0x20, 0x15, 0x06
+    steps = [(load_number, 0, 0, 0), (skip_unless, 0, 1, userfaultfd),
+             (answer, 0, 0, 0x50000 | errno.EPERM), (answer, 0, 0, 0x7fff0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
+    no_new_privs, set_seccomp, mode_filter = 38, 22, 2
+    assert prctl(no_new_privs, 1) == prctl(set_seccomp, mode_filter, ctypes.addressof(program)) == 0
 
 
 def survey(*arguments, status=0, **options):
@@ -49,6 +79,45 @@ class InfoTest(unittest.TestCase):
         self.assertRegex(verdicts[1], "^chosen")
         self.assertEqual(report["checks"]["port"]["text"], "softhca1:1 with GID index 3")
 
+    def test_it_says_which_ports_are_rails(self):
+        softhca = ["--adapters", "3", "--speed", "100,100,10"]
+        verdicts = [port["verdict"] for port in survey(softhca=softhca)["ports"]]
+        self.assertRegex(verdicts[1], "striped over it")
+        self.assertEqual(verdicts[2], "not chosen: slower than softhca0:1")
+        self.assertNotIn("striped over it", run(softhca=softhca, RAILS="1").stdout)
+
+    def test_it_speaks_as_ibv_devinfo_does(self):
+        for softhca in [], ["--link-layer", "roce"], ["--port-state", "down", "--mtu", "1024"]:
+            theirs = subprocess.check_output([BUILD / "softhca", *softhca, "ibv_devinfo"],
+                                             text=True, timeout=120)
+            ours = run(softhca=softhca).stdout
+            for field in "hca_id", "node_guid", "state", "link_layer", "active_mtu", "port_lid":
+                value = re.search(rf"\b{field}:\s+(\S+)", theirs)[1]
+                self.assertRegex(ours, rf"\b{field} +{value}\b")
+
+    def test_a_low_limit_on_locked_memory_is_given_a_remedy(self):
+        low = survey(confine=limit_memlock(6144))["checks"]["memlock"]
+        self.assertEqual(low["verdict"], "warning")
+        self.assertRegex(low["text"], "is 6144 KiB.*limits.conf")
+        too_low = survey(status=1, confine=limit_memlock(64))["checks"]["start-up"]
+        self.assertRegex(too_low["text"], "is 64 KiB.*limits.conf")
+
+    def test_a_refused_userfaultfd_is_given_a_remedy(self):
+        checks = survey("--self-test", confine=refuse_userfaultfd)["checks"]
+        self.assertEqual(checks["registration cache"]["verdict"], "warning")
+        self.assertRegex(checks["registration cache"]["text"], "userfaultfd is refused.*seccomp")
+        self.assertEqual(checks["self-test"]["verdict"], "ok")
+
+    def test_a_tuning_file_is_read(self):
+        self.assertIn("TUNING_FILE=absent.json: cannot be opened",
+                      survey(status=1, TUNING_FILE="absent.json")["checks"]["settings"]["text"])
+        survey(TUNING_FILE=str(REFERENCE.parents[1] / "test/tune/version-1.json"))
+
+    def test_sizes_take_suffixes(self):
+        rows = survey(RING_SIZE="64K", STRIPE_MIN="1048576", UNEXPECTED_LIMIT="1M")["settings"]
+        self.assertEqual([row["value"] for row in rows if row["value"] != row["default"]],
+                         ["1M", "1M", "64K"])
+
     def test_a_node_with_no_adapter_is_not_usable(self):
         result = run(softhca=["--no-adapter"])
         self.assertEqual(result.returncode, 1)
@@ -72,13 +141,17 @@ class InfoTest(unittest.TestCase):
 
     def test_the_reference_is_in_step(self):
         report = survey()
+        text = expected = REFERENCE.read_text()
+        # The equivalents are written in the page. A new setting gets a ? there, until someone has.
+        written = dict(re.findall(r"(?m)^\| `(\w+)` \|(?:[^|\n]*\|){3} (.*\|.*) \|$", text))
+        equivalents = {PREFIX + name: cells for name, cells in written.items()}
         tables = {
             "Setting": [f"| `{row['name'].removeprefix(PREFIX)}` | {row['default']} | "
-                        f"{row['description']} | {row['valid']} |" for row in report["settings"]],
+                        f"{row['description']} | {row['valid']} | "
+                        f"{equivalents.get(row['name'], '? | ?')} |" for row in report["settings"]],
             "Counter": [f"| `{row['name'].removeprefix('ib_rma_')}` | {row['description']} |"
                         for row in report["counters"]],
         }
-        text = expected = REFERENCE.read_text()
         for title, rows in tables.items():
             expected, found = re.subn(rf"(?m)^(\| {title} \|.*\n\|-.*\n)(\|.*\n)*",
                                       lambda table: table[1] + "\n".join(rows) + "\n", expected)
@@ -86,3 +159,5 @@ class InfoTest(unittest.TestCase):
         if os.environ.get("UPDATE_DOCS"):
             REFERENCE.write_text(text := expected)
         self.assertEqual(text, expected, "rewrite the tables: run this test with UPDATE_DOCS=1")
+        self.assertEqual([line for line in text.splitlines() if "| ? |" in line], [],
+                         "name the equivalents in UCX and MVAPICH, or put - for none")

@@ -1,5 +1,7 @@
 // One description of a survey, as JSON, from which the text is made too.
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <iomanip>
 #include <nlohmann/json.hpp>
 
@@ -20,10 +22,23 @@ std::string verdict_on(const Survey& survey, const PortInfo& port) {
     }
     for (const PortVerdict& rejected : survey.choice->rejected) {
         if (rejected.port == port_name(port)) {
-            return "not chosen: " + rejected.reason;
+            const bool is_rail = std::ranges::count(survey.rails, rejected.port) != 0;
+            return concat("not chosen: ", rejected.reason,
+                          is_rail ? "; large transfers are striped over it too" : "");
         }
     }
-    return "chosen: the fastest usable port that the settings allow";
+    return survey.choice->rejected.empty()
+               ? "chosen: the only port"
+               : "chosen: the best usable port that the settings allow; the others say why";
+}
+
+std::string guid_text(uint64_t guid) {
+    std::ostringstream text;
+    text << std::hex << std::setfill('0');
+    for (const int shift : {48, 32, 16, 0}) {
+        text << std::setw(4) << static_cast<uint16_t>(guid >> shift) << (shift != 0 ? ":" : "");
+    }
+    return text.str();
 }
 
 // The names are those that ibv_devinfo prints.
@@ -37,6 +52,7 @@ Json describe(const Survey& survey, const PortInfo& port) {
     }
     return {{"hca_id", port.adapter},
             {"port", port.number},
+            {"node_guid", guid_text(port.adapter_guid)},
             {"state", ibv_port_state_str(port.state)},
             {"link_layer", to_string(port.link_layer)},
             {"active_mtu", mtu_bytes(port.mtu)},
@@ -77,11 +93,19 @@ std::string plain(const Json& value) {
     return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
+// ibv_devinfo prints PORT_ACTIVE where libibverbs says active.
+std::string state_text(std::string state) {
+    std::ranges::transform(state, state.begin(),
+                           [](unsigned char letter) { return std::toupper(letter); });
+    return "PORT_" + state;
+}
+
 void print_port(std::ostream& out, const Json& port) {
     constexpr int kLabelWidth = 22;
     out << "hca_id " << plain(port["hca_id"]) << ", port " << port["port"] << '\n';
+    out << "    " << std::setw(kLabelWidth) << "state" << state_text(plain(port["state"])) << '\n';
     for (const char* field :
-         {"state", "link_layer", "active_mtu", "port_lid", "megabits_per_second", "verdict"}) {
+         {"node_guid", "link_layer", "active_mtu", "port_lid", "megabits_per_second", "verdict"}) {
         out << "    " << std::setw(kLabelWidth) << field << plain(port[field]) << '\n';
     }
     for (const Json& gid : port["gids"]) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "transport/fabric.hpp"
+#include "tuning/selector.hpp"
 #include "verbs/memlock.hpp"
 
 namespace ib_rma::info {
@@ -29,6 +30,7 @@ std::pair<Verdict, std::string> good(std::string text) {
 
 std::pair<Verdict, std::string> check_settings(Settings& settings) {
     settings = settings_from_environment();
+    const Selector reads_tuning_file(settings);
     std::string warnings;
     for (const std::string& warning : misspelled_settings()) {
         warnings += (warnings.empty() ? "" : " ") + warning;
@@ -44,6 +46,18 @@ std::pair<Verdict, std::string> check_memlock() {
         return good(limit == SIZE_MAX ? "no limit" : concat(limit / kKiB, " KiB"));
     }
     return {Verdict::kWarning, "large messages will be copied. " + memlock_advice(kAmple) + "."};
+}
+
+std::pair<Verdict, std::string> check_cache(const RegistrationCache& cache) {
+    if (cache.caching()) {
+        return good("userfaultfd reports released pages");
+    }
+    const std::string cause = cache.why_not_caching();
+    return {Verdict::kWarning,
+            concat("large buffers will be registered for each use: ", cause,
+                   cause.starts_with("this kernel's userfaultfd")
+                       ? "; use Linux 5.11 or later, built with CONFIG_HAVE_ARCH_USERFAULTFD_WP"
+                       : "")};
 }
 
 }  // namespace
@@ -69,13 +83,10 @@ Survey take_survey(bool with_self_test) {
         })) {
         return survey;
     }
-    check(survey, "registration cache", [&] {
-        return fabric->cache().caching()
-                   ? good("userfaultfd reports released pages")
-                   : std::pair(Verdict::kWarning,
-                               "large buffers will be registered for each use: " +
-                                   fabric->cache().why_not_caching());
-    });
+    for (const auto& rail : fabric->rails().adapters()) {
+        survey.rails.push_back(port_name(rail->choice().port));
+    }
+    check(survey, "registration cache", [&] { return check_cache(fabric->cache()); });
     fabric.reset();
     if (with_self_test && survey.is_usable()) {
         check(survey, "self-test", [] { return good(run_self_test()); });

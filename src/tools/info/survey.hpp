@@ -24,6 +24,7 @@ struct Survey {
     Settings settings;
     Inventory inventory;
     std::optional<PortChoice> choice;
+    std::vector<std::string> rails;  // the further ports that could be opened for striping
     std::vector<Check> checks;
 };
 
