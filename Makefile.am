@@ -21,7 +21,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh COPYRIGHT docs examples include maint src/netmod test/maint
+EXTRA_DIST = autogen.sh COPYRIGHT README.md mypy.ini .clang-format .clang-tidy .flake8 .gitignore
 
 libib_rma_core_la_SOURCES =
 libib_rma_core_la_LIBADD = -libverbs
@@ -50,6 +50,7 @@ include src/api/Makefile.mk
 include src/softhca/Makefile.mk
 include src/tools/tune/Makefile.mk
 include src/tools/info/Makefile.mk
+include src/site/Makefile.mk
 
 if BUILD_TESTS
 check_LTLIBRARIES += libcatch_main.la
@@ -89,3 +90,12 @@ AM_TESTS_ENVIRONMENT = export ASAN_OPTIONS="verify_asan_link_order=0:$$ASAN_OPTI
 .PHONY: check-programs
 check-programs: all
 	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+# In EXTRA_DIST, these directories would bring along what has been built in them.
+whole_directories = .ci docs examples include maint src test
+dist-hook:
+	target=`cd $(distdir) && pwd` && cd $(srcdir) && find $(whole_directories) \
+	    '(' -name .deps -o -name .libs -o -name __pycache__ -o -name .mypy_cache ')' -prune -o \
+	    ! -type d ! -name .dirstamp ! -name '*.o' ! -name '*.l[ao]' ! -name '*.gch' \
+	    ! -name '*.log' ! -name '*.trs' ! -name '*~' \
+	    -exec cp -f --parents --preserve=timestamps --target-directory="$$target" {} +
