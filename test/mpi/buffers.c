@@ -178,9 +178,10 @@ int main(int argc, char** argv) {
     test_start(2);
     try_the_heap();
     try_mremap_and_read_only();
+    try_children();
+    /* After the tests of hits: where a file was, the next few transfers may go uncached. */
     try_a_file(MAP_SHARED);
     try_a_file(MAP_PRIVATE);
-    try_children();
     try_alloc_mem();
     return test_end();
 }
