@@ -14,7 +14,8 @@ from harness.process import Outcome
 GUEST = ROOT / "test/guest"
 
 # The options of test/guest/run that make each bed.
-BEDS = {"rxe": [], "pair": ["--hosts", "2"], "lossy": ["--hosts", "2", "--loss", "1"]}
+BEDS: dict[str, list[str]] = {
+    "rxe": [], "pair": ["--hosts", "2"], "lossy": ["--hosts", "2", "--loss", "1"]}
 
 # run INDEX SECONDS COMMAND...: prints the index, the status and the microseconds taken.
 PRELUDE = r"""

@@ -30,7 +30,9 @@ class Pair(unittest.TestCase):
                               f" && {RSH} guest2 true"),
                 "restored": shell(PING),
                 "stray": shell(f"{RSH} guest2 'setsid sleep 1000 & echo $! >/tmp/stray'; exit 1"),
-                "ended": shell(f"{RSH} guest2 'test -s /tmp/stray -a ! -e /proc/$(</tmp/stray)'")}
+                # It may remain as a zombie, which has no root directory.
+                "ended": shell(f"{RSH} guest2 'test -s /tmp/stray -a "
+                               "! -e /proc/$(</tmp/stray)/root'")}
         (ROOT / "build").mkdir(exist_ok=True)
         outcomes = list(guest.run_all(list(jobs.values()), ROOT / "build", bed="lossy"))
         cls.outcomes = dict(zip(jobs, outcomes))
