@@ -44,6 +44,7 @@ class Directive:
     expect: list[re.Pattern[str]] = field(default_factory=list)
     reject: list[re.Pattern[str]] = field(default_factory=list)
     fails: bool = False
+    may_fail: bool = False
     ours: bool = False
     full: bool = False
 
@@ -51,7 +52,7 @@ class Directive:
         """What is wrong with the outcome."""
         if outcome.status is None:
             return "timed out"
-        if (outcome.status != 0) != self.fails:
+        if (outcome.status != 0) != self.fails and not self.may_fail:
             return f"exit status {outcome.status}" + (", where a failure was due" * self.fails)
         for pattern in self.expect:
             if not pattern.search(outcome.output):
@@ -63,7 +64,7 @@ class Directive:
         if (self.fails and any("No Errors" in pattern.pattern for pattern in self.expect)
                 and FAILED_CHECK.search(outcome.output)):
             return "a check failed"
-        if not self.fails and '#include "check.h"' in self.source.read_text():
+        if outcome.status == 0 and '#include "check.h"' in self.source.read_text():
             lines = outcome.output.splitlines()
             if "No Errors" not in lines or (len(lines) > 1 and not self.expect):
                 return "the output is not just 'No Errors'"
@@ -99,7 +100,7 @@ def parse(source: Path, text: str) -> Directive:
     excepted: list[str] = []
     for word in shlex.split(text):
         key, _, value = word.partition("=")
-        if word in ("fails", "ours", "full"):
+        if word in ("fails", "may_fail", "ours", "full"):
             setattr(directive, word, True)
         elif key in ("ranks", "cores", "memlock", "timeout", "repeat"):
             setattr(directive, key, int(value))
@@ -121,7 +122,7 @@ def parse(source: Path, text: str) -> Directive:
             directive.env[key] = value
         else:
             raise ValueError(f"'{word}' is not understood; see docs/testing.md")
-    if directive.fails and not directive.expect:
+    if (directive.fails or directive.may_fail) and not directive.expect:
         raise ValueError("'fails' needs an expect= that tells this failure from any other")
     if directive.repeat is not None and directive.repeat < 1:
         raise ValueError("repeat= must be at least 1")
