@@ -65,7 +65,8 @@ TEST_CASE("a reader passes a waiting writer only if it holds other locks", "[rma
 TEST_CASE("a window refuses every malformed request and leaves its memory alone", "[rma]") {
     const Adapter adapter;
     std::array<int32_t, 6> memory{};
-    Exposed window(adapter, 2);
+    const Rails rails(adapter, {}, 0, SIZE_MAX);
+    Exposed window(adapter, rails, 2);
     Exposed::Area area;
     area.reach = {address_of(&memory[1]), 4 * sizeof(int32_t)};
     REQUIRE(window.add(std::move(area)));
