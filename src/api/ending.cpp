@@ -60,12 +60,27 @@ void stop_watching(Fabric& fabric) {
     }
 }
 
+// The launcher may never learn that a host has gone silent.
+void watch_only(Fabric& fabric, bool (*is_needed)(const ib_rma_card*, int)) {
+    stop_watching(fabric);
+    for (int lane = 0; lane < fabric.lanes(); ++lane) {
+        Liveness& liveness = fabric.engine(lane).liveness();
+        liveness.on_review.emplace_back([&liveness] { liveness.watch_all(); });
+        liveness.on_lost = [is_needed](const Casualty& casualty) {
+            const auto card = std::bit_cast<ib_rma_card>(casualty.card);
+            if (!casualty.has_left && is_needed(&card, casualty.rank)) {
+                throw Error(casualty.story);
+            }
+        };
+    }
+}
+
 }  // namespace
 
 int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), bool (*is_hopeless)(),
-                       int* barrier_result) {
+                       bool (*is_needed)(const ib_rma_card*, int), int* barrier_result) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        stop_watching(process->fabric);
+        watch_only(process->fabric, is_needed);
         const BlockingCall call(barrier);
         try {
             while (!call.has_returned() && !is_hopeless()) {
@@ -74,7 +89,9 @@ int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), bool (*is_hope
                 }
             }
         } catch (...) {
-            for (const auto until = Clock::now() + kBarrierSkew; !call.has_returned();) {
+            // Peers that are through first close their adapters, which is no error.
+            for (const auto until = Clock::now() + kBarrierSkew;
+                 !call.has_returned() && !is_hopeless();) {
                 if (Clock::now() > until) {
                     throw;
                 }

@@ -5,12 +5,16 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "check.h"
+#include "link.h"
 
-/* `kind` is `kill` or one of softhca's faults. */
+/* `kind` is `kill`, `link` between two guests, or one of softhca's faults. */
 static inline void strike(const char* kind) {
     if (strcmp(kind, "kill") == 0) {
         raise(SIGKILL);
+    }
+    if (strcmp(kind, "link") == 0) {
+        change_link("down");
+        return;
     }
     int (*fault)(const char*) = NULL;
     *(void**)&fault = dlsym(RTLD_DEFAULT, "softhca_fault");

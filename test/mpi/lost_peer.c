@@ -11,10 +11,14 @@
 // RUN: name=device-fatal on=ib args='own device-fatal' fails ours expect='the kernel log'
 // RUN: name=cq-overrun on=ib args='own cq-overrun' fails ours expect='completion queue'
 // RUN: name=lock on=ib args='lock cut' fails ours expect='to rank 1'
-// RUN: name=cut on=ib,roce args='each cut' repeat=22 timeout=30 fails ours full
+// RUN: name=finalize on=ib args='finalize cut' timeout=30 fails ours full expect='to rank 1'
+// RUN: name=cut on=ib,roce args='each cut' repeat=21 timeout=30 fails ours full
 //      expect='to rank 1'
-// RUN: name=kill on=ib,rxe args='each kill' repeat=22 timeout=30 launcher=-disable-auto-cleanup
+// RUN: name=kill on=ib,rxe args='each kill' repeat=21 timeout=30 launcher=-disable-auto-cleanup
 //      fails ours full expect='to rank 1'
+// RUN: name=link on=pair args='receive link defaults' timeout=30 fails ours full
+//      expect='to rank 1 .*retry counter exceeded'
+// RUN: name=link-lock on=pair args='lock link' fails ours full expect='to rank 1 .*retry counter'
 // RUN: name=anywhere on=adversarial args='mixture cut' repeat=20 timeout=30 fails ours full
 //      expect='ib-rma: .*to rank [01]'
 #include "faults.h"
@@ -203,9 +207,8 @@ static void served_accumulate(void) {
     MPI_Win_flush(1, win);
 }
 
-static void last_message(void) {
+static void finalize(void) {
     meet_and_lose();
-    give_turn(1);
     MPI_Finalize();
 }
 
@@ -262,7 +265,7 @@ static const struct {
     {"wait", exposure_epoch},
     {"get", get},
     {"accumulate", served_accumulate},
-    {"finalize", last_message},
+    {"finalize", finalize},
     {"own", own_adapter},
     {"mixture", mixture},
 };

@@ -108,6 +108,32 @@ static void check_ordering(const char* ordering, bool waits) {
     close_window(&window);
 }
 
+/* Under these hints an origin takes its own size or unit for the target's. */
+static void check_sameness(const char* key) {
+    int64_t words[4] = {0};
+    MPI_Info info;
+    MPI_Win win;
+    describe("%s", key);
+    fill(local, sizeof local, 1);
+    MPI_Info_create(&info);
+    MPI_Info_set(info, key, "true");
+    const bool is_size = strcmp(key, "same_size") == 0;
+    const int unit = is_size && rank == 1 ? 4 : 8, bytes = is_size || rank == 1 ? 32 : 8;
+    MPI_Win_create(words, bytes, unit, info, MPI_COMM_WORLD, &win);
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    MPI_Win_fence(0, win);
+    if (rank == 0) {
+        const int last = is_size ? 6 : 3;
+        CHECK_EQ(MPI_Put(local, 1, MPI_INT64_T, 1, last, 1, MPI_INT64_T, win), MPI_SUCCESS);
+        CHECK_EQ(error_class(MPI_Put(local, 1, MPI_INT64_T, 1, last + 1, 1, MPI_INT64_T, win)),
+                 MPI_ERR_RMA_RANGE);
+    }
+    MPI_Win_fence(0, win);
+    CHECK_EQ(words[3], rank == 1 ? local[0] : 0);
+    MPI_Win_free(&win);
+    MPI_Info_free(&info);
+}
+
 static void check_locks(const struct window* window) {
     describe("%s window, locks", window_names[window->kind]);
     mark_counters();
@@ -188,6 +214,8 @@ int main(int argc, char** argv) {
     }
     check_ordering("rar,raw,war,waw", true);
     check_ordering("none", false);
+    check_sameness("same_size");
+    check_sameness("same_disp_unit");
     struct window window = open_hinted_window(CREATED, BYTES, "no_locks", "true");
     check_active_target(&window);
     check_get_after_fence(&window);

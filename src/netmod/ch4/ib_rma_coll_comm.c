@@ -81,10 +81,6 @@ int MPIDI_IB_RMA_mpi_comm_commit_post_hook(MPIR_Comm* comm) {
     return MPI_SUCCESS;
 }
 
-int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
-    return MPI_SUCCESS;
-}
-
 int MPIDI_IB_RMA_comm_set_hints(MPIR_Comm* comm_ptr, MPIR_Info* info) {
     /* MPI_Comm_split_type comes here with no communicator for a rank that it leaves out. */
     if (comm_ptr == NULL || first_hint == 0) {

@@ -196,6 +196,14 @@ static bool has_lost_ranks(void) {
     return launcher_saw_deaths || signals_handled != MPIDI_global.sigusr1_count;
 }
 
+/* By the time that the netmod closes, the communicators and their error handlers are gone. */
+int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
+    if (comm == &MPIR_Comm_builtin[0] || comm == &MPIR_Comm_builtin[1]) {
+        MPIDI_IB_RMA_job.tolerates_losses |= !is_fatal(comm) || program_handles_errors();
+    }
+    return MPI_SUCCESS;
+}
+
 int MPIDI_IB_RMA_leave_despite_losses(void) {
     if (MPIDI_IB_RMA_job.is_networked) {
         ask_launcher();

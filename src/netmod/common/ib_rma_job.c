@@ -93,6 +93,10 @@ static bool is_of_another_job(const ib_rma_card* card, int rank) {
     return !MPIDI_IB_RMA_is_of_this_job(card, rank);
 }
 
+static bool is_needed(const ib_rma_card* card, int rank) {
+    return !MPIDI_IB_RMA_job.tolerates_losses && MPIDI_IB_RMA_is_of_this_job(card, rank);
+}
+
 int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void)) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     int mpi_errno = MPI_SUCCESS;
@@ -101,8 +105,8 @@ int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void)) {
          * dead rank never comes, and other jobs are not in the barrier: then peers are told. */
         bool all_came = !job->is_networked || MPIR_Process.size == 1;
         if (!all_came && !has_lost_ranks()) {
-            all_came = MPIDI_IB_RMA_must(
-                ib_rma_poll_during(job->process, MPIR_pmi_barrier, has_lost_ranks, &mpi_errno));
+            all_came = MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, MPIR_pmi_barrier,
+                                                            has_lost_ranks, is_needed, &mpi_errno));
         }
         MPIDI_IB_RMA_must(
             ib_rma_say_goodbye(job->process, all_came ? is_of_another_job : is_anyone));

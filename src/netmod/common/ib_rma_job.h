@@ -22,6 +22,7 @@ typedef struct {
     MPIDI_IB_RMA_rank_t* ranks;
     MPL_atomic_int_t* flags; /* at first 0, and only in a job on one node */
     bool is_networked;       /* its ranks opened their adapters at the start */
+    bool tolerates_losses;   /* so that a lost rank does not make the end fail */
     bool yields;             /* whether idle polls should */
 } MPIDI_IB_RMA_job_t;
 
