@@ -23,7 +23,6 @@ void Chain::atomic(RemoteWord remote, const Atomic& change, std::byte* old) {
     entry.expected = change.expected;
     entry.operation = change.operation;
     entry.element = change.element;
-    entry.after_reads = change.after_reads;
     extend({remote.address, sizeof(uint64_t)});
     has_results_ = true;
 }
@@ -52,7 +51,6 @@ void Chain::describe(const Entry& entry, ibv_send_wr& request, uint32_t max_inli
         request.wr.rdma = {entry.address, entry.rkey};
         return;
     }
-    request.send_flags = entry.after_reads ? IBV_SEND_FENCE : 0;
     if (entry.operation == IB_RMA_SUM || entry.operation == IB_RMA_NO_OP) {
         request.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
         request.wr.atomic = {entry.address, entry.operand, 0, entry.rkey};

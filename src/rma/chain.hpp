@@ -29,7 +29,6 @@ struct Atomic {
     ib_rma_element element = IB_RMA_UINT64;
     uint64_t operand = 0;
     uint64_t expected = 0;
-    bool after_reads = false;
 
     // The others take a loop of compare-and-swaps.
     static bool is_one_step(ib_rma_operation operation) {
@@ -105,7 +104,6 @@ private:
         Verb verb;
         uint8_t operation;
         uint8_t element;
-        bool after_reads;
     };
 
     Entry& begin_entry(Verb verb, RemoteWord remote) {

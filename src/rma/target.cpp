@@ -196,7 +196,7 @@ void Target::atomic(RemoteWord remote, const Atomic& change, std::byte* old, boo
     chain->atomic(remote, change, old);
     last_atomic_ = chain->number;
     if (old != nullptr) {
-        note_read(*chain);
+        owed_.work = chain->number;
     }
     if (!Atomic::is_one_step(change.operation)) {
         ++loops_;
@@ -286,8 +286,7 @@ void Target::add_to_lock(uint64_t amount, uint64_t* old) {
         ask(Request::kAddToLock, amount, old, old != nullptr ? sizeof(*old) : 0);
         return;
     }
-    prepare_atomic().atomic({exposure_.lock_address, exposure_.lock_rkey},
-                            {.operand = amount, .after_reads = old == nullptr},
+    prepare_atomic().atomic({exposure_.lock_address, exposure_.lock_rkey}, {.operand = amount},
                             reinterpret_cast<std::byte*>(old));
     post_chain();
 }
@@ -309,6 +308,12 @@ Mark Target::unlock() {
     if (!serves_nothing() || loops_ != 0 || exposure_.lock_address == 0 ||
         !has_reached({last_striped_, 0})) {
         await(flush(true));
+    }
+    // An atomic may overtake a read. IBV_SEND_FENCE would forbid that, but on Soft-RoCE an atomic
+    // that had it has been seen to hang after a retransmission.
+    if (!has_reached({last_read_, 0})) {
+        post_chain();
+        await({last_read_, 0});
     }
     add_to_lock(std::exchange(release, 0), nullptr);
     return everything();
