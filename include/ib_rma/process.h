@@ -46,13 +46,16 @@ IB_RMA_FUNCTION int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_ca
 IB_RMA_FUNCTION bool ib_rma_find_loss(ib_rma_lane* lane, const ib_rma_card* card,
                                       ib_rma_loss* loss);
 
-/* The end. These two poll all lanes, and the host hears of no more losses.
+/* The end. These three poll all lanes, and the host hears of no more losses.
  * Returns 1 once `barrier` has returned on another thread, or 0 if it was cancelled since
  * `is_hopeless`. It fails if a peer that `is_needed` is lost, and the barrier goes on. */
 IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(void),
                                        bool (*is_hopeless)(void),
                                        bool (*is_needed)(const ib_rma_card* card, int rank),
                                        int* barrier_result);
+/* Waits until these peers have received the long messages whose requests were freed. */
+IB_RMA_FUNCTION int ib_rma_finish_sends(ib_rma_process* process,
+                                        bool (*concerns)(const ib_rma_card* card, int rank));
 /* For peers that may go on after this process: waits until their adapters have all it has sent. */
 IB_RMA_FUNCTION int ib_rma_say_goodbye(ib_rma_process* process,
                                        bool (*concerns)(const ib_rma_card* card, int rank));

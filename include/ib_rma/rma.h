@@ -86,6 +86,7 @@ typedef struct {
     bool same_size;
     bool same_displacement_unit;
     bool no_adapter_atomics;
+    bool same_operation; /* among all accumulates that may meet */
 } ib_rma_window_spec;
 
 /* What each rank must tell the others: `size` bytes at `size` * its rank. */
@@ -108,7 +109,6 @@ typedef struct {
     ib_rma_operation operation;
     ib_rma_element element;
     uint32_t element_size; /* without padding */
-    bool same_operation;   /* as all that may meet this one at its target */
     bool unordered;
 } ib_rma_accumulation;
 /* NOLINTEND(modernize-*) */

@@ -53,6 +53,11 @@ private:
     std::atomic<bool> has_returned_{false};
 };
 
+bool is_among(bool (*concerns)(const ib_rma_card*, int), const Link& link) {
+    const auto card = std::bit_cast<ib_rma_card>(link.peer);
+    return concerns(&card, link.rank);
+}
+
 void stop_watching(Fabric& fabric) {
     for (int lane = 0; lane < fabric.lanes(); ++lane) {
         fabric.engine(lane).liveness().on_lost = nullptr;
@@ -106,12 +111,34 @@ int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), bool (*is_hope
     });
 }
 
+int ib_rma_finish_sends(ib_rma_process* process, bool (*concerns)(const ib_rma_card*, int)) {
+    return guarded([&] {
+        stop_watching(process->fabric);
+        for (bool is_waiting = true; std::exchange(is_waiting, false);) {
+            const auto await = [&](Connection& to) {
+                if (!to.has_failed() && is_among(concerns, to.link())) {
+                    to.watch();
+                    is_waiting = true;
+                }
+            };
+            for (const auto& lane : process->lanes) {
+                lane->sender.for_each_awaited(await);
+                for (const auto& connection : lane->engine.connections()) {
+                    if (!connection->is_clear()) {
+                        await(*connection);
+                    }
+                }
+            }
+            if (is_waiting && !process->fabric.poll_all()) {
+                std::this_thread::sleep_for(200us);
+            }
+        }
+    });
+}
+
 int ib_rma_say_goodbye(ib_rma_process* process, bool (*concerns)(const ib_rma_card*, int)) {
     return guarded([&] {
         stop_watching(process->fabric);
-        say_goodbye(process->fabric, [concerns](const Link& link) {
-            const auto card = std::bit_cast<ib_rma_card>(link.peer);
-            return concerns(&card, link.rank);
-        });
+        say_goodbye(process->fabric, std::bind_front(is_among, concerns));
     });
 }

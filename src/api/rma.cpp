@@ -105,9 +105,8 @@ int ib_rma_accumulate(ib_rma_window* window, const ib_rma_accumulation* accumula
                             operands.buffer.size != 0 ? &operands : nullptr,
                             results.buffer.size != 0 ? &results : nullptr,
                             accumulation->compare};
-        return window_of(window).accumulate(
-            {action, accumulation->same_operation, !accumulation->unordered},
-            destination_of(*target));
+        return window_of(window).accumulate({action, !accumulation->unordered},
+                                            destination_of(*target));
     });
 }
 

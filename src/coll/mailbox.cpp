@@ -90,14 +90,20 @@ bool Mailbox::try_send(uint32_t context, bool failed, std::span<const std::byte>
     }
     const uint32_t ack_units = std::min(owed_ / kAckUnit, kMostAckUnits);
     const FrameHeader header = message_header(sent_, context, failed, ack_units, data.size());
-    if (can_write_ && !writer_.has_room(header.padded_length())) [[unlikely]] {
+    const bool has_slot = can_write_ && writer_.has_room(header.padded_length());
+    // With threads, ranks could wait in a circle for each other's slots. So none waits for ever.
+    constexpr uint32_t kMostRefusals = 100'000;
+    if (can_write_ && !has_slot && ++refusals_ < kMostRefusals) [[unlikely]] {
         // The room may be in messages that nobody has asked for yet.
         while (take_next([this](const FrameHeader& message) { set_aside(message); })) {
         }
         return false;
     }
-    if (!(can_write_ ? try_write(header, data) : try_bypass(header, data))) [[unlikely]] {
+    if (!(has_slot ? try_write(header, data) : try_bypass(header, data))) [[unlikely]] {
         return false;
+    }
+    if (has_slot) {
+        refusals_ = 0;
     }
     ++sent_;
     owed_ -= ack_units * kAckUnit;

@@ -76,6 +76,7 @@ private:
     ibv_send_wr write_{};
     bool can_write_ = false;  // the peer has granted slots
     uint16_t sent_ = 0;
+    uint32_t refusals_ = 0;  // for want of room, since a slot was last written
 
     PinnedBuffer slots_;
     RingReader reader_;

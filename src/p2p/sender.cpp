@@ -18,13 +18,8 @@ Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& hos
             }
         });
     });
-    engine.liveness().on_review.emplace_back([this] {
-        handles_.for_each([](const Outgoing& message) {
-            if (Connection* to = message.awaited()) {
-                to->watch();
-            }
-        });
-    });
+    engine.liveness().on_review.emplace_back(
+        [this] { for_each_awaited(std::mem_fn(&Connection::watch)); });
 }
 
 Sender::~Sender() {

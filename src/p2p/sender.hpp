@@ -46,6 +46,16 @@ public:
     void send(Connection& to, const Buffer& data, Envelope envelope, bool synchronous,
               void* request);
 
+    // Calls visit(connection) for each message that awaits its receiver's answer.
+    template <class Visit>
+    void for_each_awaited(Visit visit) const {
+        handles_.for_each([&](const Outgoing& message) {
+            if (Connection* to = message.awaited()) {
+                visit(*to);
+            }
+        });
+    }
+
 private:
     // A message that had to wait, or that waits for its receiver.
     class Outgoing final : public Operation {

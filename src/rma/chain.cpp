@@ -17,7 +17,10 @@ void Chain::scatter_to(const Cursor& cursor, const Layout* layout) {
 
 void Chain::atomic(RemoteWord remote, const Atomic& change, std::byte* old) {
     used_ = round_up(used_, sizeof(uint64_t));
-    Entry& entry = begin_entry(Verb::kAtomic, remote);
+    // Adding 0 would write the old value back, perhaps over a store of the target's.
+    Entry& entry =
+        begin_entry(change.operation == IB_RMA_NO_OP ? Verb::kRead : Verb::kAtomic, remote);
+    extensible_ = Verb::kAtomic;
     entry.destination = old;
     entry.operand = change.operand;
     entry.expected = change.expected;
@@ -51,7 +54,7 @@ void Chain::describe(const Entry& entry, ibv_send_wr& request, uint32_t max_inli
         request.wr.rdma = {entry.address, entry.rkey};
         return;
     }
-    if (entry.operation == IB_RMA_SUM || entry.operation == IB_RMA_NO_OP) {
+    if (entry.operation == IB_RMA_SUM) {
         request.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
         request.wr.atomic = {entry.address, entry.operand, 0, entry.rkey};
         return;

@@ -1,9 +1,12 @@
 #include "rma/exposed.hpp"
 
+#include <unistd.h>
+
 #include <cstring>
 
 #include "base/error.hpp"
 #include "rma/reduction.hpp"
+#include "verbs/memlock.hpp"
 
 namespace ib_rma::rma {
 namespace {
@@ -11,6 +14,15 @@ namespace {
 [[noreturn]] void reject(uint32_t origin) {
     fail("a window received a malformed request in the name of its rank ", origin,
          ". Either the ranks run different builds of MPI, or memory has been overwritten.");
+}
+
+std::atomic<size_t> pinned_for_windows{0};
+
+// The rest of the memlock limit is for buffers, and for the queues of connections yet to be made.
+size_t allowance() {
+    constexpr size_t kLeastReserve = size_t{5} << 20;
+    const size_t limit = memlock_limit();
+    return limit - std::min(limit, std::max(kLeastReserve, limit / 4));
 }
 
 bool is_valid_access(const Record& record) {
@@ -47,12 +59,22 @@ bool is_valid(const Record& record) {
 }  // namespace
 
 void Exposed::pin(Area& area) const {
-    if (std::exchange(area.may_pin, false)) {
+    if (!std::exchange(area.may_pin, false)) {
+        return;
+    }
+    const auto page = static_cast<size_t>(getpagesize());
+    const size_t bytes = round_up(area.reach.begin % page + area.reach.size, page);
+    area.charge = {&pinned_for_windows, Refund{bytes}};
+    if ((pinned_for_windows += bytes) <= allowance()) {
         area.region = adapter_.try_register_memory(to_pointer(area.reach.begin), area.reach.size,
                                                    Access::kAll);
-        area.reach.is_pinned = area.region ? 1 : 0;
-        area.reach.rkey = area.region ? area.region->rkey : 0;
     }
+    if (!area.region) {
+        area.charge.reset();
+        return;
+    }
+    area.reach.is_pinned = 1;
+    area.reach.rkey = area.region->rkey;
 }
 
 bool Exposed::add(Area area) {

@@ -15,8 +15,14 @@ namespace ib_rma::rma {
 // A window as its target sees it. All but the atomic members need the service's lock.
 class Exposed {
 public:
+    // Gives back to the process's allowance what an area has taken of it.
+    struct Refund {
+        void operator()(std::atomic<size_t>* pinned) const noexcept { *pinned -= bytes; }
+        size_t bytes;
+    };
     struct Area {
         Reach reach;
+        std::unique_ptr<std::atomic<size_t>, Refund> charge;
         MemoryRegion region;
         std::unique_ptr<RailRegions> rails;  // from when an origin first asks for them
         bool may_pin = true;

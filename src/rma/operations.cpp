@@ -159,7 +159,7 @@ bool Window::suits_adapter(Target& target, const Reach& reach, const Buffer& rem
     }
     const bool is_one_step = Atomic::is_one_step(accumulation.action.operation);
     if (target.hold != Target::Hold::kExclusive) {
-        return is_one_step || !accumulation.same_operation;
+        return is_one_step || (common_flags_ & Exposure::kHasSameOperations) == 0;
     }
     // Alone at the target, an origin takes the faster way, but never both at once.
     if (is_one_step && remote.size == kWord && target.serves_nothing()) {

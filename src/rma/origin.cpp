@@ -23,8 +23,8 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
         });
     });
     engine.liveness().on_review.emplace_back([this] {
-        targets.for_each([](const Target& target) {
-            if (target.awaits_reply()) {
+        targets.for_each([this](const Target& target) {
+            if (target.awaits_reply() || this->engine.liveness().is_idle()) {
                 target.connection().watch();
             }
         });

@@ -1,28 +1,68 @@
 #include "rma/puller.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
+#include "verbs/memlock.hpp"
 
 namespace ib_rma::rma {
 
+namespace {
+
+KeyedCursor within(const PinnedBuffer& stage, size_t offset, size_t size) {
+    return {Cursor({address_of(stage.data()) + offset, size}), stage.lkey()};
+}
+
+}  // namespace
+
 bool Puller::open(const Adapter& adapter) {
-    if (!memory_) {
-        try {
-            memory_.emplace(adapter, kStages * 2 * kMostPulled, Access::kLocalWrite);
-        } catch (const Error&) {
-            return false;
-        }
-        for (size_t stage = 0; stage < kStages; ++stage) {
-            free_stages_.push_back(memory_->data() + stage * 2 * kMostPulled);
-        }
+    constexpr size_t kLeastLimitToGrow = size_t{64} << 20;
+    adapter_ = &adapter;
+    can_grow_ = memlock_limit() >= kLeastLimitToGrow;
+    while (stages_.size() < kStagesPerOrigin && add_stage()) {
+    }
+    return !stages_.empty();
+}
+
+bool Puller::add_stage() {
+    try {
+        free_stages_.push_back(&stages_.emplace_back(*adapter_, 2 * kMostPulled));
+    } catch (const Error&) {
+        can_grow_ = false;
+        return false;
     }
     return true;
 }
 
+Puller::Job* Puller::next_to_stage() {
+    const bool may_grow = can_grow_ && stages_.size() < kMostStages;
+    if (free_stages_.empty() && !may_grow) {
+        return nullptr;
+    }
+    const size_t too_many = free_stages_.empty() ? 1 : kStagesPerOrigin;
+    const auto found = std::ranges::find_if(unstaged_, [&](const Job* job) {
+        const auto held = stages_held_.find(&job->from);
+        return held == stages_held_.end() || held->second < too_many;
+    });
+    if (found == unstaged_.end() || (free_stages_.empty() && !add_stage())) {
+        return nullptr;
+    }
+    Job* job = *found;
+    unstaged_.erase(found);
+    return job;
+}
+
+void Puller::release_stage(Job& job) {
+    free_stages_.push_back(std::exchange(job.stage, nullptr));
+    if (--stages_held_[&job.from] == 0) {
+        stages_held_.erase(&job.from);
+    }
+}
+
 void Puller::take(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records,
                   std::optional<Loan> loan) {
-    if (loan && (!memory_ || loan->operand_bytes > kMostPulled || frame.reply_to == 0)) {
+    if (loan && (stages_.empty() || loan->operand_bytes > kMostPulled || frame.reply_to == 0)) {
         from.reject("a malformed offer of operands");
     }
     Job& job =
@@ -39,7 +79,7 @@ void Puller::take(Connection& from, const RequestsFrame& frame, std::span<const 
 
 void Puller::Job::finished() {
     if (state == State::kApplied) {
-        owner.free_stages_.push_back(std::exchange(stage, nullptr));
+        owner.release_stage(*this);
     } else {
         state = State::kReady;
         owner.readied_.emplace_back(&from, frame.window);
@@ -53,10 +93,8 @@ void Puller::advance() {
         return;
     }
     for (;;) {
-        if (!unstaged_.empty() && !free_stages_.empty()) {
-            Job& job = *unstaged_.front();
-            unstaged_.pop_front();
-            read_operands(job);
+        if (Job* job = next_to_stage()) {
+            read_operands(*job);
         } else if (!readied_.empty()) {
             const Source source = readied_.front();
             readied_.pop_front();
@@ -69,19 +107,16 @@ void Puller::advance() {
     is_advancing_ = false;
 }
 
-KeyedCursor Puller::staged(std::byte* data, size_t size) const {
-    return {Cursor({address_of(data), size}), memory_->lkey()};
-}
-
 void Puller::read_operands(Job& job) {
     job.stage = free_stages_.back();
     free_stages_.pop_back();
+    ++stages_held_[&job.from];
     const Loan& loan = *job.loan;
     if (loan.operand_bytes == 0) {
         job.finished();
         return;
     }
-    job.start(job.from, IBV_WR_RDMA_READ, staged(job.stage, loan.operand_bytes),
+    job.start(job.from, IBV_WR_RDMA_READ, within(*job.stage, 0, loan.operand_bytes),
               {Cursor({loan.operands, loan.operand_bytes}), loan.operands_key});
 }
 
@@ -113,19 +148,21 @@ void Puller::apply(std::unique_ptr<Job> job) {
         return;
     }
     const Loan loan = *job->loan;
-    std::byte* results = job->stage + kMostPulled;
+    const PinnedBuffer& stage = *job->stage;
     // If the connection has failed, the operands may not have come.
     const size_t fetched =
-        from.has_failed() ? 0
-                          : find_window_(from, frame.window)
-                                .serve(frame.header.word(), job->records, {results, kMostPulled},
-                                       std::span<const std::byte>(job->stage, loan.operand_bytes));
+        from.has_failed()
+            ? 0
+            : find_window_(from, frame.window)
+                  .serve(frame.header.word(), job->records,
+                         {stage.data() + kMostPulled, kMostPulled},
+                         std::span<const std::byte>(stage.data(), loan.operand_bytes));
     if (fetched == 0) {
-        free_stages_.push_back(job->stage);
+        release_stage(*job);
     } else {
         job->state = Job::State::kApplied;
         writing_.emplace_back(std::move(job))
-            ->start(from, IBV_WR_RDMA_WRITE, staged(results, fetched),
+            ->start(from, IBV_WR_RDMA_WRITE, within(stage, kMostPulled, fetched),
                     {Cursor({loan.results, fetched}), loan.results_key});
     }
     send_reply(from, frame, {});  // it follows the results in the queue pair

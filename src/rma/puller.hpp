@@ -34,7 +34,9 @@ public:
 
 private:
     // One is read into while the other is applied.
-    static constexpr size_t kStages = 2;
+    static constexpr size_t kStagesPerOrigin = 2;
+    // An origin that sleeps with no receive buffer free keeps its stages, so others may add some.
+    static constexpr size_t kMostStages = 16;
     using Source = std::pair<Connection*, uint64_t>;
 
     struct Job final : Transfer {
@@ -51,19 +53,24 @@ private:
         RequestsFrame frame;
         std::vector<std::byte> records;
         std::optional<Loan> loan;
-        std::byte* stage = nullptr;  // operands, and then results
+        PinnedBuffer* stage = nullptr;  // operands, and then results
         State state = State::kWaiting;
     };
 
+    bool add_stage();
+    Job* next_to_stage();
+    void release_stage(Job& job);
     void advance();
     void read_operands(Job& job);
     void apply_ready(Source source);
     void apply(std::unique_ptr<Job> job);
-    KeyedCursor staged(std::byte* data, size_t size) const;
 
     FindWindow find_window_;
-    std::optional<PinnedBuffer> memory_;
-    std::vector<std::byte*> free_stages_;
+    const Adapter* adapter_ = nullptr;  // once open
+    bool can_grow_ = false;
+    std::deque<PinnedBuffer> stages_;
+    std::vector<PinnedBuffer*> free_stages_;
+    std::map<const Connection*, size_t> stages_held_;
     std::map<Source, std::deque<std::unique_ptr<Job>>> queues_;
     std::deque<Job*> unstaged_;  // in the order of arrival, so that no job waits for a later one
     std::deque<Source> readied_;

@@ -27,7 +27,9 @@ public:
                       .element = static_cast<uint8_t>(action_.element),
                       .fetches = action_.results != nullptr};
         pass(record.length);
-        const size_t most_blocks = std::min<size_t>(most / record.length, UINT16_MAX);
+        // Padded elements come here from any number of regions, and a record lies in one.
+        const size_t most_blocks =
+            is_padded_ ? 1 : std::min<size_t>(most / record.length, UINT16_MAX);
         while (cursor_.remaining() != 0 && record.count < most_blocks) {
             const Block next = peek();
             if (record.count == 1) {
@@ -37,9 +39,7 @@ public:
                 next.address != first.address + record.count * record.stride) {
                 break;
             }
-            if (!is_padded_) {
-                record.count += cursor_.pass_blocks(record.stride, most_blocks - record.count - 1);
-            }
+            record.count += cursor_.pass_blocks(record.stride, most_blocks - record.count - 1);
             pass(record.length);
             ++record.count;
         }
@@ -323,8 +323,11 @@ void Target::close_epoch(Request request) {
     // in the queue pair, and its arrival shows that they are in memory.
     flush(false);
     await({std::max(last_read_, last_striped_), owed_.replies});
-    unread_write_ = {};
+    const bool had_unread_write = std::exchange(unread_write_, {}).address != 0;
     signal(request);
+    // After a fence this rank goes on, and its stripes could overtake that write on another rail.
+    may_be_unapplied_ |= request == Request::kFence && had_unread_write &&
+                         !origin().fabric.rails().adapters().empty();
 }
 
 }  // namespace ib_rma::rma

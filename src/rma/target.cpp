@@ -186,8 +186,12 @@ uint32_t& Target::loops_at(uint64_t address) const {
 }
 
 void Target::atomic(RemoteWord remote, const Atomic& change, std::byte* old, bool ordered) {
-    // A loop's next try would come after this operation.
-    const auto must_wait = [&] { return ordered && loops_ != 0 && loops_at(remote.address) != 0; };
+    // A loop's next try would come after this operation, and an atomic may overtake a read.
+    const bool is_read = change.operation == IB_RMA_NO_OP;
+    const auto must_wait = [&] {
+        return ordered && ((loops_ != 0 && loops_at(remote.address) != 0) ||
+                           (!is_read && !has_reached({last_atomic_read_, 0})));
+    };
     Chain* chain = &prepare_atomic();
     while (must_wait()) {
         idle();
@@ -195,6 +199,9 @@ void Target::atomic(RemoteWord remote, const Atomic& change, std::byte* old, boo
     }
     chain->atomic(remote, change, old);
     last_atomic_ = chain->number;
+    if (is_read) {
+        last_atomic_read_ = last_read_ = chain->number;
+    }
     if (old != nullptr) {
         owed_.work = chain->number;
     }

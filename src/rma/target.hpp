@@ -18,6 +18,7 @@ struct Exposure {
     static constexpr uint32_t kHasAtomics = 4;
     static constexpr uint32_t kWantsAtomics = 8;  // for accumulates too
     static constexpr uint32_t kPulls = 16;
+    static constexpr uint32_t kHasSameOperations = 32;  // all that meet at a word are one
 
     uint64_t address;
     uint64_t window;
@@ -206,6 +207,7 @@ private:
     uint64_t last_work_ = 0;
     uint64_t last_read_ = 0;
     uint64_t last_atomic_ = 0;
+    uint64_t last_atomic_read_ = 0;
     uint64_t last_striped_ = 0;  // which nothing can follow in the queue pair's order
     Mark owed_;                  // the last that use the caller's buffers
     uint32_t buffers_ = 0;

@@ -49,6 +49,7 @@ Window::Window(Origin& origin, const ib_rma_window_spec& spec, const ib_rma_wind
     own_.flags |= origin.server.atomics == Server::Atomics::kWorking ? Exposure::kHasAtomics : 0;
     own_.flags |=
         origin.uses_adapter_atomics && !spec.no_adapter_atomics ? Exposure::kWantsAtomics : 0;
+    own_.flags |= spec.same_operation ? Exposure::kHasSameOperations : 0;
     own_.flags |= origin.fabric.adapter().usable_adapters() > 1 ? Exposure::kNeedsReadBack : 0;
     // Last, so that under a low memlock limit the window itself is pinned first.
     if ((spec.is_dynamic || spec.size >= kLeastPulled) && origin.server.prepare_to_pull()) {

@@ -17,7 +17,6 @@ struct Destination {
 
 struct Accumulation {
     Action action;
-    bool same_operation;
     bool ordered;
 };
 

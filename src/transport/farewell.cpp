@@ -5,13 +5,12 @@
 namespace ib_rma {
 namespace {
 
-void flush(Fabric& fabric, const std::vector<Connection*>& connections) {
+// All at once, so that the time limits of dead peers do not add up.
+void flush(Fabric& fabric, std::vector<Connection*> connections) {
     using namespace std::chrono_literals;
-    for (Connection* connection : connections) {
-        while (!connection->flush()) {
-            if (!fabric.poll_all()) {
-                std::this_thread::sleep_for(10us);
-            }
+    while (std::erase_if(connections, std::mem_fn(&Connection::flush)), !connections.empty()) {
+        if (!fabric.poll_all()) {
+            std::this_thread::sleep_for(10us);
         }
     }
 }
@@ -33,6 +32,7 @@ void say_goodbye(Fabric& fabric, const std::function<bool(const Link&)>& concern
     flush(fabric, connections);
     for (Connection* connection : connections) {
         connection->send_frame(GoodbyeFrame{});
+        connection->flush();  // at once, since the peer may close when it has read that
     }
     flush(fabric, connections);
 }

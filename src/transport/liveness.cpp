@@ -38,7 +38,7 @@ void Liveness::attend() {
 void Liveness::review() {
     const uint64_t arrivals = engine_.counters().ring_received + engine_.receives_;
     is_idle_ = std::exchange(reviewed_arrivals_, arrivals) == arrivals;
-    contacts_left_ = is_idle_ ? kContactsPerReview : 0;
+    contacts_left_ = is_idle_ ? kContactsPerReview : 1;
     watches_left_ = std::min(engine_.connections_.size(), kWatchesPerReview);
     ++engine_.state_.reviews;
     for (const auto& listener : on_review) {
@@ -58,7 +58,11 @@ void Liveness::watch(const Card& peer, int rank, uint8_t remote_lane) {
 
 void Liveness::watch_all() {
     for (; watches_left_ != 0; --watches_left_) {
-        engine_.connections_[next_watched_++ % engine_.connections_.size()]->watch();
+        // One for RMA outlives its windows, and gets no goodbye. Those in use are the RMA layer's.
+        Connection& next = *engine_.connections_[next_watched_++ % engine_.connections_.size()];
+        if (next.link().remote_lane != kServiceLane) {
+            next.watch();
+        }
     }
 }
 
@@ -76,9 +80,11 @@ void Liveness::break_off(Connection& connection, std::string story) {
 void Liveness::fail(Connection& connection, const Casualty& cause) {
     if (connection.ring_ != nullptr) {
         engine_.drain_ring(*connection.ring_, SIZE_MAX);
-        engine_.rings_.take_back(connection);
     }
     connection.fail(cause);
+    if (connection.ring_ != nullptr) {
+        engine_.rings_.take_back(connection);
+    }
     for (const auto& listener : on_broken) {
         listener(connection);
     }
@@ -97,7 +103,8 @@ void Liveness::settle() {
             if (connection->link().peer.key != casualty.card.key || connection->has_failed()) {
                 continue;
             }
-            if (casualty.has_left || !connection->is_ready()) {
+            if ((casualty.has_left && connection->completions_.empty()) ||
+                !connection->is_ready()) {
                 fail(*connection, casualty);
             } else {
                 // It may still be moving data. The adapter's flush will show that it has stopped.

@@ -97,7 +97,10 @@ void RingSet::on_release(Connection& connection) {
 void RingSet::take_back(Connection& sender) {
     const auto found = std::ranges::find(active_, std::exchange(sender.ring_, nullptr),
                                          &std::unique_ptr<Ring>::get);
-    spare_.push_back(std::move(*found));
+    // A peer that has left may still write. Deregistering the ring makes sure that it cannot.
+    if (!sender.has_failed()) {
+        spare_.push_back(std::move(*found));
+    }
     active_.erase(found);
     ++sender.counters().ring_demotions;
 }

@@ -13,5 +13,7 @@ libib_rma_core_la_SOURCES += \
     src/verbs/port_choice.hpp \
     src/verbs/rails.cpp \
     src/verbs/rails.hpp \
+    src/verbs/subnet.cpp \
+    src/verbs/subnet.hpp \
     src/verbs/words.cpp \
     src/verbs/words.hpp

@@ -6,6 +6,8 @@
 #include <set>
 #include <tuple>
 
+#include "verbs/subnet.hpp"
+
 namespace ib_rma {
 namespace {
 
@@ -252,19 +254,13 @@ void apply_settings(Selection& selection, const AdapterConfig& config) {
     }
 }
 
-uint64_t subnet_prefix(const Gid& gid) {
-    return std::accumulate(gid.begin(), gid.begin() + sizeof(uint64_t), uint64_t{0},
-                           [](uint64_t prefix, uint8_t byte) { return prefix << 8 | byte; });
-}
-
 // Lower is better. kLostOn says in words what each element compares. The subnet comes before
 // nearness, since all ranks must be on one network.
 auto merit(const PortInfo& port, const AdapterConfig& config) {
     const GidEntry gid = choose_gid(port, config.gid_index).value();
     const bool infiniband = port.link_layer == LinkLayer::kInfiniBand;
     return std::array<uint64_t, 5>{UINT32_MAX - port.megabits_per_second, infiniband ? 0U : 1U,
-                                   static_cast<uint64_t>(gid_rank(gid)),
-                                   infiniband ? subnet_prefix(gid.gid) : 0,
+                                   static_cast<uint64_t>(gid_rank(gid)), subnet_of(gid.gid),
                                    static_cast<uint64_t>(port.nearness)};
 }
 
@@ -374,7 +370,7 @@ std::vector<PortChoice> choose_rails(const Inventory& inventory, const AdapterCo
         }
     }
     std::stable_sort(rails.begin(), rails.end(), [](const auto& left, const auto& right) {
-        return subnet_prefix(left.gid.gid) < subnet_prefix(right.gid.gid);
+        return subnet_of(left.gid.gid) < subnet_of(right.gid.gid);
     });
     rails.resize(std::min(rails.size(), most));
     return rails;

@@ -48,25 +48,23 @@ static MPI_Datatype word_type(int step) {
     return step == 1 ? MPI_UINT32_T : spaced_word;
 }
 
-static long long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
+/* The root is late, and no rank may report that it has left before the root has come. */
 static void barrier(int count) {
     (void)count;
-    /* The root is late, and no rank may leave before it has come. All share one clock. */
-    struct timespec time = {0, me == root ? 2000000 : 0};
-    long long came, left;
-    MPI_Request request;
-    nanosleep(&time, NULL);
-    came = now();
+    int has_left = 0;
+    for (int look = 0; me == root && look < 4; look++) {
+        nanosleep(&(struct timespec){0, 500000}, NULL);
+        MPI_Iprobe(MPI_ANY_SOURCE, TURN_TAG, comm, &has_left, MPI_STATUS_IGNORE);
+        CHECK(!has_left);
+    }
     MPI_Barrier(comm);
-    left = now();
-    MPI_Ibcast(&came, 1, MPI_LONG_LONG, root, comm, &request);
-    MPI_Wait(&request, MPI_STATUS_IGNORE);
-    CHECK(left >= came);
+    if (me != root) {
+        MPI_Ssend(NULL, 0, MPI_BYTE, root, TURN_TAG, comm);
+    }
+    for (int other = 0; me == root && other < size; other++) {
+        MPI_Recv(NULL, 0, MPI_BYTE, other != root ? other : MPI_PROC_NULL, TURN_TAG, comm,
+                 MPI_STATUS_IGNORE);
+    }
     calls++;
 }
 

@@ -92,6 +92,19 @@ static void check_accumulate(const struct accumulate_case* row) {
     close_window(&window);
 }
 
+/* Unless every rank gives the hint, one would be served while another used the adapter. */
+static void check_unequal_hints(void) {
+    describe("accumulate_ops=same_op on one rank");
+    struct window window =
+        open_hinted_window(ALLOCATED, BYTES, rank == 0 ? "accumulate_ops" : NULL, "same_op");
+    MPI_Win_lock_all(0, window.win);
+    mark_counters();
+    MPI_Accumulate(local, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, MPI_BXOR, window.win);
+    MPI_Win_unlock_all(window.win);
+    CHECK_COUNTED("rma_adapter_atomics", 1);
+    close_window(&window);
+}
+
 /* Without ordering, an operation need not wait for a loop of compare-and-swaps on its word. */
 static void check_ordering(const char* ordering, bool waits) {
     describe("accumulate_ordering=%s", ordering);
@@ -214,6 +227,7 @@ int main(int argc, char** argv) {
     }
     check_ordering("rar,raw,war,waw", true);
     check_ordering("none", false);
+    check_unequal_hints();
     check_sameness("same_size");
     check_sameness("same_disp_unit");
     struct window window = open_hinted_window(CREATED, BYTES, "no_locks", "true");

@@ -3,6 +3,9 @@
 // RUN: ranks=3 on=ib,rxe launcher=-disable-auto-cleanup fails ours needs=ch4
 //      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1
 //      expect='^No Errors$' expect='rank 0 on .* to rank 2'
+// RUN: name=neighbour args=neighbour ranks=3 layout=cliques on=ib launcher=-disable-auto-cleanup
+//      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1 needs=ch4 fails ours
+//      expect='^No Errors$' expect='rank 0 on .* to rank 2'
 // RUN: name=cut args=cut ranks=3 on=adversarial launcher=-disable-auto-cleanup fails ours full
 //      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1 needs=ch4
 //      expect='^No Errors$' expect='rank 0 on .* to rank 2'
@@ -25,23 +28,27 @@ static void die(bool is_cut_first) {
     strike("kill");
 }
 
-static void check_calls_under_way(void) {
+/* A send that has begun in shared memory cannot fail, and would end the job. */
+static void check_calls_under_way(bool with_sends) {
     static char unsent[MIB];
     MPI_Request requests[3];
+    const int peer = with_sends ? VICTIM : MPI_PROC_NULL;
     MPI_Status statuses[3];
     MPI_Probe(VICTIM, LAST_WORDS, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     MPI_Irecv(buffer, MIB, MPI_BYTE, VICTIM, NEVER, MPI_COMM_WORLD, &requests[0]);
-    MPI_Isend(unsent, MIB, MPI_BYTE, VICTIM, NEVER, MPI_COMM_WORLD, &requests[1]);
-    MPI_Issend(unsent, 1, MPI_BYTE, VICTIM, NEVER, MPI_COMM_WORLD, &requests[2]);
+    MPI_Isend(unsent, MIB, MPI_BYTE, peer, NEVER, MPI_COMM_WORLD, &requests[1]);
+    MPI_Issend(unsent, 1, MPI_BYTE, peer, NEVER, MPI_COMM_WORLD, &requests[2]);
     give_turn(VICTIM);
     for (int i = 0; i < LENGTH(requests); i++) {
         describe("request %d", i);
-        CHECK_LOST(MPI_Wait(&requests[i], &statuses[i]));
+        CHECK_EQ(error_class(MPI_Wait(&requests[i], &statuses[i])),
+                 i == 0 || with_sends ? MPIX_ERR_PROC_FAILED : MPI_SUCCESS);
     }
     CHECK_COUNTED("peers_lost", 1);
 
     describe("what it sent before it died");
-    CHECK_EQ(MPI_Recv(buffer, KIB, MPI_BYTE, VICTIM, LAST_WORDS, MPI_COMM_WORLD, MPI_STATUS_IGNORE),
+    CHECK_EQ(MPI_Recv(buffer, KIB, MPI_BYTE, with_sends ? VICTIM : MPI_ANY_SOURCE, LAST_WORDS,
+                      MPI_COMM_WORLD, MPI_STATUS_IGNORE),
              MPI_SUCCESS);
     CHECK_PATTERN(buffer, KIB, VICTIM);
 }
@@ -76,7 +83,7 @@ int main(int argc, char** argv) {
         die(argc > 1 && strcmp(argv[1], "cut") == 0);
     }
     if (rank == 0) {
-        check_calls_under_way();
+        check_calls_under_way(argc == 1 || strcmp(argv[1], "neighbour") != 0);
     }
     check_other_traffic();
     check_later_calls(); /* rank 1 has never met the victim */

@@ -12,6 +12,7 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/ib_rma_faults.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_identities.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_init.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_neighbours.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_elements.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_operations.c \

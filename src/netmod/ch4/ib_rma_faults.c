@@ -72,10 +72,11 @@ int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* story) {
                                    "the peer cannot be reached; see the message above");
 }
 
+/* A process that has finalized is not lost: a program may still probe it, or cancel a receive. */
 static bool find_loss(int vci, MPIR_Comm* comm, int rank, ib_rma_loss* loss) {
     const MPIDI_IB_RMA_identity_t peer =
         MPIDI_IB_RMA_identity_of(MPIDIU_comm_rank_to_av(comm, rank));
-    return ib_rma_find_loss(MPIDI_IB_RMA_LANE(vci), &peer.card, loss);
+    return ib_rma_find_loss(MPIDI_IB_RMA_LANE(vci), &peer.card, loss) && !loss->has_left;
 }
 
 const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source) {
@@ -89,7 +90,7 @@ const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source) {
     for (int rank = 0; rank < comm->remote_size; rank++) {
         if (find_loss(vci, comm, rank, &loss)) {
             others--;
-            story = loss.has_left ? story : loss.story;
+            story = loss.story;
         }
     }
     return others == 0 || is_fatal(comm) ? story : NULL;
@@ -98,7 +99,10 @@ const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source) {
 static void watch(int vci, MPIR_Comm* comm, int rank) {
     const MPIDI_IB_RMA_identity_t peer =
         MPIDI_IB_RMA_identity_of(MPIDIU_comm_rank_to_av(comm, rank));
-    MPIDI_IB_RMA_must(ib_rma_watch(MPIDI_IB_RMA_LANE(vci), &peer.card, (int)peer.rank, vci));
+    /* A process of another job that has never talked with this one leaves without a goodbye. */
+    MPIDI_IB_RMA_must(MPIDI_IB_RMA_is_of_this_job(&peer.card, (int)peer.rank)
+                          ? ib_rma_watch(MPIDI_IB_RMA_LANE(vci), &peer.card, (int)peer.rank, vci)
+                          : ib_rma_watch_all(MPIDI_IB_RMA_LANE(vci)));
 }
 
 static void watch_source(int vci, MPIR_Comm* comm, int source) {
@@ -128,7 +132,7 @@ void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm) {
     for (int rank = 0; MPIDI_IB_RMA_global.vcis[vci].has_losses && rank < comm->local_size;
          rank++) {
         ib_rma_loss loss;
-        if (find_loss(vci, comm, rank, &loss) && !loss.has_left) {
+        if (find_loss(vci, comm, rank, &loss)) {
             MPIDI_IB_RMA_abort_with(loss.story);
         }
     }
@@ -149,16 +153,25 @@ void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* receive, const ib_rma_envelope
     MPIDI_IB_RMA_receive_failed(receive, &(ib_rma_status){pattern->source, pattern->tag, 0}, story);
 }
 
+static bool has_dead_neighbours;
+
 static void peer_lost(int lane, const ib_rma_loss* loss) {
+    if (loss->has_left) {
+        return;
+    }
     /* A process of another job may have disconnected long ago. */
-    if (!loss->has_left && MPIDI_IB_RMA_is_of_this_job(&loss->card, loss->rank)) {
+    if (MPIDI_IB_RMA_is_of_this_job(&loss->card, loss->rank)) {
         if (!program_handles_errors()) {
             MPIDI_IB_RMA_abort_with(loss->story);
         }
         tell_once(loss->story);
+        /* From now on calls that name it come to the netmod, which can fail them. */
+        MPIDI_av_entry_t* av = &MPIDIU_get_av(0, loss->rank);
+        has_dead_neighbours |= av->is_local;
+        av->is_local = 0;
     }
     /* What waits inside MPICH's own protocols cannot be made to fail. */
-    if (!loss->has_left && MPIDI_IB_RMA_global.uses_generic_protocols) {
+    if (MPIDI_IB_RMA_global.uses_generic_protocols) {
         MPIDI_IB_RMA_abort_with(loss->story);
     }
     MPIDI_IB_RMA_global.has_shortcuts = false;
@@ -221,6 +234,9 @@ static void watch_posted(ib_rma_receive* receive, const ib_rma_envelope* pattern
 static void review(int lane, bool is_idle) {
     MPIDI_IB_RMA_global.vcis[lane].waits_to_review = WAITS_PER_REVIEW;
     ib_rma_each_posted(MPIDI_IB_RMA_LANE(lane), watch_posted);
+    if (has_dead_neighbours) {
+        MPIDI_IB_RMA_end_waits_for_neighbours(lane);
+    }
     if (is_idle && MPIDI_IB_RMA_global.uses_generic_protocols) {
         watch_source(lane, MPIR_Process.comm_world, MPI_ANY_SOURCE);
     }

@@ -65,6 +65,7 @@ const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source);
 void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern);
 void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,
                                  const char* story);
+void MPIDI_IB_RMA_end_waits_for_neighbours(int vci);
 /* For each round of a wait, while the VCI has waits_to_review. */
 void MPIDI_IB_RMA_review_wait(int vci, MPIR_Comm* comm, int source);
 void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm);

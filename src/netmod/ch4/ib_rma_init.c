@@ -51,6 +51,11 @@ int MPIDI_IB_RMA_have_adapters_opened(MPIR_Comm* comm) {
     if (MPIDI_IB_RMA_job.is_networked) {
         return MPI_SUCCESS;
     }
+    if (MPIDI_IB_RMA_job.ranks == NULL) {
+        return MPIDI_IB_RMA_error_code(
+            MPI_ERR_OTHER,
+            "spawn, connect and accept need MPI_Init, or a communicator of more than mpi://SELF");
+    }
     if (!open_on_demand()) {
         return MPIDI_IB_RMA_error_code(
             MPI_ERR_OTHER, "spawn, connect and accept need an adapter; see the message above");
@@ -163,14 +168,19 @@ int MPIDI_IB_RMA_progress(int vci, int blocking) {
 void* MPIDI_IB_RMA_mpi_alloc_mem(MPI_Aint size, MPIR_Info* info) {
     void* memory = MPIDIG_mpi_alloc_mem(size, info);
     if (memory != NULL && MPIDI_IB_RMA_global.process != NULL && size >= LEAST_PINNED_BYTES) {
+        /* With one lane the registration cache has no lock of its own. */
+        MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(0).lock);
         ib_rma_pin(MPIDI_IB_RMA_global.process, memory, size);
+        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(0).lock);
     }
     return memory;
 }
 
 int MPIDI_IB_RMA_mpi_free_mem(void* ptr) {
     if (MPIDI_IB_RMA_global.process != NULL) {
+        MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(0).lock);
         ib_rma_unpin(MPIDI_IB_RMA_global.process, ptr);
+        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(0).lock);
     }
     return MPIDIG_mpi_free_mem(ptr);
 }

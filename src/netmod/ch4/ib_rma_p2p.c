@@ -97,6 +97,7 @@ static __attribute__((noinline)) MPIR_Request* send_with_request(
     const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank, tag};
     MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
     request->comm = comm; /* whose handler takes an error */
+    MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
     MPIR_Comm_add_ref(comm);
     MPIDI_IB_RMA_must(
         ib_rma_send(MPIDI_IB_RMA_LANE(vci), peer, &data, &envelope, synchronous, request));

@@ -168,10 +168,6 @@ static int accumulate(ib_rma_accumulation* accumulation, bool fetches, int targe
     }
     target.buffer.size = size;
     MPIDI_IB_RMA_describe_element(target_datatype, accumulation);
-    /* MPICH's bit keeps the hint's value at creation, which every rank had before any access. */
-    accumulation->same_operation =
-        (MPIDI_WIN(win, winattr) & MPIDI_WINATTR_ACCU_SAME_OP_NO_OP) == 0 &&
-        MPIDIG_WIN(win, info_args).accumulate_ops == MPIDIG_ACCU_SAME_OP;
     accumulation->unordered = MPIDIG_WIN(win, info_args).accumulate_ordering == 0;
     return leave(win, ib_rma_accumulate(WINDOW(win), accumulation, &target), target_rank, request);
 }

@@ -65,16 +65,18 @@ static bool hints_exclude_adapter_atomics(const MPIDIG_win_info_args_t* hints) {
 
 static int make_native(MPIR_Win* win) {
     const MPIDIG_win_info_args_t* hints = &MPIDIG_WIN(win, info_args);
-    const ib_rma_window_spec spec = {.base = win->base,
-                                     .size = win->size,
-                                     .displacement_unit = win->disp_unit,
-                                     .rank = win->comm_ptr->rank,
-                                     .ranks = win->comm_ptr->local_size,
-                                     .is_dynamic = win->create_flavor == MPI_WIN_FLAVOR_DYNAMIC,
-                                     .no_locks = hints->no_locks,
-                                     .same_size = hints->same_size,
-                                     .same_displacement_unit = hints->same_disp_unit,
-                                     .no_adapter_atomics = hints_exclude_adapter_atomics(hints)};
+    const ib_rma_window_spec spec = {
+        .base = win->base,
+        .size = win->size,
+        .displacement_unit = win->disp_unit,
+        .rank = win->comm_ptr->rank,
+        .ranks = win->comm_ptr->local_size,
+        .is_dynamic = win->create_flavor == MPI_WIN_FLAVOR_DYNAMIC,
+        .no_locks = hints->no_locks,
+        .same_size = hints->same_size,
+        .same_displacement_unit = hints->same_disp_unit,
+        .no_adapter_atomics = hints_exclude_adapter_atomics(hints),
+        .same_operation = hints->accumulate_ops == MPIDIG_ACCU_SAME_OP};
     const ib_rma_window_host host = MPIDI_IB_RMA_window_host(win);
     ib_rma_exposures all;
     ENTER_WINDOW(win);
@@ -124,7 +126,7 @@ static int adopt(MPIR_Win* win) {
         return MPI_SUCCESS;
     }
     if (is_on_one_node && MPIDIG_WIN(win, mmap_addr) != NULL) {
-        return MPIDIG_WIN(win, info_args).no_locks ? MPI_SUCCESS : make_shared_locks(win);
+        return make_shared_locks(win); /* collective, and no_locks may differ between ranks */
     }
     static pthread_once_t classified = PTHREAD_ONCE_INIT;
     pthread_once(&classified, MPIDI_IB_RMA_classify_elements);

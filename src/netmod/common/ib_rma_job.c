@@ -6,6 +6,7 @@
 #include "mpidu_init_shm.h"
 
 MPIDI_IB_RMA_job_t MPIDI_IB_RMA_job;
+int MPIDI_IB_RMA_has_left_early; /* without the barrier; one of our patches reads this */
 
 static const char see_above[] = "see the message above";
 
@@ -108,8 +109,10 @@ int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void)) {
             all_came = MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, MPIR_pmi_barrier,
                                                             has_lost_ranks, is_needed, &mpi_errno));
         }
-        MPIDI_IB_RMA_must(
-            ib_rma_say_goodbye(job->process, all_came ? is_of_another_job : is_anyone));
+        MPIDI_IB_RMA_has_left_early = !all_came;
+        MPIDI_IB_RMA_must(ib_rma_finish_sends(job->process, is_of_another_job));
+        MPIDI_IB_RMA_must(ib_rma_say_goodbye(
+            job->process, all_came && job->is_networked ? is_of_another_job : is_anyone));
     }
     ib_rma_counters_report(job->process, MPIR_Process.rank);
     if (job->process != NULL) {

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "support/fake_job.hpp"
+#include "verbs/subnet.hpp"
 
 namespace ib_rma {
 namespace {
@@ -138,6 +139,18 @@ TEST_CASE("nearness only breaks ties, and within the lowest subnet", "[verbs]") 
     CHECK(choose({placed(kNear, bare), ethernet("b", 1, 100)}).port.adapter == "b");
     CHECK(choose({ethernet("a", 1, 100), placed(kNear, ethernet("b", 1, 100))}).port.adapter ==
           "b");
+}
+
+TEST_CASE("RoCE ports are ordered by their subnets, whatever their names", "[verbs]") {
+    const auto at = [](const char* adapter, const char* address) {
+        return changed(ethernet(adapter, 1, 100),
+                       [&](auto& port) { port.gids[1] = gid(1, address); });
+    };
+    CHECK(rails({at("a", "::ffff:203.0.113.1"), at("b", "::ffff:198.51.100.9"),
+                 at("c", "::ffff:192.0.2.200")}) == "c:1 b:1 a:1");
+    CHECK(rails({at("a", "::ffff:192.0.2.9"), at("b", "::ffff:192.0.2.1")}) == "a:1 b:1");
+    // The loopback interface has this address, and a mask of 8 bits.
+    CHECK(subnet_of(gid(0, "::ffff:127.0.0.1").gid) == 127U << 24);
 }
 
 TEST_CASE("an adapter's CPU mask is compared with the allowed CPUs", "[verbs]") {
