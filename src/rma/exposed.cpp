@@ -58,6 +58,9 @@ bool is_valid(const Record& record) {
 
 }  // namespace
 
+Exposed::Exposed(const Adapter& adapter, const Rails& rails, int ranks)
+    : adapter_(adapter), rails_(rails), ranks_(ranks), allowance_(allowance()) {}
+
 void Exposed::pin(Area& area) const {
     if (!std::exchange(area.may_pin, false)) {
         return;
@@ -65,7 +68,7 @@ void Exposed::pin(Area& area) const {
     const auto page = static_cast<size_t>(getpagesize());
     const size_t bytes = round_up(area.reach.begin % page + area.reach.size, page);
     area.charge = {&pinned_for_windows, Refund{bytes}};
-    if ((pinned_for_windows += bytes) <= allowance()) {
+    if ((pinned_for_windows += bytes) <= allowance_) {
         area.region = adapter_.try_register_memory(to_pointer(area.reach.begin), area.reach.size,
                                                    Access::kAll);
     }

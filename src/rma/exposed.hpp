@@ -33,8 +33,7 @@ public:
         uint64_t address;
     };
 
-    Exposed(const Adapter& adapter, const Rails& rails, int ranks)
-        : adapter_(adapter), rails_(rails), ranks_(ranks) {}
+    Exposed(const Adapter& adapter, const Rails& rails, int ranks);
 
     // Needs no lock while the area is the caller's alone.
     void pin(Area& area) const;
@@ -64,6 +63,7 @@ private:
     const Adapter& adapter_;
     const Rails& rails_;
     int ranks_;
+    size_t allowance_;  // of pinned bytes, for all of the process's windows
     std::map<uint64_t, Area> areas_;
     uint64_t lock_word_ = 0;  // for a window whose lock the adapter cannot keep
     std::unordered_map<int, uint32_t> posts_;
