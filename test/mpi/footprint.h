@@ -20,7 +20,7 @@ static long long whole_heap(void) {
     return (long long)heap.uordblks + (long long)heap.hblkhd;
 }
 
-/* Without what the verbs library took for queue pairs. */
+/* Without what the verbs library took for queue pairs and handshakes. */
 static long long own_heap(void) {
     return whole_heap() - heap_of_verbs;
 }
@@ -52,10 +52,25 @@ static int count_poll(struct ibv_cq* queue, int most, struct ibv_wc* completions
     return providers_poll(queue, most, completions);
 }
 
+static int (*providers_post)(struct ibv_qp*, struct ibv_send_wr*, struct ibv_send_wr**);
+
+/* softhca maps a peer's tables when it first sends there. */
+static int weigh_post(struct ibv_qp* pair, struct ibv_send_wr* work, struct ibv_send_wr** refused) {
+    if (pair->qp_type != IBV_QPT_UD) {
+        return providers_post(pair, work, refused);
+    }
+    const long long before = whole_heap();
+    const int error = providers_post(pair, work, refused);
+    heap_of_verbs += whole_heap() - before;
+    return error;
+}
+
 struct ibv_qp* ibv_create_qp(struct ibv_pd* domain, struct ibv_qp_init_attr* attributes) {
     if (domain->context->ops.poll_cq != count_poll) {
         providers_poll = domain->context->ops.poll_cq;
         domain->context->ops.poll_cq = count_poll;
+        providers_post = domain->context->ops.post_send;
+        domain->context->ops.post_send = weigh_post;
     }
     const long long before = whole_heap();
     struct ibv_qp* pair = NEXT(ibv_create_qp)(domain, attributes);

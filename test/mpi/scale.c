@@ -14,7 +14,7 @@
 #include "check.h"
 #include "footprint.h"
 
-enum { PAGE = 4096, RING = 36 * KIB, LARGE = 20000 };
+enum { PAGE = 4096, RING = 36 * KIB, MOST_HEAP = 1280, LARGE = 20000 };
 
 /* Since the process began: a peer may connect before MPI_Init has returned. */
 static void count_from_the_start(void) {
@@ -138,6 +138,19 @@ static void incast(void) {
     }
 }
 
+/* A ring is used again, so only bounds on their number are known. */
+static bool is_growth_by_formula(long long bytes) {
+    const long long granted = counted("ring_promotions");
+    const long long slab = whole_pages(64LL * (eager_limit() + 64));
+    for (long long rings = granted > 0; rings <= granted && rings <= 16; rings++) {
+        const long long rest = bytes - (rings + counted("coll_slot_grants")) * RING;
+        if (rest >= 0 && rest % slab == 0 && rest / slab < 32) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void grow(void) {
     greet(1);
     const long long cost_with_one = rank == 0 ? idle_cost() : 0;
@@ -158,7 +171,7 @@ static void grow(void) {
     if (rank == 0) {
         CHECK_COUNTED("connections", ranks - 1);
         describe("%lld bytes for a peer", heap_for_peer);
-        CHECK(heap_for_peer > 0 && heap_for_peer <= 4LL * KIB);
+        CHECK(heap_for_peer > 0 && heap_for_peer <= MOST_HEAP);
         CHECK_EQ(registered_bytes, pinned_by_formula());
         CHECK_EQ(idle_cost(), cost_with_one);
     }
@@ -171,9 +184,9 @@ static void grow(void) {
     incast();
     if (rank == 0) {
         const long long further = registered_bytes - pinned_by_formula();
-        const long long slots = counted("coll_slot_grants");
         CHECK_COUNTED("rendezvous_read", ranks - 1);
-        CHECK(further % RING == 0 && further / RING > slots && further / RING <= slots + 16);
+        describe("%lld bytes more are pinned", further);
+        CHECK(is_growth_by_formula(further));
         printf("heap for a peer %lld, pinned %lld and then %lld more, connections at most %lld\n",
                heap_for_peer, pinned_by_formula(), further, most_connections);
     }
