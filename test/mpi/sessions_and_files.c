@@ -82,6 +82,8 @@ int main(void) {
     check_ring(world);
     MPI_T_pvar_session_free(&counter_session);
     MPI_T_finalize();
+    MPI_Barrier(world); /* MPICH has now freed the strings of its control variables */
+    MPI_Bcast(&provided, 1, MPI_INT, 0, world);
     MPI_Comm_free(&world);
     MPI_Session_finalize(&second);
     if (rank == 0) {

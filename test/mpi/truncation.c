@@ -59,6 +59,21 @@ static void send_twice(int bytes, bool synchronous) {
     }
 }
 
+static void check_partial_element(enum receive how) {
+    MPI_Datatype ints;
+    MPI_Status status;
+    describe("a message that ends inside an int, receive %d", how);
+    MPI_Type_vector(3, 1, 2, MPI_INT, &ints);
+    MPI_Type_commit(&ints);
+    if (rank == 0) {
+        await_turn(1);
+        MPI_Send(buffer, 6, MPI_BYTE, 1, TAG, MPI_COMM_WORLD);
+    } else {
+        CHECK_EQ(error_class(receive(how, 1, ints, &status)), MPI_ERR_TYPE);
+    }
+    MPI_Type_free(&ints);
+}
+
 int main(void) {
     MPI_Datatype types[2];
     test_start(2);
@@ -80,6 +95,9 @@ int main(void) {
             }
         }
         MPI_Type_free(&types[gaps]);
+    }
+    for (enum receive how = 0; how < RECEIVES && !on_peer(); how++) {
+        check_partial_element(how);
     }
     return test_end();
 }

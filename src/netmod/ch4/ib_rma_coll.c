@@ -13,7 +13,7 @@ static inline bool begin(call_t* call, ib_rma_collective collective, int tag, MP
                          MPIR_Errflag_t* errflag) {
     ib_rma_coll_state* state =
         MPIDI_IB_RMA_global.process != NULL ? MPIDI_IB_RMA_coll_state(comm) : NULL;
-    if (state == NULL || MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0') {
+    if (state == NULL) {
         return false;
     }
     *call = (call_t){.core = {.host = &MPIDI_IB_RMA_coll_host,

@@ -9,12 +9,15 @@ typedef struct {
 /* The state lies in nameless hints. Unlike the netmod's own field they start as zeros, which
  * matters because info keys can come before any hook. */
 static int first_hint;
+/* Read at the start, since MPI_T_finalize frees the strings of control variables. */
+static bool has_mpichs_selection_file;
 
 static comm_state_t* state_of(MPIR_Comm* comm) {
     return (comm_state_t*)&comm->hints[first_hint];
 }
 
 int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card) {
+    has_mpichs_selection_file = MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0';
     if (first_hint == 0) {
         first_hint = MPIR_Comm_register_hint(0, NULL, NULL, MPIR_COMM_HINT_TYPE_INT, 0, 0);
         for (size_t i = 1; i < sizeof(comm_state_t) / sizeof(int); i++) {
@@ -67,7 +70,7 @@ static void pass_on_forced_algorithms(MPIR_Comm* comm) {
 }
 
 int MPIDI_IB_RMA_mpi_comm_commit_pre_hook(MPIR_Comm* comm) {
-    if (MPIDI_IB_RMA_job.is_networked) {
+    if (MPIDI_IB_RMA_job.is_networked && !has_mpichs_selection_file) {
         state_of(comm)->is_eligible = comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
                                       comm->local_size > 1 && !spans_jobs(comm);
     }

@@ -23,6 +23,7 @@ typedef struct {
     ib_rma_mode mode;
     bool yields;
     bool uses_generic_protocols; /* MPICH's own, on active messages across the network */
+    bool has_ch4_selection_file; /* MPI_T_finalize frees the variable that says so */
     bool has_shortcuts;          /* see ib_rma_shortcut.h */
     MPIDI_IB_RMA_vci_t vcis[MPIDI_CH4_MAX_VCIS];
 } MPIDI_IB_RMA_global_t;

@@ -115,6 +115,8 @@ fn_fail:
 }
 
 int MPIDI_IB_RMA_post_init(void) {
+    MPIDI_IB_RMA_global.has_ch4_selection_file =
+        MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0';
     MPIDI_IB_RMA_global.has_shortcuts = MPIDI_IB_RMA_global.process != NULL &&
                                         MPIDI_global.n_vcis == 1 &&
                                         ib_rma_settings_allow_shortcuts();

@@ -55,6 +55,16 @@ static void set_status(MPI_Status* status, const ib_rma_status* message, size_t 
     MPIR_STATUS_SET_COUNT(*status, count);
 }
 
+/* Like MPICH's other paths, this one checks only where it unpacks. */
+static size_t element_size_of(const ib_rma_buffer* buffer, MPI_Datatype datatype) {
+    if (likely(buffer->layout == NULL)) {
+        return 0;
+    }
+    MPIR_Datatype* type = NULL;
+    MPIR_Datatype_get_ptr(datatype, type);
+    return HANDLE_IS_BUILTIN(type->basic_type) ? MPIR_Datatype_get_basic_size(type->basic_type) : 0;
+}
+
 static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
     MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
     set_status(&request->status, status, received);
@@ -63,6 +73,12 @@ static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, s
             MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, MPI_ERR_TRUNCATE, "**truncate",
             "**truncate %d %d %d %d", status->source, status->tag, (int)MPL_MIN(received, INT_MAX),
             (int)MPL_MIN(status->size, INT_MAX));
+    }
+    const size_t element_size = MPIDI_IB_RMA_state_of(request)->element_size;
+    if (unlikely(element_size != 0) && received % element_size != 0) {
+        request->status.MPI_ERROR = MPIDI_IB_RMA_error_code(
+            MPI_ERR_TYPE,
+            "the message ends inside an element. Send and receive the same basic types");
     }
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     if (unlikely(MPIDI_REQUEST_ANYSOURCE_PARTNER(request) != NULL)) {
@@ -205,6 +221,7 @@ int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int
     if (likely(MPIDI_IB_RMA_LANE(vci) != NULL)) {
         const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
         const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, rank, tag};
+        MPIDI_IB_RMA_state_of(request)->element_size = element_size_of(&buffer, datatype);
         outcome = MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_LANE(vci), receive, &buffer,
                                                         pattern.context, rank, tag));
         if (unlikely(MPIDI_IB_RMA_global.vcis[vci].has_losses) && outcome == IB_RMA_POSTED) {
@@ -306,6 +323,7 @@ int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
     const int vci = MPIDI_Request_get_vci(message);
     const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
     MPIDI_IB_RMA_request_state_t* state = MPIDI_IB_RMA_state_of(message);
+    state->element_size = element_size_of(&buffer, datatype);
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
     MPIDI_IB_RMA_must(
         ib_rma_receive_claimed(MPIDI_IB_RMA_LANE(vci), &state->receive, &buffer, state->claimed));

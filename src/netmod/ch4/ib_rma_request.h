@@ -4,9 +4,12 @@
 
 #include "ib_rma_glue.h"
 
-typedef union {
-    ib_rma_receive receive;
-    ib_rma_message* claimed; /* by a matching probe */
+typedef struct {
+    union {
+        ib_rma_receive receive;
+        ib_rma_message* claimed; /* by a matching probe */
+    };
+    size_t element_size; /* unless 0, a message must hold whole elements of this size */
 } MPIDI_IB_RMA_request_state_t;
 _Static_assert(sizeof(MPIDI_IB_RMA_request_state_t) <= sizeof(MPIDI_IB_RMA_request_t),
                "it overlays that");
@@ -39,6 +42,7 @@ static inline MPIR_Request* MPIDI_IB_RMA_create_receive(MPIR_Comm* comm, int vci
     request->comm = comm;
     MPIR_Comm_add_ref(comm);
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
+    MPIDI_IB_RMA_state_of(request)->element_size = 0;
     return request;
 }
 

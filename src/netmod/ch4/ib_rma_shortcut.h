@@ -219,7 +219,7 @@ SHORTCUT MPIR_Comm* find_flat_comm(MPI_Comm handle, bool is_left_to_device) {
         (MPIR_CVAR_DEVICE_COLLECTIVES == MPIR_CVAR_DEVICE_COLLECTIVES_all ||
          (MPIR_CVAR_DEVICE_COLLECTIVES == MPIR_CVAR_DEVICE_COLLECTIVES_percoll &&
           is_left_to_device)) &&
-        MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE[0] == '\0';
+        !MPIDI_IB_RMA_global.has_ch4_selection_file;
     MPIR_Comm* comm = reaches_netmod ? find_comm(handle) : NULL;
     return comm != NULL && comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
                    comm->hierarchy_kind == MPIR_COMM_HIERARCHY_KIND__FLAT && comm->local_size > 1
