@@ -52,7 +52,7 @@ std::pair<Verdict, std::string> check_cache(const RegistrationCache& cache) {
     if (cache.caching()) {
         return good("userfaultfd reports released pages");
     }
-    const std::string cause = cache.why_not_caching();
+    const std::string& cause = cache.why_not_caching();
     return {Verdict::kWarning,
             concat("large buffers will be registered for each use: ", cause,
                    cause.starts_with("this kernel's userfaultfd")
