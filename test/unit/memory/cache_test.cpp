@@ -105,7 +105,7 @@ TEST_CASE("a pin outlasts eviction, and needs no caching", "[memory]") {
     ledger.stated_limit = 10 * kPage;
     const Pages pages(8);
     FakeCache cache(ledger, {.enabled = GENERATE(true, false), .max_entries = 1});
-    REQUIRE(cache.pin(pages.data(), 2 * kPage + 100));
+    REQUIRE(cache.pin(pages.data(), 2 * kPage + 100, Access::kAll));
     REQUIRE(cache.pin(pages.page(2) + 100, 100));
     CHECK_FALSE(cache.pin(pages.page(1), 1));
     CHECK_FALSE(cache.pin(pages.page(4), 2 * kPage));
