@@ -49,7 +49,8 @@ typedef struct {
     /* A message that came in one piece. */
     void (*am_arrived)(const ib_rma_active_message* message, const void* data);
     /* A longer one: says where its data goes, of which any excess is dropped, and returns a token
-     * for am_end. No other active message of that peer comes between the two. */
+     * for am_end. No other active message of that peer comes between the two.
+     * If these are null, am_arrived gets each piece as a message. Only the first has a header. */
     void* (*am_begin)(const ib_rma_active_message* message, ib_rma_buffer* destination);
     void (*am_end)(void* token, size_t received);
 

@@ -23,6 +23,9 @@ enum { IB_RMA_POSTED = 0, IB_RMA_MATCHED };
 enum { IB_RMA_AM_MAX_HEADER = 4096, IB_RMA_AM_PACKET = 8192 };
 /* NOLINTEND(modernize-*) */
 
+/* The largest message that should be sent before it is matched, by the current settings. */
+IB_RMA_FUNCTION size_t ib_rma_eager_limit(void);
+
 /* Sends contiguous data with no request of its own, if it can. The buffer is then free at once. */
 IB_RMA_FUNCTION ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
                                                uint32_t context, int32_t source, int32_t tag);
@@ -56,5 +59,9 @@ IB_RMA_FUNCTION int ib_rma_receive_claimed(ib_rma_lane* lane, ib_rma_receive* re
 IB_RMA_FUNCTION int ib_rma_am_send(ib_rma_lane* lane, ib_rma_peer* peer, int handler,
                                    const void* header, size_t header_size,
                                    const ib_rma_buffer* data, void* request);
+/* Sends all of it at once, in one piece, or nothing: IB_RMA_SENT, IB_RMA_NOT_SENT or IB_RMA_ERROR.
+ */
+IB_RMA_FUNCTION int ib_rma_am_try_send(ib_rma_peer* peer, int handler, const void* header,
+                                       size_t header_size, const void* data, size_t size);
 
 #endif

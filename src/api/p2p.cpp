@@ -30,6 +30,10 @@ ib_rma_attempt attempt_send(Connection& to, const void* data, size_t size, Envel
 
 }  // namespace
 
+size_t ib_rma_eager_limit() {
+    return current_settings().eager_limit;
+}
+
 // Flattened, since each call on these paths would add a tenth to their cost.
 [[gnu::flatten]] ib_rma_attempt ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
                                                 uint32_t context, int32_t source, int32_t tag) {
@@ -102,5 +106,16 @@ int ib_rma_am_send(ib_rma_lane* lane, ib_rma_peer* peer, int handler, const void
         lane->active_messages.send(connection_of(peer), static_cast<uint8_t>(handler),
                                    {static_cast<const std::byte*>(header), header_size},
                                    to_buffer(*data), request);
+    });
+}
+
+int ib_rma_am_try_send(ib_rma_peer* peer, int handler, const void* header, size_t header_size,
+                       const void* data, size_t size) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        return ActiveMessages::try_send(connection_of(peer), static_cast<uint8_t>(handler),
+                                        {static_cast<const std::byte*>(header), header_size},
+                                        {static_cast<const std::byte*>(data), size})
+                   ? IB_RMA_SENT
+                   : IB_RMA_NOT_SENT;
     });
 }

@@ -1,12 +1,44 @@
 #include "p2p/active_messages.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "p2p/stream.hpp"
 
 namespace ib_rma {
 
 static_assert(sizeof(ActiveMessageFrame) + ActiveMessages::kMaxHeader <= kLeastMaxFrame);
+
+namespace {
+
+// Writes the first frame of a message of `size` bytes, and returns where its share of them goes.
+std::byte* write_start(std::byte* place, uint8_t handler, std::span<const std::byte> header,
+                       size_t share, size_t size) {
+    const size_t header_bytes = round_up(header.size(), kFrameAlignment);
+    const auto word = static_cast<uint32_t>(uint32_t{handler} << 16 | header.size());
+    place = write_frame(
+        place,
+        ActiveMessageFrame{header_for<ActiveMessageFrame>(header_bytes + share, word), size});
+    std::fill(std::ranges::copy(header, place).out, place + header_bytes, std::byte{0});
+    return place + header_bytes;
+}
+
+size_t start_length(std::span<const std::byte> header) {
+    return sizeof(ActiveMessageFrame) + round_up(header.size(), kFrameAlignment);
+}
+
+ib_rma_active_message describe(Connection& from, int handler, std::span<const std::byte> header,
+                               size_t size) {
+    return {handler,
+            from.link().remote_lane,
+            from.link().lane,
+            reinterpret_cast<ib_rma_peer*>(&from),
+            header.data(),
+            header.size(),
+            size};
+}
+
+}  // namespace
 
 ActiveMessages::ActiveMessages(Engine& engine, const ib_rma_host& host) : host_(host) {
     engine.handle<ActiveMessageFrame, &ActiveMessages::on_start>(*this);
@@ -28,30 +60,49 @@ void ActiveMessages::send(Connection& to, uint8_t handler, std::span<const std::
     to.submit(*pool_.get(*this, handler, header, data, request));
 }
 
+bool ActiveMessages::try_send(Connection& to, uint8_t handler, std::span<const std::byte> header,
+                              std::span<const std::byte> data) {
+    if (header.size() > kMaxHeader) {
+        return false;
+    }
+    const size_t length = start_length(header) + data.size();
+    const auto write = [&](std::byte* place) {
+        std::ranges::copy(data, write_start(place, handler, header, data.size(), data.size()));
+        ++to.counters().am_sent;
+    };
+    if (to.can_send_quickly(length)) {
+        alignas(kFrameAlignment) std::array<std::byte, kMaxInline> frame;  // NOLINT(*-member-init)
+        write(frame.data());
+        to.send_quickly(frame.data(), length);
+        return true;
+    }
+    std::byte* place = to.is_clear() && length <= to.max_frame() ? to.reserve(length) : nullptr;
+    if (place == nullptr) {
+        return false;
+    }
+    write(place);
+    to.commit();
+    return true;
+}
+
 bool ActiveMessages::Outgoing::advance(Connection& to) {
     if (!started_) {
         if (!to.is_ready()) {
             return false;
         }
-        const size_t header_bytes = round_up(header_.size(), kFrameAlignment);
-        if (sizeof(ActiveMessageFrame) + header_bytes > to.max_frame()) [[unlikely]] {
-            ib_rma::fail("an active message's header of ", header_bytes,
+        const std::span<const std::byte> header(header_.data(), header_.size());
+        const size_t length = start_length(header);
+        if (length > to.max_frame()) [[unlikely]] {
+            ib_rma::fail("an active message's header of ", header.size(),
                          " bytes exceeds the longest message of the connection from ",
                          to.describe());
         }
-        const size_t data_bytes = std::min(
-            unsent_.remaining(), to.max_frame() - sizeof(ActiveMessageFrame) - header_bytes);
-        const ActiveMessageFrame frame{
-            header_for<ActiveMessageFrame>(header_bytes + data_bytes,
-                                           uint32_t{handler_} << 16 | header_.size()),
-            unsent_.remaining()};
-        std::byte* place = to.reserve(frame.header.length);
+        const size_t share = std::min(unsent_.remaining(), to.max_frame() - length);
+        std::byte* place = to.reserve(length + share);
         if (place == nullptr) {
             return false;
         }
-        place = write_frame(place, frame);
-        std::fill(std::ranges::copy(header_, place).out, place + header_bytes, std::byte{0});
-        unsent_.gather(place + header_bytes, data_bytes);
+        unsent_.gather(write_start(place, handler_, header, share, unsent_.remaining()), share);
         to.commit();
         started_ = true;
     }
@@ -76,14 +127,21 @@ void ActiveMessages::on_start(Connection& from, const ActiveMessageFrame& frame)
     }
     ++from.counters().am_received;
     const std::span<const std::byte> data = payload.subspan(header_bytes);
-    const ib_rma_active_message message{static_cast<int>(frame.header.word() >> 16),
-                                        from.link().remote_lane,
-                                        from.link().lane,
-                                        reinterpret_cast<ib_rma_peer*>(&from),
-                                        payload.data(),
-                                        frame.header.word() & 0xffff,
-                                        frame.size};
+    ib_rma_active_message message =
+        describe(from, static_cast<int>(frame.header.word() >> 16),
+                 payload.first(frame.header.word() & 0xffff), frame.size);
     if (data.size() == frame.size) {
+        host_.am_arrived(&message, data.data());
+        return;
+    }
+    if (data.size() > frame.size) {
+        from.reject("more data than its active message has");
+    }
+    if (host_.am_begin == nullptr) {
+        Incoming& rest = incoming_[&from];
+        rest.expected = frame.size - data.size();
+        rest.handler = message.handler;
+        message.size = data.size();
         host_.am_arrived(&message, data.data());
         return;
     }
@@ -105,8 +163,16 @@ void ActiveMessages::take(Connection& from, std::span<const std::byte> data) {
         from.reject("more data than its active message has");
     }
     Incoming& message = found->second;
-    message.unfilled.scatter(data.data(), std::min(data.size(), message.unfilled.remaining()));
     message.expected -= data.size();
+    if (host_.am_begin == nullptr) {
+        const ib_rma_active_message piece = describe(from, message.handler, {}, data.size());
+        if (message.expected == 0) {
+            incoming_.erase(found);
+        }
+        host_.am_arrived(&piece, data.data());
+        return;
+    }
+    message.unfilled.scatter(data.data(), std::min(data.size(), message.unfilled.remaining()));
     if (message.expected == 0) {
         void* token = message.token;
         const size_t received = message.capacity;

@@ -26,6 +26,9 @@ public:
     // The host's am_sent gets `request`, unless that is null.
     void send(Connection& to, uint8_t handler, std::span<const std::byte> header,
               const Buffer& data, void* request);
+    // Sends a message that fits one frame, with no state of its own, if it can leave now.
+    static bool try_send(Connection& to, uint8_t handler, std::span<const std::byte> header,
+                         std::span<const std::byte> data);
 
 private:
     class Outgoing final : public Operation {
@@ -64,6 +67,7 @@ private:
         size_t capacity = 0;
         LayoutRef layout;
         Cursor unfilled;
+        int handler = 0;
     };
 
     void on_start(Connection& from, const ActiveMessageFrame& frame);
