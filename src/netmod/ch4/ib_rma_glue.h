@@ -84,7 +84,6 @@ static inline ib_rma_peer* MPIDI_IB_RMA_peer(MPIDI_av_entry_t* av, int vci, int 
 
 ib_rma_buffer MPIDI_IB_RMA_derived_buffer(const void* address, MPI_Aint count,
                                           MPI_Datatype datatype);
-void MPIDI_IB_RMA_forget_layouts(void);
 
 static inline ib_rma_buffer MPIDI_IB_RMA_buffer(const void* address, MPI_Aint count,
                                                 MPI_Datatype datatype) {

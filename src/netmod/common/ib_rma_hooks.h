@@ -12,4 +12,10 @@ int MPIDI_IB_RMA_register_mpit(void);
 int MPIDI_IB_RMA_choose_netmod(const char* variable, const char* value, const char* names,
                                size_t stride, int count, int* chosen);
 
+struct MPIR_Datatype;
+void MPIDI_IB_RMA_forget_layout(const struct MPIR_Datatype* type);
+
+/* CH3 only: an error if the job runs on ib-rma, which cannot reach other jobs from there. */
+int MPIDI_IB_RMA_nem_check_other_jobs(void);
+
 #endif

@@ -70,8 +70,10 @@ static inline int MPIDI_IB_RMA_must(int result) {
     return result;
 }
 
-/* Of a derived datatype that has data. The caller releases it. */
-ib_rma_layout* MPIDI_IB_RMA_flatten(const MPIR_Datatype* type);
+/* Of a derived datatype that has data: made on first use, and kept until it is forgotten. One
+ * thread at a time may call these and MPIDI_IB_RMA_forget_layout. */
+const ib_rma_layout* MPIDI_IB_RMA_layout_of(const MPIR_Datatype* type);
+void MPIDI_IB_RMA_forget_layouts(void);
 
 #pragma GCC visibility pop
 

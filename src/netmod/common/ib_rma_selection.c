@@ -43,6 +43,13 @@ static int refuse(const netmods_t* netmods, const char* cause) {
 /* A vote is a digit for the netmod that the rank names, or else whether it has an adapter. */
 enum { HAS_ADAPTER = 'y', HAS_NONE = 'n' };
 
+/* Here only ib-rma can spawn a job under CH4, and only the others can under CH3. */
+#ifdef HAVE_CH4_NETMOD_IB_RMA
+enum { SPAWNED_BY_OURS = true };
+#else
+enum { SPAWNED_BY_OURS = false };
+#endif
+
 static const char* key_of(int rank, char key[static 32]) {
     (void)snprintf(key, 32, "ib-rma-vote-%d", rank);
     return key;
@@ -90,8 +97,8 @@ static int agree(const netmods_t* netmods, int wanted, verdict_t* verdict) {
     int mpi_errno = MPI_SUCCESS;
     char vote[2] = {(char)('0' + wanted)};
     if (wanted == UNSET) {
-        /* No other netmod of CH4's here can have spawned this job. */
-        vote[0] = ib_rma_has_adapter() || MPIR_Process.has_parent ? HAS_ADAPTER : HAS_NONE;
+        const bool is_ours = MPIR_Process.has_parent ? SPAWNED_BY_OURS : ib_rma_has_adapter();
+        vote[0] = is_ours ? HAS_ADAPTER : HAS_NONE;
     }
     if (MPIR_Process.size > 1) {
         char key[32];
