@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Callable, Iterator, Optional, Sequence
 
 from harness import ROOT, HarnessError
-from harness.bench import OURS, goals, plan, plots, results, tables
+from harness.bench import OURS, goals, layers, plan, plots, results, tables
 from harness.bench.beds import TITLES
 from harness.bench.results import Results, Section
 
@@ -30,6 +30,11 @@ PROGRAM_TITLES = {
     "p2p": "Point-to-point", "rma": "RMA", "halo": "Halo exchange (Gropp and Thakur)",
     "pgas": "Distributed arrays (Underwood et al.)", "collectives": "Collectives",
     "startup": "MPI_Init"}
+LAYERS = ("One core under [CH3](ch3.md), under CH4 with `MPIR_CVAR_CH4_IB_RMA_MODE=am`, and under "
+          "CH4 natively, on softhca. Times are over the native one's, so less is better: the "
+          "median, ± half the interquartile range. Lines are those that are not blank in "
+          "`src/netmod`; for active messages, less the files of native messages, RMA and "
+          "collectives.")
 MODES = [OURS, f"{OURS}:p2p", f"{OURS}:am"]
 
 
@@ -116,6 +121,9 @@ class Writer:
         for bed in TITLES:
             if (section := measured.get(f"time-{bed}")) and section.rows:
                 parts += self._times(section, bed)
+        if (section := measured.get("layers")) and section.rows:
+            parts += ["## Layers: CH3 and CH4 (Huang et al.)",
+                      paragraph(f"{LAYERS} {provenance(section)}"), layers.table(section)]
         return "\n\n".join(parts) + "\n"
 
     def _goals(self, measured: Results) -> Iterator[str]:

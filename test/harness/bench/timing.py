@@ -105,6 +105,14 @@ def run_group(bed: Bed, group: Group, turn: int, deadline: float, settings: Sett
                                         if key in figures})
 
 
+def run_rounds(bed: Bed, groups: Sequence[Group], turns: range, deadline: float,
+               settings: Settings, section: Section) -> None:
+    for turn in turns:
+        for group in groups:
+            if time.monotonic() + group.seconds < deadline:
+                run_group(bed, group, turn, deadline, settings, section)
+
+
 def time_large_startups(bed: Bed, libraries: Sequence[Library], expected: float, deadline: float,
                         settings: Settings, section: Section) -> None:
     """Once each, for as long as they are likely to fit."""
@@ -127,12 +135,9 @@ def measure(bed: Bed, libraries: Sequence[Library], settings: Settings) -> Secti
               for program, patterns in wanted.items()}
     if bed.name != "rxe" and not settings.patterns:
         groups[plan.OWN_RATIOS] = program_group(bed, libraries[:1], plan.OWN_RATIOS, [], settings)
-    for turn in range(MOST_ROUNDS):
-        for group in groups.values():
-            if time.monotonic() + group.seconds < deadline:
-                run_group(bed, group, turn, deadline, settings, section)
-        if turn == 0 and "startup" in groups:
-            share = min(deadline, time.monotonic() + STARTUP_SHARE * settings.budget)
-            time_large_startups(bed, libraries, 4 * groups["startup"].seconds, share, settings,
-                                section)
+    run_rounds(bed, list(groups.values()), range(1), deadline, settings, section)
+    if "startup" in groups:
+        share = min(deadline, time.monotonic() + STARTUP_SHARE * settings.budget)
+        time_large_startups(bed, libraries, 4 * groups["startup"].seconds, share, settings, section)
+    run_rounds(bed, list(groups.values()), range(1, MOST_ROUNDS), deadline, settings, section)
     return section
