@@ -28,6 +28,7 @@ FEATURES = {
     "ch3": r"^\S+ Device:\s+ch3\b",
     "ch4": r"^\S+ Device:\s+ch4\b",
     "ucx": r"^\S+ Device:.*\bucx\b",
+    "tcp": r"^\S+ configure:.*--with-device=ch3:nemesis:\S*\btcp\b",
     "per-vci": r"^\S+ configure:.*--enable-thread-cs=per[-_]vci\b",
     "fortran": r"(?s)\A(?!.*--(disable-fortran|enable-fortran=no)).*^\S+ FC:[ \t]*\S",
 }

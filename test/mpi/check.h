@@ -214,18 +214,47 @@ static inline long long counted(const char* names) {
     FAIL("there is no performance variable ib_rma_%.*s", (int)length, names);
 }
 
-#define CHECK_COUNTED_WITHIN(names, least, most)                                         \
-    do {                                                                                 \
-        long long least_ = (least), most_ = (most);                                      \
-        long long growth_ = on_peer() ? least_ : counted(names);                         \
-        if (growth_ < least_ || growth_ > most_) {                                       \
-            FAIL("%s grew by %lld, not by %lld to %lld", names, growth_, least_, most_); \
-        }                                                                                \
+#define ANY_SEND "send_inline+send_eager+send_rendezvous"
+
+static inline bool on_ch3(void) {
+    static int answer = -1;
+    if (answer < 0) {
+        static char version[MPI_MAX_LIBRARY_VERSION_STRING];
+        int length;
+        MPI_Get_library_version(version, &length);
+        answer = strstr(version, "ch3:nemesis") != NULL;
+    }
+    return answer;
+}
+
+/* The counters that show here what these show under CH4, or NULL. CH3 starts each message with one
+ * active message, and does its own matching, RMA and collectives. */
+static inline const char* counters_for(const char* names) {
+    static const char* const only_ch4[] = {"send_inline",  "send_eager", "send_no_credit",
+                                           "send_batched", "recv_",      "am_sent",
+                                           "_rdma",        "rma_",       "coll_"};
+    if (on_peer() || !on_ch3()) {
+        return on_peer() ? NULL : names;
+    }
+    for (int i = 0; i < LENGTH(only_ch4); i++) {
+        if (strstr(names, only_ch4[i]) != NULL) {
+            return strcmp(names, ANY_SEND) == 0 ? "am_sent" : NULL;
+        }
+    }
+    return names;
+}
+
+#define CHECK_COUNTED_WITHIN(names, least, most)                                          \
+    do {                                                                                  \
+        long long least_ = (least), most_ = (most);                                       \
+        const char* names_ = counters_for(names);                                         \
+        long long growth_ = names_ ? counted(names_) : least_;                            \
+        if (growth_ < least_ || growth_ > most_) {                                        \
+            FAIL("%s grew by %lld, not by %lld to %lld", names_, growth_, least_, most_); \
+        }                                                                                 \
     } while (0)
 #define CHECK_COUNTED(names, expected) CHECK_COUNTED_WITHIN(names, expected, expected)
 #define CHECK_COUNTED_AT_LEAST(names, least) CHECK_COUNTED_WITHIN(names, least, INT64_MAX)
-
-#define ANY_SEND "send_inline+send_eager+send_rendezvous"
 
 /* ---- Start and end. */
 

@@ -232,9 +232,9 @@ static void check_that_every_protocol_ran(void) {
         "ring_received", "rendezvous_read", "rendezvous_gather", "rendezvous_pipeline",
         "backlogged",    "recv_unexpected", "send_no_credit"};
     int expected = LENGTH(paths) - (getenv(CVAR("UNEXPECTED_LIMIT")) == NULL);
-    for (int i = 0; i < expected && !on_peer(); i++) {
+    for (int i = 0; i < expected; i++) {
         describe("%s", paths[i]);
-        CHECK(sum_over_ranks(counted(paths[i])) > 0);
+        CHECK(counters_for(paths[i]) == NULL || sum_over_ranks(counted(paths[i])) > 0);
     }
 }
 
