@@ -152,7 +152,7 @@ static void try_alloc_mem(void) {
         MPI_Alloc_mem(TWICE, MPI_INFO_NULL, &buffer);
         for (char* half = buffer; half < buffer + TWICE; half += BYTES) {
             transfer(half, BYTES);
-            CHECK_COUNTED("reg_cache_hits", 1);
+            CHECK_COUNTED_WITHIN("reg_cache_hits", !on_ch3(), 1); /* CH3 does not pin it */
         }
         MPI_Free_mem(buffer);
     }

@@ -1,7 +1,7 @@
 // The later sends of a burst share packets, yet none that was reported complete stays behind.
 // packets.c counts the packets on the wire.
 //
-// RUN: ranks=2 ours
+// RUN: ranks=2 ours needs=ch4
 #include "absence.h"
 
 enum { BURST = 64, THRESHOLD = 8 };

@@ -1,10 +1,10 @@
 // Every algorithm, forced in turn, on every number of ranks up to the job's: exact results in place
 // and not, with types that differ between ranks, and with an operation that does not commute.
 //
-// RUN: ranks=17 on=adversarial timeout=300
-// RUN: name=four ranks=4 on=ib,rxe ALL_RANKS_ONLY=1 timeout=120
-// RUN: name=shm ranks=6 layout=cliques on=ib
-// RUN: name=beyond-a-window ranks=35 on=ib ALL_RANKS_ONLY=1 full timeout=600
+// RUN: ranks=17 on=adversarial timeout=300 needs=ch4
+// RUN: name=four ranks=4 on=ib,rxe ALL_RANKS_ONLY=1 timeout=120 needs=ch4
+// RUN: name=shm ranks=6 layout=cliques on=ib needs=ch4
+// RUN: name=beyond-a-window ranks=35 on=ib ALL_RANKS_ONLY=1 full timeout=600 needs=ch4
 #include <time.h>
 
 #include "coll.h"

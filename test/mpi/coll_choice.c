@@ -1,20 +1,22 @@
 // Who decides on the algorithm. EXPECT names the counter that an allreduce must add to, and ODD is
 // a setting that only rank 1 gets.
 //
-// RUN: ranks=3 on=ib EXPECT=slots
+// RUN: ranks=3 on=ib EXPECT=slots needs=ch4
 // RUN: name=setting ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_ALLREDUCE_ALGORITHM=ring EXPECT=ring
-// RUN: name=shm ranks=4 layout=cliques on=ib EXPECT=slots
+//      needs=ch4
+// RUN: name=shm ranks=4 layout=cliques on=ib EXPECT=slots needs=ch4
 // RUN: name=mpich-wins ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_ALLREDUCE_ALGORITHM=ring
-//      MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=recursive_doubling
-// RUN: name=no-device ranks=2 on=ib MPIR_CVAR_DEVICE_COLLECTIVES=none
-// RUN: name=no-device-allreduce ranks=2 on=ib MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE=0
-// RUN: name=p2p-mode ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_MODE=p2p EXPECT=mpich
+//      MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=recursive_doubling needs=ch4
+// RUN: name=no-device ranks=2 on=ib MPIR_CVAR_DEVICE_COLLECTIVES=none needs=ch4
+// RUN: name=no-device-allreduce ranks=2 on=ib MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE=0 needs=ch4
+// RUN: name=p2p-mode ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_MODE=p2p EXPECT=mpich needs=ch4
 // RUN: name=ranks-differ ranks=3 on=ib ODD=MPIR_CVAR_CH4_IB_RMA_ALLREDUCE_ALGORITHM=ring
-//      EXPECT=mpich expect='ranks 0 and 1 would choose different algorithms'
+//      EXPECT=mpich expect='ranks 0 and 1 would choose different algorithms' needs=ch4
 // RUN: name=bad-key ranks=2 on=ib EXPECT=slots
 //      expect='ib_rma_allreduce_algorithm=fastest is ignored. Use one of: auto, mpich, slots'
+//      needs=ch4
 // RUN: name=bad-setting on=ib MPIR_CVAR_CH4_IB_RMA_BCAST_ALGORITHM=fastest fails
-//      expect='BCAST_ALGORITHM'
+//      expect='BCAST_ALGORITHM' needs=ch4
 #include "coll.h"
 
 /* Rank 0 leads its node, so it takes part in whatever crosses the network. */

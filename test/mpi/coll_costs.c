@@ -5,10 +5,10 @@
 // compared with ours, and our acknowledgements are bounded apart: none where every message has a
 // reply, and else one for each 16 KiB in one direction, as an eager ring would send.
 //
-// RUN: ranks=3 on=ib
-// RUN: name=8 ranks=8 on=ib
-// RUN: name=17 ranks=17 on=ib full
-// RUN: name=64 ranks=64 on=ib full timeout=600
+// RUN: ranks=3 on=ib needs=ch4
+// RUN: name=8 ranks=8 on=ib needs=ch4
+// RUN: name=17 ranks=17 on=ib full needs=ch4
+// RUN: name=64 ranks=64 on=ib full timeout=600 needs=ch4
 #include "coll.h"
 
 enum { MOST_RANKS = 64, WARM_UP = 24, CALLS = 40, BYTES_PER_ACK = 16 * KIB };

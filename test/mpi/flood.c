@@ -2,15 +2,15 @@
 // unexpected data plus the envelopes, and order must hold.
 // Arguments: MESSAGES BYTES LIMIT_IN_MIB [last-first]
 //
-// RUN: name=one ranks=2 on=ib ours args='10000 8000 48' expect='^grew'
-// RUN: name=many ranks=5 on=ib ours args='3000 8000 48' expect='^grew'
+// RUN: name=one ranks=2 on=ib ours args='10000 8000 48' expect='^grew' needs=ch4
+// RUN: name=many ranks=5 on=ib ours args='3000 8000 48' expect='^grew' needs=ch4
 // RUN: name=low-limit ranks=3 on=ib,adversarial ours args='1000 8000 1' expect='^grew'
-//      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M
+//      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M needs=ch4
 // RUN: name=last-first ranks=2 on=ib ours args='40000 8 1 last-first' expect='^grew'
-//      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M
+//      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M needs=ch4
 // RUN: name=no-receive-buffers ranks=2 on=rxe ours full args='1000 8000 1 last-first'
 //      expect='^grew'
-//      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=32
+//      MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=1M MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=32 needs=ch4
 #include "resident.h"
 
 /* As docs/memory.md has them. The last is for buffers that are touched for the first time. */

@@ -1,7 +1,7 @@
 // The packets that an operation costs on Soft-RoCE, in both directions, averaged over many.
 // To measure another, write its function and add a row to `costs`.
 //
-// RUN: ranks=2 on=rxe except=lossy expect='1 MiB message'
+// RUN: ranks=2 on=rxe except=lossy expect='1 MiB message' needs=ch4
 #include <unistd.h>
 
 #include "check.h"

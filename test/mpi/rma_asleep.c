@@ -2,11 +2,11 @@
 // last epoch's put in its memory, so an epoch that needed it would never end.
 // With the argument "times" it prints how long each first epoch took.
 //
-// RUN: ranks=2 ours
-// RUN: name=flooded ranks=2 args=flooded ours
-// RUN: name=no-atomics ranks=2 on=ib softhca=--no-atomics ours
-// RUN: name=unpinned ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_RMA_PIN_WINDOWS=0 ours
-// RUN: name=shm ranks=4 layout=cliques on=ib,rxe ours
+// RUN: ranks=2 ours needs=ch4
+// RUN: name=flooded ranks=2 args=flooded ours needs=ch4
+// RUN: name=no-atomics ranks=2 on=ib softhca=--no-atomics ours needs=ch4
+// RUN: name=unpinned ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_RMA_PIN_WINDOWS=0 ours needs=ch4
+// RUN: name=shm ranks=4 layout=cliques on=ib,rxe ours needs=ch4
 #include <stddef.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 // A contiguous put or get is one RDMA operation, and no message.
 //
-// RUN: ranks=2
+// RUN: ranks=2 needs=ch4
 #include "check.h"
 #include "windows.h"
 

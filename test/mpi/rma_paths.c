@@ -1,8 +1,10 @@
 // What each operation, hint and assertion costs, by counter.
 //
-// RUN: ranks=2 ours
+// RUN: ranks=2 ours needs=ch4
 // RUN: name=adapters ranks=2 on=ib,adversarial softhca='--adapters 2' args=reads-back ours
+//      needs=ch4
 // RUN: name=read-back ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_RMA_READ_BACK=1 args=reads-back ours
+//      needs=ch4
 #include "check.h"
 #include "windows.h"
 

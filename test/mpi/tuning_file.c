@@ -1,18 +1,19 @@
 // A tuning file decides which algorithm runs, and a bad one stops the job. The program writes the
 // file itself: an argument is the algorithm of every bcast. ODD says how rank 1's file differs.
 //
-// RUN: ranks=3 on=ib ours
+// RUN: ranks=3 on=ib ours needs=ch4
 // RUN: name=unknown-algorithm on=ib ours fails args=ring
 //      expect='TUNING_FILE=/.*/tuning.*: line 2, column 25: this release has no bcast algorithm'
+//      needs=ch4
 // RUN: name=missing on=ib ours fails MPIR_CVAR_CH4_IB_RMA_TUNING_FILE=/no/such/site.json
-//      expect='TUNING_FILE=/no/such/site.json: cannot be opened on .*No such file'
-// RUN: name=reworded ranks=3 on=ib ours ODD=wording
+//      expect='TUNING_FILE=/no/such/site.json: cannot be opened on .*No such file' needs=ch4
+// RUN: name=reworded ranks=3 on=ib ours ODD=wording needs=ch4
 // RUN: name=decisions-differ ranks=3 on=ib ours ODD=decisions
-//      expect='ranks 0 and 1 would choose different algorithms'
+//      expect='ranks 0 and 1 would choose different algorithms' needs=ch4
 // RUN: name=one-without ranks=3 on=ib ours ODD=unset
-//      expect='ranks 0 and 1 would choose different algorithms'
+//      expect='ranks 0 and 1 would choose different algorithms' needs=ch4
 // RUN: name=one-missing ranks=3 on=ib ours fails ODD=missing
-//      expect='TUNING_FILE=/.*/tuning.*: cannot be opened on .*No such file'
+//      expect='TUNING_FILE=/.*/tuning.*: cannot be opened on .*No such file' needs=ch4
 #include <unistd.h>
 
 #include "check.h"
