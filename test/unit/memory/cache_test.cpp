@@ -113,7 +113,7 @@ TEST_CASE("a pin outlasts eviction, and needs no caching", "[memory]") {
     cache.key(pages.page(6), 1);
     cache.key(pages.page(7), 1);
     cache.flush();
-    CHECK(cache.key(pages.page(1), kPage, Access::kRemoteWrite) == 1);
+    CHECK(cache.key(pages.page(1), kPage, Access::kLocalWrite) == 1);
     CHECK(cache.key(pages.data(), 1, Access::kRemoteRead) == 1);
 
     Region* in_use = cache.acquire(pages.data(), 1, Access::kLocalRead);
