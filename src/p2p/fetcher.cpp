@@ -54,6 +54,10 @@ bool Fetcher::Incoming::start_reading() {
     if (offer_.run_count > status_.size) {
         from_.reject("a datatype with more blocks than bytes");
     }
+    // Truncated that far, the data is cheaper to copy than its layout is to keep.
+    if (offer_.run_count > wanted_.size) {
+        return false;
+    }
     region_ = fetcher_.zero_copy_.lease(wanted_, Access::kLocalWrite);
     if (!region_) {
         return false;
