@@ -58,7 +58,8 @@ bool DatagramPort::send(const Card& peer, const Handshake& message) {
     request.wr.ud = {route.get(), peer.ud_qpn, kQueueKey};
     ibv_send_wr* refused = nullptr;
     if (const int error = ibv_post_send(qp_.get(), &request, &refused); error != 0) {
-        fail(adapter_.describe(), " refused a handshake packet: ", errno_text(error),
+        fail(adapter_.describe(), " on ", host_name(),
+             " refused a handshake packet: ", errno_text(error),
              ". Look for adapter faults in dmesg.");
     }
     free_sends_.pop_back();
@@ -76,8 +77,9 @@ std::span<const std::byte> DatagramPort::receive() {
             return {};
         }
         if (count < 0 || completion.status != IBV_WC_SUCCESS) {
-            fail("the handshake queue pair on ", adapter_.describe(),
-                 " failed: ", count < 0 ? "it cannot be polled" : status_text(completion.status));
+            fail("the handshake queue pair on ", adapter_.describe(), " on ", host_name(),
+                 " failed: ", count < 0 ? "it cannot be polled" : status_text(completion.status),
+                 ". Look for adapter faults in dmesg.");
         }
         if (completion.wr_id < kSends) {
             free_sends_.push_back(static_cast<uint32_t>(completion.wr_id));

@@ -173,7 +173,7 @@ bool Engine::poll_completions() {
         return false;
     }
     if (count < 0) {
-        fail("cannot poll a completion queue of ", adapter_.describe(),
+        fail("cannot poll a completion queue of ", adapter_.describe(), " on ", host_name(),
              ". Look for adapter faults in dmesg.");
     }
     for (const ibv_wc& completion : std::span(completions).first(count)) {
@@ -276,7 +276,13 @@ void Engine::on_ring_revoke(Connection& from, const RingRevokeFrame& /*frame*/) 
 }
 // NOLINTEND(readability-convert-member-functions-to-static)
 
-void Engine::on_ring_release(Connection& from, const RingReleaseFrame& /*frame*/) {
+void Engine::on_ring_release(Connection& from, const RingReleaseFrame& frame) {
+    // It would take the ring away from under the loop that reads it.
+    if (const Ring* ring = from.ring_;
+        ring != nullptr && address_of(&frame) - address_of(ring->memory.data()) <
+                               RingReader::footprint(ring->reader.size())) {
+        from.reject("the release of a ring inside that ring");
+    }
     rings_.on_release(from);
 }
 

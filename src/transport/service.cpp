@@ -23,7 +23,8 @@ void arm(const Adapter& adapter, ibv_cq* cq, bool& armed) {
         return;
     }
     if (const int error = ibv_req_notify_cq(cq, 0); error != 0) {
-        fail("cannot ask ", adapter.describe(), " for completion events: ", errno_text(error));
+        fail("cannot ask ", adapter.describe(), " on ", host_name(),
+             " for completion events: ", errno_text(error), ". Look for adapter faults in dmesg.");
     }
     armed = true;
 }
@@ -32,6 +33,14 @@ void arm(const Adapter& adapter, ibv_cq* cq, bool& armed) {
 bool is_fatal(ibv_event_type event) {
     return event == IBV_EVENT_CQ_ERR || event == IBV_EVENT_SRQ_ERR ||
            event == IBV_EVENT_DEVICE_FATAL || event == IBV_EVENT_QP_FATAL;
+}
+
+// After reading events has failed. Any that are left would wake the thread for ever.
+void check_drained(const Adapter& adapter, const char* kind) {
+    if (const int error = errno; error != EAGAIN && error != EINTR) {
+        fail("cannot read the ", kind, " events of ", adapter.describe(), " on ", host_name(), ": ",
+             errno_text(error), ". Look for adapter faults in dmesg.");
+    }
 }
 
 void take_async_events(const Adapter& adapter) {
@@ -43,6 +52,7 @@ void take_async_events(const Adapter& adapter) {
             fail(adapter.describe(), " on ", host_name(), " reported: ", event_text(type));
         }
     }
+    check_drained(adapter, "asynchronous");
 }
 
 }  // namespace
@@ -171,6 +181,7 @@ void Service::take_notifications() {
         ibv_ack_cq_events(cq, 1);
         (cq == engine_.cq() ? engine_armed_ : connector_armed_) = false;
     }
+    check_drained(adapter_, "completion");
 }
 
 }  // namespace ib_rma
