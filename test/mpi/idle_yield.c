@@ -3,6 +3,7 @@
 // RUN: name=crowded ranks=3 cores=2 on=ib args=yields
 // RUN: name=one-core ranks=2 cores=1 on=ib args=yields
 // RUN: name=crowded-node ranks=3 cores=2 layout=node on=none args=yields
+//      MPIR_CVAR_NEMESIS_NETMOD=ib-rma
 // RUN: name=roomy ranks=2 cores=2 on=ib args=spins
 // RUN: name=always ranks=2 cores=2 on=ib args=yields MPIR_CVAR_CH4_IB_RMA_YIELD=always
 // RUN: name=never ranks=2 cores=1 on=ib args=spins MPIR_CVAR_CH4_IB_RMA_YIELD=never

@@ -4,6 +4,7 @@
 // RUN: name=tiny-queues ranks=2 on=adversarial,rxe args=1000 ours
 //      MPIR_CVAR_CH4_IB_RMA_SEND_QUEUE_DEPTH=8 MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=32
 // RUN: name=too-many ranks=2 on=ib args=300000 ours fails expect='MPICH has no more requests'
+//      needs=ch4
 #include "check.h"
 
 enum { LARGE = 9000 };

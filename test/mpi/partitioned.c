@@ -1,6 +1,6 @@
 // Partitioned sends, readied out of order and partitioned differently at the receiver.
 //
-// RUN: ranks=2
+// RUN: ranks=2 needs=ch4
 #include "check.h"
 
 enum { SENT_PARTS = 8, RECEIVED_PARTS = 4, LARGEST_PART = 40000, ROUNDS = 3 };

@@ -26,7 +26,7 @@ static void exchange(int mode, int bytes, int source) {
         MPI_Start(&send);
         MPI_Wait(&send, MPI_STATUS_IGNORE);
         MPI_Wait(&receive, &status);
-        CHECK_COUNTED(ANY_SEND, 1);
+        CHECK_COUNTED_WITHIN(ANY_SEND, 1, 1 + on_ch3()); /* with its answer to a synchronous one */
         CHECK_EQ(status.MPI_SOURCE, peer);
         CHECK_EQ(received_count(&status, MPI_BYTE), bytes);
         CHECK_PATTERN(incoming, bytes, seed + peer);

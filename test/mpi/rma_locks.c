@@ -77,7 +77,9 @@ static void check_on(MPI_Comm comm) {
         MPI_Barrier(comm);
         CHECK_EQ(count_updates(win), ROUNDS * size);
         MPI_Barrier(comm);
-        check_fairness(win, own == size - 1);
+        if (!on_ch3()) { /* whose own lock lets readers pass a waiting writer */
+            check_fairness(win, own == size - 1);
+        }
         MPI_Win_free(&win);
     }
 }

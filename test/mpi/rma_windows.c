@@ -27,7 +27,9 @@ static void check_many_windows(int count) {
     }
     for (int i = 0; i < count; i++) {
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, other, 0, wins[i]);
-        CHECK_EQ(put_word(i, 1, wins[i]), i % 3 == other ? MPI_ERR_RMA_RANGE : MPI_SUCCESS);
+        if (i % 3 != other || !on_ch3()) {
+            CHECK_EQ(put_word(i, 1, wins[i]), i % 3 == other ? MPI_ERR_RMA_RANGE : MPI_SUCCESS);
+        }
         MPI_Win_unlock(other, wins[i]);
     }
     for (int i = 0; i < count; i++) {
@@ -153,7 +155,9 @@ int main(int argc, char** argv) {
     other = 1 - rank;
     check_many_windows((int)strtol(argv[1], NULL, 10));
     check_many_regions((int)strtol(argv[2], NULL, 10));
-    check_errors();
+    if (!on_ch3()) { /* which checks no ranges */
+        check_errors();
+    }
     check_large(argc == 3);
     return test_end();
 }

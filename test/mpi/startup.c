@@ -1,9 +1,9 @@
 // What a job says when it starts and ends: with and without an adapter, and with good and bad
 // settings. Rank 0 sends three large messages to each of the others.
 //
-// RUN: name=one-rank ranks=1 on=ib,none
-// RUN: name=one-node ranks=3 layout=node on=ib,none
-// RUN: name=no-adapter ranks=2 on=none ours fails timeout=20
+// RUN: name=one-rank ranks=1 on=ib,none MPIR_CVAR_NEMESIS_NETMOD=ib-rma
+// RUN: name=one-node ranks=3 layout=node on=ib,none MPIR_CVAR_NEMESIS_NETMOD=ib-rma
+// RUN: name=no-adapter ranks=2 on=none ours fails timeout=20 MPIR_CVAR_NEMESIS_NETMOD=ib-rma
 //      expect='no usable RDMA adapter.*Looked for.*ibv_devinfo'
 //
 // RUN: name=chosen ranks=2 on=rxe MPIR_CVAR_CH4_IB_RMA_ADAPTER=rxe0
