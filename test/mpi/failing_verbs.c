@@ -34,12 +34,15 @@ int main(int argc, char** argv) {
         snprintf(plan, sizeof plan, "any@%ld", call);
         CHECK_EQ(plan_failure(plan), 0);
     }
+    setenv(CVAR("PROBE_INTERVAL"), "0", 1);
     test_start(2);
     CHECK(call <= MOST_CALLS_AT_START || failures() == 0);
     if (rank == 0) {
+        await_turn(1); /* or its handshake would add to the calls of rank 1's MPI_Init */
         fill(data, sizeof data, 1);
         MPI_Send(data, sizeof data, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
     } else {
+        give_turn(0);
         MPI_Recv(data, sizeof data, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         CHECK_PATTERN(data, sizeof data, 1);
     }
