@@ -79,6 +79,7 @@ include test/unit/rma/Makefile.mk
 include test/unit/coll/Makefile.mk
 include test/unit/tuning/Makefile.mk
 include test/unit/api/Makefile.mk
+include test/fuzz/Makefile.mk
 include test/verbs/Makefile.mk
 endif
 

@@ -1,0 +1,2 @@
+unit_tests_SOURCES += \
+    test/unit/api/whole_job_test.cpp

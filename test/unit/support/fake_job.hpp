@@ -6,6 +6,7 @@
 #include <deque>
 #include <numeric>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "api/boundary.hpp"
@@ -62,13 +63,14 @@ struct FakeRequest {
 // One at a time, since the host's callbacks have no context.
 class FakeJob {
 public:
-    FakeJob(int size, const Settings& settings) : processes_(size) {
+    FakeJob(int size, const Settings& settings, int lanes = 1) : processes_(size) {
         current_ = this;
         const Settings before = std::exchange(current_settings(), settings);
         const ib_rma_host host = make_host();
         for (int rank = 0; rank < size; ++rank) {
             ib_rma_process* process = nullptr;
-            if (ib_rma_open(&host, rank, size, 1, &process) != 0) {
+            if (ib_rma_open(&host, rank, size, lanes, &process) != 0) {
+                current_settings() = before;
                 throw Error(ib_rma_error());
             }
             processes_[rank].reset(process);
@@ -77,8 +79,14 @@ public:
         current_settings() = before;
     }
 
-    ib_rma_lane* lane(int rank) { return ib_rma_lane_of(processes_[rank].get(), 0); }
-    ib_rma_peer* peer(int from, int to) { return ib_rma_connect(lane(from), &cards_[to], to, 0); }
+    int size() const { return static_cast<int>(processes_.size()); }
+    ib_rma_process& process(int rank) { return *processes_[rank]; }
+    ib_rma_lane* lane(int rank, int index = 0) { return ib_rma_lane_of(&process(rank), index); }
+    ib_rma_peer* peer(int from, int to, int index = 0, int remote_lane = 0) {
+        ib_rma_peer* found = ib_rma_connect(lane(from, index), &cards_[to], to, remote_lane);
+        checked(found != nullptr ? 0 : IB_RMA_ERROR);
+        return found;
+    }
     Counters counters(int rank) { return processes_[rank]->fabric.counters(); }
     void close(int rank) { processes_[rank].reset(); }
 
@@ -129,10 +137,18 @@ public:
             for (const int rank : ranks) {
                 busy += checked(ib_rma_poll(lane(rank)));
             }
-            if (busy == 0 && Clock::now() > deadline) {
-                fail("the job is stuck");
-            }
+            rest_if_idle(busy, deadline);
         }
+    }
+    // A service thread may need the core.
+    static void rest_if_idle(int busy, Clock::time_point deadline) {
+        if (busy != 0) {
+            return;
+        }
+        if (Clock::now() > deadline) {
+            fail("the job is stuck");
+        }
+        std::this_thread::yield();
     }
     FakeRequest& wait(FakeRequest& request, std::vector<int> ranks = {}) {
         poll_until([&] { return request.done; }, std::move(ranks));
@@ -141,6 +157,7 @@ public:
 
     // In order of arrival, at any rank. The status's tag is the handler.
     std::vector<FakeRequest*> active_messages;
+    size_t active_room = SIZE_MAX;  // the rest of an active message is dropped
 
 private:
     static void finish(void* request) {
@@ -149,7 +166,7 @@ private:
         }
     }
     static FakeRequest& note(const ib_rma_active_message& message) {
-        FakeRequest& own = current_->request(Bytes(message.size));
+        FakeRequest& own = current_->request(Bytes(std::min(message.size, current_->active_room)));
         own.status.tag = message.handler;
         current_->active_messages.push_back(&own);
         return own;
@@ -168,7 +185,7 @@ private:
         host.am_sent = [](void* request, int) { finish(request); };
         host.am_arrived = [](const ib_rma_active_message* message, const void* data) {
             FakeRequest& own = note(*message);
-            copy_bytes(own.data.data(), data, message->size);
+            copy_bytes(own.data.data(), data, own.data.size());
             finish(&own);
         };
         host.am_begin = [](const ib_rma_active_message* message, ib_rma_buffer* place) -> void* {

@@ -1,0 +1,117 @@
+// The input is a series of handshakes for a connector, each as its XOR with a correct one. So it
+// needs to know no key or address.
+#include <algorithm>
+
+#include "base/bytes.hpp"
+#include "support/softhca.hpp"
+#include "test/fuzz/targets.hpp"
+#include "transport/connector.hpp"
+
+namespace ib_rma::fuzz {
+namespace {
+
+constexpr uint64_t kStrangerKey = 0x5717;
+
+class Listener {
+public:
+    explicit Listener(const Adapter& adapter)
+        : cq_(adapter.create_cq(64, nullptr)),
+          connector_(adapter, nullptr, wakeup_, {0, {}, std::chrono::seconds(1)}),
+          stranger_(adapter, nullptr) {
+        const LaneSpec spec{
+            &adapter,
+            {.send_cq = cq_.get(), .recv_cq = cq_.get(), .send_depth = 4, .recv_depth = 0},
+            kLeastMaxFrame,
+            0};
+        connector_.add_lane(0, 0, spec);
+        connector_.add_lane(1, 0, spec);
+        correct_.magic = Handshake::kMagic;
+        correct_.target_key = connector_.card().key;
+        correct_.source = {kStrangerKey, stranger_.qpn(), adapter.address()};
+        correct_.max_frame = kLeastMaxFrame;
+        correct_.port = adapter.address();
+        connector_.open(correct_.source, 1, 0, 0, 0);
+    }
+
+    // False if it was ignored or refused.
+    bool take(Input difference) {
+        auto bytes = std::bit_cast<std::array<std::byte, sizeof(Handshake)>>(correct_);
+        std::ranges::transform(difference, bytes, bytes.begin(), std::bit_xor());
+        const auto message = std::bit_cast<Handshake>(bytes);
+        const Counters before = connector_.counters();
+        while (!stranger_.receive().empty()) {
+        }
+        insist(stranger_.send(connector_.card(), message), "a send buffer is free");
+        try {
+            while (!connector_.progress()) {
+            }
+        } catch (const Error&) {
+            insist(message.target_key == correct_.target_key, "another job's causes no error");
+            return false;
+        }
+        const Counters after = connector_.counters();
+        const bool ignored = after.handshake_ignored != before.handshake_ignored;
+        insist(message.target_key == correct_.target_key ||
+                   (ignored && after.connections == before.connections),
+               "another job's handshake is ignored");
+        return !ignored;
+    }
+
+private:
+    CompletionQueue cq_;
+    Wakeup wakeup_;
+    Connector connector_;
+    DatagramPort stranger_;
+    Handshake correct_{};
+};
+
+size_t run_handshakes(Input input) {
+    // This also keeps made-up addresses off any real fabric.
+    const long objects = softhca::objects();
+    parse_handshake(input, 0);
+    size_t refusals = 0;
+    {
+        const Adapter adapter;
+        Listener listener(adapter);
+        for (; input.size() >= sizeof(Handshake); input = input.subspan(sizeof(Handshake))) {
+            refusals += listener.take(input.first(sizeof(Handshake))) ? 0 : 1;
+        }
+    }
+    insist(softhca::objects() == objects, "no verbs object is left");
+    return refusals;
+}
+
+Handshake differing(void (*change)(Handshake&)) {
+    Handshake difference{};
+    change(difference);
+    return difference;
+}
+
+std::vector<Example> handshake_examples() {
+    const Handshake correct{};
+    const Handshake ready = differing([](Handshake& message) {
+        message.flags = Handshake::kCanReceive | Handshake::kWantsReply;
+    });
+    const auto after_ready = [&](void (*change)(Handshake&)) {
+        return bytes_of(ready, differing(change), ready);
+    };
+    return {
+        {"repeated", bytes_of(correct, correct, ready, ready)},
+        {"newcomer", after_ready([](Handshake& message) { message.source.key = 2; })},
+        {"further-rail", after_ready([](Handshake& message) { message.rail = 1; })},
+        {"refusal",
+         bytes_of(differing([](Handshake& message) { message.flags = Handshake::kRefuses; }),
+                  ready),
+         1},
+        {"another-job", after_ready([](Handshake& message) { message.target_key = 2; }), 1},
+        {"another-version", after_ready([](Handshake& message) { message.magic = 1; }), 1},
+        {"stale-queue-pair", after_ready([](Handshake& message) { message.qpn = 1; }), 1},
+        {"no-such-lane", after_ready([](Handshake& message) { message.target_lane = 1; }), 1},
+    };
+}
+
+}  // namespace
+
+const Target kHandshakes{"handshakes", run_handshakes, handshake_examples};
+
+}  // namespace ib_rma::fuzz

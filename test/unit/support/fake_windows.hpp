@@ -1,0 +1,106 @@
+// A window over all ranks of a FakeJob, on one lane, for one thread at a time.
+#pragma once
+
+#include "ib_rma/rma.h"
+#include "support/fake_job.hpp"
+
+namespace ib_rma {
+
+// The job must close before this goes, unless free() has been called.
+class FakeWindows {
+public:
+    FakeWindows(size_t bytes, int lane) : bytes_(bytes), lane_(lane) {}
+
+    void create(FakeJob& job, bool no_locks = false) {
+        job_ = &job;
+        polled = job.size();
+        std::vector<ib_rma_exposures> exposures(job.size());
+        for (int rank = 0; rank < job.size(); ++rank) {
+            Rank& own = ranks_.emplace_back(Rank{this, rank, Bytes(bytes_), nullptr});
+            ib_rma_window_spec spec{};
+            spec.base = own.memory.data();
+            spec.size = bytes_;
+            spec.displacement_unit = 1;
+            spec.rank = rank;
+            spec.ranks = job.size();
+            spec.no_locks = no_locks;
+            const ib_rma_window_host host{&own, progress, connect, [](void*) {}};
+            own.window =
+                ib_rma_window_create(job.lane(rank, lane_), &spec, &host, &exposures[rank]);
+            checked(own.window != nullptr ? 0 : IB_RMA_ERROR);
+        }
+        for (size_t to = 0; to < ranks_.size(); ++to) {
+            for (size_t from = 0; from < ranks_.size(); ++from) {
+                const size_t size = exposures[from].size;
+                std::memmove(static_cast<std::byte*>(exposures[to].records) + from * size,
+                             static_cast<std::byte*>(exposures[from].records) + from * size, size);
+            }
+            ib_rma_window_open(ranks_[to].window);
+        }
+    }
+    void free() {
+        for (const Rank& rank : ranks_) {
+            checked(ib_rma_window_free(rank.window));
+        }
+    }
+
+    ib_rma_window* at(int rank) { return ranks_[rank].window; }
+    Bytes& memory(int rank) { return ranks_[rank].memory; }
+
+    void put(int from, int to, const Bytes& data) {
+        const ib_rma_buffer origin = buffer_of(data.data(), data.size());
+        const ib_rma_target target{to, 0, {0, data.size(), nullptr}};
+        checked(ib_rma_put(at(from), &origin, &target));
+    }
+    void get(int from, int to, Bytes& data) {
+        const ib_rma_buffer origin = buffer_of(data.data(), data.size());
+        const ib_rma_target target{to, 0, {0, data.size(), nullptr}};
+        checked(ib_rma_get(at(from), &origin, &target));
+    }
+    // No adapter adds doubles, so the target's service lane does. `old` may be empty.
+    void add(int from, int to, std::span<const double> terms, std::span<double> old = {}) {
+        ib_rma_accumulation sum{};
+        sum.origin = buffer_of(terms.data(), terms.size_bytes());
+        sum.result = buffer_of(old.data(), old.size_bytes());
+        sum.operation = IB_RMA_SUM;
+        sum.element = IB_RMA_DOUBLE;
+        sum.element_size = sizeof(double);
+        const ib_rma_target target{to, 0, {0, terms.size_bytes(), nullptr}};
+        checked(ib_rma_accumulate(at(from), &sum, &target));
+    }
+
+    int polled = 0;  // a call that waits polls the first so many ranks
+
+private:
+    struct Rank {
+        FakeWindows* all;
+        int rank;
+        Bytes memory;
+        ib_rma_window* window;
+    };
+
+    static ib_rma_buffer buffer_of(const void* data, size_t size) {
+        return {address_of(data), size, nullptr};
+    }
+    static void progress(void* context) {
+        FakeWindows& all = *static_cast<Rank*>(context)->all;
+        int busy = 0;
+        for (int rank = 0; rank < all.polled; ++rank) {
+            busy += checked(ib_rma_poll(all.job_->lane(rank, all.lane_)));
+        }
+        FakeJob::rest_if_idle(busy, all.deadline_);
+    }
+    static ib_rma_peer* connect(void* context, int rank, bool* on_this_node) {
+        const Rank& own = *static_cast<Rank*>(context);
+        *on_this_node = rank == own.rank;
+        return own.all->job_->peer(own.rank, rank, own.all->lane_, IB_RMA_SERVICE_LANE);
+    }
+
+    FakeJob* job_ = nullptr;
+    size_t bytes_;
+    int lane_;
+    std::deque<Rank> ranks_;
+    Clock::time_point deadline_ = Clock::now() + std::chrono::minutes(2);
+};
+
+}  // namespace ib_rma
