@@ -31,7 +31,7 @@ EngineConfig lane_config(const Settings& settings, const Job& job, int lane) {
     const size_t half_share = settings.unexpected_limit / 2 / job.lanes;
     const size_t frame = round_up(settings.eager_limit + kFrameOverhead, kCacheLine);
     return {.lane = static_cast<uint8_t>(lane),
-            .max_frame = std::max(static_cast<uint32_t>(frame), kLeastMaxFrame),
+            .max_frame = std::clamp(static_cast<uint32_t>(frame), kLeastMaxFrame, kMostMaxFrame),
             .eager_limit = static_cast<uint32_t>(settings.eager_limit),
             .inline_limit = static_cast<uint32_t>(settings.inline_limit),
             .receive_buffers = static_cast<uint32_t>(settings.receive_buffers),

@@ -38,10 +38,10 @@ TEST_CASE("settings take the usual spellings", "[base][settings]") {
 }
 
 TEST_CASE("a bad setting is refused by name, with the valid values", "[base][settings]") {
-    for (const char* value : {"", "K", "-1", "61K", "1.5K", "8X", "9007199254740992K", "0x"}) {
+    for (const char* value : {"", "K", "-1", "65K", "1.5K", "8X", "9007199254740992K", "0x"}) {
         CHECK_THROWS_WITH(
             with("EAGER_LIMIT", value),
-            Contains(concat("EAGER_LIMIT=", value, " is")) && Contains("from 0 to 60K"));
+            Contains(concat("EAGER_LIMIT=", value, " is")) && Contains("from 0 to 64K"));
     }
     CHECK_THROWS_WITH(with("RINGS", "1K"), Contains("from 0 to 256"));
     CHECK_THROWS_WITH(with("REPORT", "2"), Contains("0 or 1"));
