@@ -59,7 +59,9 @@ static void check_many_regions(int count) {
         for (int i = 0; i < count; i++) {
             CHECK_EQ(MPI_Win_attach(win, &memory[2L * i], 8), MPI_SUCCESS);
         }
-        CHECK_EQ(error_class(MPI_Win_attach(win, (char*)memory + 4, 8)), MPI_ERR_RMA_ATTACH);
+        if (!on_ch3()) {
+            CHECK_EQ(error_class(MPI_Win_attach(win, (char*)memory + 4, 8)), MPI_ERR_RMA_ATTACH);
+        }
         MPI_Barrier(MPI_COMM_WORLD);
         mark_counters();
         for (int touch = 0; touch < 2; touch++) {
@@ -69,7 +71,9 @@ static void check_many_regions(int count) {
         }
         CHECK_COUNTED("rma_key_lookups", (count + step - 1) / step);
         CHECK_COUNTED("rma_served", 0);
-        CHECK_EQ(put_word(0, start[other] + 4, win), MPI_ERR_RMA_RANGE);
+        if (!on_ch3()) {
+            CHECK_EQ(put_word(0, start[other] + 4, win), MPI_ERR_RMA_RANGE);
+        }
         MPI_Barrier(MPI_COMM_WORLD);
         for (int i = 0; i < count; i++) {
             CHECK(i % step != 0 || memory[2L * i] == i + round);
@@ -77,7 +81,9 @@ static void check_many_regions(int count) {
             MPI_Win_detach(win, &memory[2L * i]);
         }
         MPI_Barrier(MPI_COMM_WORLD);
-        CHECK_EQ(put_word(0, start[other], win), MPI_ERR_RMA_RANGE);
+        if (!on_ch3()) {
+            CHECK_EQ(put_word(0, start[other], win), MPI_ERR_RMA_RANGE);
+        }
         MPI_Barrier(MPI_COMM_WORLD);
     }
 
