@@ -73,8 +73,14 @@ void Window::test_atomics() {
     constexpr uint64_t kPattern = 0x0102030405060708;
     Target self(context_, spec_.rank, own_);
     *lock_word_.word = kPattern;
-    const bool works = self.add(-kPattern) == kPattern && self.add(0) == 0;
-    verdict = works ? Server::Atomics::kWorking : Server::Atomics::kUnusable;
+    try {
+        const bool works = self.add(-kPattern) == kPattern && self.add(0) == 0;
+        verdict = works ? Server::Atomics::kWorking : Server::Atomics::kUnusable;
+    } catch (...) {
+        // The lane is unusable now, and its queued work must not outlive `self`.
+        origin().engine.abandon();
+        throw;
+    }
 }
 
 void Window::publish() {
