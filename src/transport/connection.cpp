@@ -277,8 +277,16 @@ void Connection::wait_for_poll() {
 bool Connection::resume() {
     const uint64_t before = posted_;
     send_held();
-    while (!backlog_.empty() && backlog_.front().advance(*this)) {
+    while (!backlog_.empty()) {
         Operation& operation = backlog_.front();
+        try {
+            if (!operation.advance(*this)) {
+                break;
+            }
+        } catch (...) {
+            backlog_.pop_front();  // it may be among the completions, and must be abandoned once
+            throw;
+        }
         backlog_.pop_front();
         operation.posted();
     }
