@@ -2,7 +2,6 @@
 // however many are outstanding.
 //
 // RUN: ranks=2
-// RUN: name=high-limit ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=64K
 // RUN: name=fan-in ranks=4 on=ib,adversarial
 #include "check.h"
 

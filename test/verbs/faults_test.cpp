@@ -39,7 +39,7 @@ private:
     long before_ = call<long>("softhca_failures");
 };
 
-constexpr Shape kImpatient{.timeout = 1};
+constexpr Shape kQuickToGiveUp{.timeout = 1};
 
 // The near end has the fault, and the far end is on a sound adapter.
 struct Stricken {
@@ -52,8 +52,8 @@ struct Stricken {
     Setting plan;
     Node here{kPage, 0};
     Node there{kPage, 1};
-    Endpoint near{here, kImpatient};
-    Endpoint far{there, kImpatient};
+    Endpoint near{here, kQuickToGiveUp};
+    Endpoint far{there, kQuickToGiveUp};
 };
 
 ibv_wc_status ping(const Endpoint& endpoint) {
