@@ -41,11 +41,25 @@ def mpich_flags() -> list[str]:
     return flags
 
 
+@functools.cache
+def ch3_flags() -> list[str]:
+    """The default build is CH4's, so CH3's headers come first, and its generated one is empty."""
+    generated = PASSED / "ch3"
+    generated.mkdir(parents=True, exist_ok=True)
+    (generated / "mpid_nem_net_module_defs.h").touch()
+    device = ROOT / "build/mpich-4.0.2/src/mpid/ch3"
+    directories = [generated, device / "include", device / "channels/nemesis/include",
+                   device / "channels/nemesis/utils/monitor"]
+    return ["-DCH3_RANK_BITS=32", "-D_Float16=float",
+            *(word for directory in directories for word in ("-isystem", str(directory)))]
+
+
 def compiler_flags(source: Path) -> list[str]:
     name = source.as_posix()
     if name.startswith("src/netmod/"):
         # The analyzer would follow calls into MPICH's inline functions, and report on those.
-        return [f"-I{source.parent}", "-Iinclude", "-isystem", GRAFTED, *mpich_flags(),
+        device = ch3_flags() if source.parent.name == "ch3" else []
+        return [f"-I{source.parent}", "-Iinclude", *device, "-isystem", GRAFTED, *mpich_flags(),
                 *analyzer_option("ipa=none")]
     if source.suffix == ".c":
         return ["-std=gnu11", "-isystem", "build/prefix/include"]

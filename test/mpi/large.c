@@ -4,8 +4,6 @@
 //
 // RUN: name=split on=ib,adversarial softhca='--max-msg-size 4096'
 //      args='4194312 rendezvous_read'
-// RUN: name=high-limit on=ib ours needs=ch4 MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=64K
-//      args='65000 send_eager'
 // RUN: name=over-max-message on=rxe full args='8388616 rendezvous_read'
 // RUN: name=4GiB on=ib full timeout=300 args='4294967304 rendezvous_read'
 // RUN: name=4GiB-copied on=ib full timeout=300 MPIR_CVAR_CH4_IB_RMA_ZERO_COPY=0

@@ -134,7 +134,8 @@ static void bad_puts_are_refused(void) {
 
 int main(void) {
     const char* launched_as = getenv("PMI_RANK");
-    if (getenv("ODD_RANKS_WITHOUT") != NULL && launched_as != NULL && atoi(launched_as) % 2 != 0) {
+    if (getenv("ODD_RANKS_WITHOUT") != NULL && launched_as != NULL &&
+        strtol(launched_as, NULL, 10) % 2 != 0) {
         setenv(CVAR("SHORTCUTS"), "0", true);
     }
     test_start(2);

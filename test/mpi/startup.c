@@ -17,6 +17,7 @@
 // RUN: name=misspelled ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMT=1K
 //      expect='EAGER_LIMT is not a setting.*mean MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT'
 //      reject='(?s)not a setting.*not a setting'
+// RUN: name=highest-limit ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=64K
 // RUN: name=bad-limit ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=-5 fails
 //      expect='MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=-5 is not valid: .*\d'
 // RUN: name=unparsable-limit ranks=2 on=ib ours MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=lots fails

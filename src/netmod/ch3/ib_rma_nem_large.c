@@ -79,6 +79,7 @@ void MPIDI_IB_RMA_nem_discard(MPIDI_VC_t* vc, MPI_Request send) {
 void MPIDI_IB_RMA_nem_await_discard(MPI_Request send) {
     MPIR_Request* request = NULL;
     MPIR_Request_get_ptr(send, request);
+    // NOLINTNEXTLINE(*.NullDereference): the handle is that of a live request
     if (MPIDI_Request_get_msg_type(request) == MPIDI_REQUEST_RNDV_MSG) {
         MPIR_cc_inc(request->cc_ptr);
     }

@@ -56,10 +56,12 @@ static void tell_once(const char* story) {
 }
 
 static void forget_stories(void) {
-    while (told_stories != NULL) {
-        told_t* told = told_stories;
-        HASH_DEL(told_stories, told);
+    told_t* told = told_stories;
+    HASH_CLEAR(hh, told_stories);
+    while (told != NULL) {
+        told_t* next = told->hh.next;
         MPL_free(told);
+        told = next;
     }
 }
 
@@ -138,8 +140,8 @@ void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm) {
     }
 }
 
-void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* receive, const ib_rma_envelope* pattern) {
-    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
+void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern) {
+    MPIR_Request* request = MPIDI_IB_RMA_request_of(posted);
     const int vci = MPIDI_Request_get_vci(request);
     const char* story = MPIDI_IB_RMA_why_hopeless(vci, request->comm, pattern->source);
     if (story == NULL) {
@@ -149,8 +151,8 @@ void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* receive, const ib_rma_envelope
     if (pattern->context != request->comm->recvcontext_id) {
         MPIDI_IB_RMA_abort_with(story);
     }
-    ib_rma_cancel_receive(MPIDI_IB_RMA_LANE(vci), receive);
-    MPIDI_IB_RMA_receive_failed(receive, &(ib_rma_status){pattern->source, pattern->tag, 0}, story);
+    ib_rma_cancel_receive(MPIDI_IB_RMA_LANE(vci), posted);
+    MPIDI_IB_RMA_receive_failed(posted, &(ib_rma_status){pattern->source, pattern->tag, 0}, story);
 }
 
 static bool has_dead_neighbours;

@@ -26,15 +26,17 @@ identity_t MPIDI_IB_RMA_identity_of(const MPIDI_av_entry_t* av) {
     HASH_FIND(by_av, strangers_by_av, &av, sizeof(void*), stranger);
     pthread_mutex_unlock(&strangers_mutex);
     MPIR_Assertp(stranger != NULL);
-    return stranger->identity;
+    return stranger->identity;  // NOLINT(*.NullDereference): the assertion does not return
 }
 
 void MPIDI_IB_RMA_forget_strangers(void) {
     HASH_CLEAR(by_av, strangers_by_av);
-    while (strangers_by_card != NULL) {
-        stranger_t* stranger = strangers_by_card;
-        HASH_DELETE(by_card, strangers_by_card, stranger);
+    stranger_t* stranger = strangers_by_card;
+    HASH_CLEAR(by_card, strangers_by_card);
+    while (stranger != NULL) {
+        stranger_t* next = stranger->by_card.next;
         MPL_free(stranger);
+        stranger = next;
     }
 }
 
@@ -61,6 +63,7 @@ int MPIDI_IB_RMA_get_local_upids(MPIR_Comm* comm, int** local_upid_size, char** 
     MPIR_Assertp(sizes != NULL && identities != NULL);
     for (int rank = 0; rank < comm->local_size; rank++) {
         sizes[rank] = sizeof(*identities);
+        // NOLINTNEXTLINE(*.NullDereference): the assertion does not return
         identities[rank] = MPIDI_IB_RMA_identity_of(MPIDIU_comm_rank_to_av(comm, rank));
     }
     *local_upid_size = sizes;

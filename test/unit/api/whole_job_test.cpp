@@ -45,6 +45,7 @@ public:
         checked(ib_rma_flush(windows_.at(0), 1, true));
         // The reply has ordered this read, but ThreadSanitizer cannot see through an adapter.
         job.process(1).fabric.service().lock().unlock();
+        // NOLINTNEXTLINE(*-memory-comparison): the very bits are expected
         require(std::memcmp(windows_.memory(1).data(), terms_.data(), kLarge) == 0, "a wrong sum");
         windows_.put(0, 1, large_);
         checked(ib_rma_flush(windows_.at(0), 1, true));
