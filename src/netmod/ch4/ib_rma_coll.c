@@ -27,7 +27,7 @@ static inline bool begin(call_t* call, ib_rma_collective collective, int tag, MP
                      .errflag = errflag,
                      .tag = tag,
                      /* All ranks must find the same one. */
-                     .vci = MPIDI_get_vci(SRC_VCI_FROM_SENDER, comm, 0, 0, 0)};
+                     .vci = MPIDI_IB_RMA_vci_of(SRC_VCI_FROM_SENDER, comm, 0, 0, 0)};
     return true;
 }
 

@@ -73,6 +73,13 @@ void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm);
 
 /* ---- Peers and buffers */
 
+/* MPICH gives only a hash, which may exceed the number of VCIs. Shared memory reduces it likewise,
+ * so both halves of a wildcard receive are under one lock. */
+static inline int MPIDI_IB_RMA_vci_of(int role, MPIR_Comm* comm, int source, int target, int tag) {
+    const int hash = MPIDI_get_vci(role, comm, source, target, tag);
+    return likely(hash == 0) ? 0 : hash % MPIDI_global.n_vcis;
+}
+
 ib_rma_peer* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_lane);
 
 static inline ib_rma_peer* MPIDI_IB_RMA_peer(MPIDI_av_entry_t* av, int vci, int remote_lane) {

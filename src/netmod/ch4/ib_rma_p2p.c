@@ -4,12 +4,12 @@
 _Static_assert(MPI_ANY_SOURCE == IB_RMA_ANY_SOURCE && MPI_ANY_TAG == IB_RMA_ANY_TAG, "wildcards");
 
 /* Expands to the VCIs of the sender and of the receiver. */
-#define SEND_VCIS(comm, rank, tag)                                     \
-    MPIDI_get_vci(SRC_VCI_FROM_SENDER, comm, (comm)->rank, rank, tag), \
-        MPIDI_get_vci(DST_VCI_FROM_SENDER, comm, (comm)->rank, rank, tag)
+#define SEND_VCIS(comm, rank, tag)                                           \
+    MPIDI_IB_RMA_vci_of(SRC_VCI_FROM_SENDER, comm, (comm)->rank, rank, tag), \
+        MPIDI_IB_RMA_vci_of(DST_VCI_FROM_SENDER, comm, (comm)->rank, rank, tag)
 
 static int receive_vci(MPIR_Comm* comm, int source, int tag) {
-    return MPIDI_get_vci(DST_VCI_FROM_RECVER, comm, source, comm->rank, tag);
+    return MPIDI_IB_RMA_vci_of(DST_VCI_FROM_RECVER, comm, source, comm->rank, tag);
 }
 
 static bool on_active_messages(void) {
@@ -143,22 +143,13 @@ static inline __attribute__((always_inline)) void start_send(const void* buf, MP
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
 }
 
-/* MPICH's own protocols on active messages use VCI 0 throughout. */
-#define RETURN_GENERIC(call)                             \
-    do {                                                 \
-        MPID_THREAD_CS_ENTER_REC_VCI(MPIDI_VCI(0).lock); \
-        const int generic_errno = (call);                \
-        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(0).lock);     \
-        return generic_errno;                            \
-    } while (0)
-
 static __attribute__((noinline)) int send_generically(const void* buf, MPI_Aint count,
                                                       MPI_Datatype datatype, int rank, int tag,
                                                       MPIR_Comm* comm, int context_offset,
                                                       MPIDI_av_entry_t* addr,
                                                       MPIR_Request** req_p) {
-    RETURN_GENERIC(
-        MPIDIG_mpi_isend(buf, count, datatype, rank, tag, comm, context_offset, addr, 0, 0, req_p));
+    return MPIDIG_mpi_isend(buf, count, datatype, rank, tag, comm, context_offset, addr,
+                            SEND_VCIS(comm, rank, tag), req_p);
 }
 
 int MPIDI_IB_RMA_mpi_isend(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
@@ -176,8 +167,8 @@ int MPIDI_IB_RMA_mpi_issend(const void* buf, MPI_Aint count, MPI_Datatype dataty
                             int tag, MPIR_Comm* comm, int context_offset, MPIDI_av_entry_t* addr,
                             MPIR_Request** req_p) {
     if (on_active_messages()) {
-        RETURN_GENERIC(MPIDIG_mpi_issend(buf, count, datatype, rank, tag, comm, context_offset,
-                                         addr, 0, 0, req_p));
+        return MPIDIG_mpi_issend(buf, count, datatype, rank, tag, comm, context_offset, addr,
+                                 SEND_VCIS(comm, rank, tag), req_p);
     }
     start_send(buf, count, datatype, tag, comm, context_offset, addr, true,
                SEND_VCIS(comm, rank, tag), req_p);
@@ -188,8 +179,8 @@ int MPIDI_IB_RMA_isend_coll(const void* buf, MPI_Aint count, MPI_Datatype dataty
                             int tag, MPIR_Comm* comm, int context_offset, MPIDI_av_entry_t* addr,
                             MPIR_Request** req_p, MPIR_Errflag_t* errflag) {
     if (on_active_messages()) {
-        RETURN_GENERIC(MPIDIG_isend_coll(buf, count, datatype, rank, tag, comm, context_offset,
-                                         addr, 0, 0, req_p, errflag));
+        return MPIDIG_isend_coll(buf, count, datatype, rank, tag, comm, context_offset, addr,
+                                 SEND_VCIS(comm, rank, tag), req_p, errflag);
     }
     int marked_tag = tag;
     if (unlikely(*errflag == MPIR_ERR_PROC_FAILED)) {
@@ -209,11 +200,11 @@ int MPIDI_IB_RMA_mpi_cancel_send(MPIR_Request* sreq) {
 int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
                            MPIR_Comm* comm, int context_offset, MPIDI_av_entry_t* addr,
                            MPIR_Request** req_p, MPIR_Request* partner) {
-    if (on_active_messages()) {
-        RETURN_GENERIC(MPIDIG_mpi_irecv(buf, count, datatype, rank, tag, comm, context_offset, 0,
-                                        req_p, 0, partner));
-    }
     const int vci = receive_vci(comm, rank, tag);
+    if (on_active_messages()) {
+        return MPIDIG_mpi_irecv(buf, count, datatype, rank, tag, comm, context_offset, vci, req_p,
+                                0, partner);
+    }
     MPID_THREAD_CS_ENTER_REC_VCI(MPIDI_VCI(vci).lock);
     MPIR_Request* request = *req_p = MPIDI_IB_RMA_create_receive(comm, vci);
     ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(request)->receive;
@@ -299,7 +290,8 @@ static int probe(int source, int tag, MPIR_Comm* comm, int context_offset, int* 
 int MPIDI_IB_RMA_mpi_iprobe(int source, int tag, MPIR_Comm* comm, int context_offset,
                             MPIDI_av_entry_t* addr, int* flag, MPI_Status* status) {
     if (on_active_messages()) {
-        RETURN_GENERIC(MPIDIG_mpi_iprobe(source, tag, comm, context_offset, 0, flag, status));
+        return MPIDIG_mpi_iprobe(source, tag, comm, context_offset, receive_vci(comm, source, tag),
+                                 flag, status);
     }
     return probe(source, tag, comm, context_offset, flag, NULL, status);
 }
@@ -308,8 +300,8 @@ int MPIDI_IB_RMA_mpi_improbe(int source, int tag, MPIR_Comm* comm, int context_o
                              MPIDI_av_entry_t* addr, int* flag, MPIR_Request** message_p,
                              MPI_Status* status) {
     if (on_active_messages()) {
-        RETURN_GENERIC(
-            MPIDIG_mpi_improbe(source, tag, comm, context_offset, 0, flag, message_p, status));
+        return MPIDIG_mpi_improbe(source, tag, comm, context_offset, receive_vci(comm, source, tag),
+                                  flag, message_p, status);
     }
     *message_p = NULL;
     return probe(source, tag, comm, context_offset, flag, message_p, status);
@@ -317,10 +309,10 @@ int MPIDI_IB_RMA_mpi_improbe(int source, int tag, MPIR_Comm* comm, int context_o
 
 int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
                             MPIR_Request* message) {
-    if (on_active_messages()) {
-        RETURN_GENERIC(MPIDIG_mpi_imrecv(buf, count, datatype, message));
-    }
     const int vci = MPIDI_Request_get_vci(message);
+    if (on_active_messages()) {
+        return MPIDIG_mpi_imrecv(buf, count, datatype, message);
+    }
     const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
     MPIDI_IB_RMA_request_state_t* state = MPIDI_IB_RMA_state_of(message);
     state->element_size = element_size_of(&buffer, datatype);

@@ -117,6 +117,7 @@ static int make_shared_locks(MPIR_Win* win) {
 }
 
 static int adopt(MPIR_Win* win) {
+    MPIDI_WIN(win, am_vci) %= MPIDI_global.n_vcis;
     const MPIR_Comm* comm = win->comm_ptr;
     const bool is_on_one_node =
         comm->node_comm != NULL && comm->node_comm->local_size == comm->local_size;
