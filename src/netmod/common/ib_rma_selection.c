@@ -30,14 +30,14 @@ static int find(const netmods_t* netmods, const char* value) {
     return value[0] == '\0' ? UNSET : UNKNOWN;
 }
 
-static int refuse(const netmods_t* netmods, const char* cause) {
+static _Noreturn void refuse(const netmods_t* netmods, const char* cause) {
     char text[2 * TEXT_BYTES];
     (void)snprintf(text, sizeof(text), "%s; built in:", cause);
     for (int index = 0; index < netmods->count; index++) {
         MPL_strnapp(text, index != 0 ? ", " : " ", sizeof(text));
         MPL_strnapp(text, name_of(netmods, index), sizeof(text));
     }
-    return MPIDI_IB_RMA_error_code(MPI_ERR_OTHER, text);
+    MPIDI_IB_RMA_abort_with(text);
 }
 
 /* A vote is a digit for the netmod that the rank names, or else whether it has an adapter. */
@@ -81,14 +81,19 @@ static int count_votes(const netmods_t* netmods, char own_vote, verdict_t* verdi
             return MPI_SUCCESS;
         }
     }
-    if (first_to_name == UNSET) {
-        const int ours = find(netmods, "ib-rma");
-        verdict->chosen = first_without == UNSET ? ours : ours == 0;
-        if (first_without != UNSET) {
-            (void)snprintf(verdict->reason, TEXT_BYTES,
-                           "the job runs on %s, since rank %d has no usable adapter",
-                           name_of(netmods, verdict->chosen), first_without);
-        }
+    const int ours = find(netmods, "ib-rma");
+    if (first_to_name != UNSET) {
+        (void)snprintf(verdict->reason, TEXT_BYTES, "the job runs on %s, as %s asks",
+                       name_of(netmods, verdict->chosen), netmods->variable);
+    } else if (first_without == UNSET) {
+        verdict->chosen = ours;
+        (void)snprintf(verdict->reason, TEXT_BYTES,
+                       "the job runs on ib-rma, since every rank has a usable adapter");
+    } else {
+        verdict->chosen = ours == 0 ? 1 : 0; /* the first of the others */
+        (void)snprintf(verdict->reason, TEXT_BYTES,
+                       "the job runs on %s, since rank %d has no usable adapter",
+                       name_of(netmods, verdict->chosen), first_without);
     }
     return MPI_SUCCESS;
 }
@@ -123,11 +128,14 @@ int MPIDI_IB_RMA_choose_netmod(const char* variable, const char* value, const ch
     verdict_t verdict = {0};
     if (wanted == UNKNOWN) {
         (void)snprintf(verdict.reason, TEXT_BYTES, "%s=%.64s is not a netmod", variable, value);
-        return refuse(&netmods, verdict.reason);
+        refuse(&netmods, verdict.reason);
     }
     const int mpi_errno = count > 1 ? agree(&netmods, wanted, &verdict) : MPI_SUCCESS;
-    if (mpi_errno != MPI_SUCCESS || verdict.chosen == UNSET) {
-        return mpi_errno != MPI_SUCCESS ? mpi_errno : refuse(&netmods, verdict.reason);
+    if (mpi_errno != MPI_SUCCESS) {
+        return mpi_errno;
+    }
+    if (verdict.chosen == UNSET) {
+        refuse(&netmods, verdict.reason);
     }
     if (MPIR_Process.rank == 0 && verdict.reason[0] != '\0' && ib_rma_settings_ask_for_report()) {
         MPIDI_IB_RMA_print(verdict.reason);
