@@ -63,6 +63,7 @@ typedef enum {
     IB_RMA_LONG_DOUBLE_INT,
     IB_RMA_FLOAT_FLOAT,
     IB_RMA_DOUBLE_DOUBLE,
+    IB_RMA_QUAD, /* Fortran's real of 16 bytes */
     IB_RMA_ELEMENTS,
 } ib_rma_element;
 

@@ -12,6 +12,12 @@ namespace {
 
 using Reduce = void (*)(std::byte* target, const std::byte* operand, size_t size);
 
+#ifdef __x86_64__
+using Quad = __float128;  // long double has the same size, but only 80 bits
+#else
+using Quad = long double;
+#endif
+
 struct ElementType {
     size_t size = 1;
     std::array<Reduce, IB_RMA_REPLACE> reductions{};
@@ -112,7 +118,7 @@ constexpr std::array<ElementType, IB_RMA_ELEMENTS> kTypes {
         summable<std::complex<double>>(), summable<std::complex<long double>>(),
         located<short, int>(), located<int, int>(), located<long, int>(), located<float, int>(),
         located<double, int>(), located<long double, int>(), located<float, float>(),
-        located<double, double>(),
+        located<double, double>(), real<Quad>(),
 };
 
 void apply_packed(ib_rma_operation operation, ib_rma_element element, std::byte* target,

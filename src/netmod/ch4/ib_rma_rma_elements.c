@@ -32,6 +32,7 @@ void MPIDI_IB_RMA_classify_elements(void) {
         [1] = IB_RMA_HALF, IB_RMA_FLOAT, IB_RMA_DOUBLE, IB_RMA_LONG_DOUBLE};
     static const ib_rma_element complex_number[6] = {
         [3] = IB_RMA_FLOAT_COMPLEX, IB_RMA_DOUBLE_COMPLEX, IB_RMA_LONG_DOUBLE_COMPLEX};
+    static const ib_rma_element quad[6] = {[4] = IB_RMA_QUAD};
     static const ib_rma_element integer_pair[6] = {[3] = IB_RMA_INT_INT};
     static const ib_rma_element real_pair[6] = {[3] = IB_RMA_FLOAT_FLOAT, IB_RMA_DOUBLE_DOUBLE};
 
@@ -43,10 +44,11 @@ void MPIDI_IB_RMA_classify_elements(void) {
              MPI_BYTE, MPI_C_BOOL, MPI_CXX_BOOL);
     CLASSIFY(CHAR_MIN < 0 ? with_sign : without_sign, MPI_CHAR, MPI_CHARACTER);
     CLASSIFY(real, MPI_FLOAT, MPI_DOUBLE, MPI_LONG_DOUBLE, MPIX_C_FLOAT16, MPI_REAL,
-             MPI_DOUBLE_PRECISION, MPI_REAL4, MPI_REAL8, MPI_REAL16);
+             MPI_DOUBLE_PRECISION, MPI_REAL4, MPI_REAL8);
     CLASSIFY(complex_number, MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_C_LONG_DOUBLE_COMPLEX,
              MPI_CXX_FLOAT_COMPLEX, MPI_CXX_DOUBLE_COMPLEX, MPI_CXX_LONG_DOUBLE_COMPLEX,
-             MPI_COMPLEX, MPI_DOUBLE_COMPLEX, MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32);
+             MPI_COMPLEX, MPI_DOUBLE_COMPLEX, MPI_COMPLEX8, MPI_COMPLEX16);
+    CLASSIFY(quad, MPI_REAL16);
     CLASSIFY(integer_pair, MPI_2INT, MPI_2INTEGER);
     CLASSIFY(real_pair, MPI_2REAL, MPI_2DOUBLE_PRECISION);
 }
