@@ -1,0 +1,1 @@
+"""Debian's own MPI applications, as test/apps/run uses them."""
