@@ -39,8 +39,10 @@ class Case:
 
 
 def netpipe() -> Iterator[Case]:
-    modes = {"blocking": [], "preposted": ["-a"], "synchronous": ["-S"],
-             "streaming": ["-s"], "both-ways": ["-2", "-a"], "unaligned": ["-O", "1,3"]}
+    # -z is missing because it hangs on Debian's MPICH too.
+    modes: dict[str, list[str]] = {
+        "blocking": [], "preposted": ["-a"], "synchronous": ["-S"], "streaming": ["-s"],
+        "both-ways": ["-2", "-a"], "unaligned": ["-O", "1,3"]}
     for name, options in modes.items():
         yield Case(f"netpipe/{name}", 2,
                    [str(USR / "bin/NPmpich2"), "-i", "-n", "5", "-u", str(4 << 20),
@@ -58,7 +60,8 @@ def scalapack() -> Iterator[Case]:
     for driver in drivers:
         yield Case(f"scalapack/{driver}", 4, [str(directory / driver)], directory=directory,
                    answer=r"\d+ tests completed and \w+|\b(PASSED|Passed)\b",
-                   wrong=r"\b(FAILED|Failed)\b", counters=[MESSAGES], needs_fortran=driver[1] in "cz")
+                   wrong=r"\b(FAILED|Failed)\b", counters=[MESSAGES],
+                   needs_fortran=driver[1] in "cz")
 
 
 def coarrays() -> Iterator[Case]:

@@ -46,7 +46,8 @@ class Case(unittest.TestCase):
         """Returns the output, once counters have shown that verbs carried the messages."""
         outcome = process.run(
             [BIN / "softhca", launcher, "-n", "3", "./program"],
-            {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_IB_RMA_REPORT": "1", **env}, self.scratch, 120)
+            {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_IB_RMA_REPORT": "1", **env},
+            self.scratch, 120)
         self.assertEqual(outcome.status, 0, outcome.output)
         for rank in range(3):
             self.assertRegex(outcome.output, f"rank {rank}: work_requests [1-9]")
