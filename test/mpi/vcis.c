@@ -1,11 +1,14 @@
 // Threads on different communicators or windows use different lanes, each with its own queue pairs
 // and completion queue. There are more threads than VCIs, so some share one.
 //
-// RUN: on=ib,adversarial ours needs=per-vci MPIR_CVAR_CH4_NUM_VCIS=4 args=messages
-// RUN: name=windows on=ib,adversarial ours needs=per-vci MPIR_CVAR_CH4_NUM_VCIS=4 args=windows
-// RUN: name=am on=ib ours needs=per-vci MPIR_CVAR_CH4_NUM_VCIS=4 args=messages
-//      MPIR_CVAR_CH4_IB_RMA_MODE=am
-// RUN: name=one on=ib ours needs=per-vci MPIR_CVAR_CH4_NUM_VCIS=1 args=messages
+// RUN: on=ib,adversarial ours needs=per-vci cflags=-rdynamic
+//      MPIR_CVAR_CH4_NUM_VCIS=4 args=messages
+// RUN: name=windows on=ib,adversarial ours needs=per-vci cflags=-rdynamic
+//      MPIR_CVAR_CH4_NUM_VCIS=4 args=windows
+// RUN: name=am on=ib ours needs=per-vci cflags=-rdynamic
+//      MPIR_CVAR_CH4_NUM_VCIS=4 args=messages MPIR_CVAR_CH4_IB_RMA_MODE=am
+// RUN: name=one on=ib ours needs=per-vci cflags=-rdynamic
+//      MPIR_CVAR_CH4_NUM_VCIS=1 args=messages
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -119,8 +122,9 @@ static void check_windows(int vcis) {
     MPI_Barrier(MPI_COMM_WORLD);
     run_threads(access_window);
     /* Each lane has one for messages and one to the peer's service lane, and the service lane has
-     * one from each of the peer's. */
-    CHECK_COUNTED("connections", 3L * vcis);
+     * one from each of the peer's. Two more are the loop on which the adapter's atomics are tried.
+     */
+    CHECK_COUNTED("connections", 3L * vcis + 2);
     CHECK_EQ(completion_queues_in_use(), vcis + 1);
     CHECK_COUNTED("put_rdma", 1L * THREADS * ROUNDS);
     CHECK_COUNTED("rma_am_fallback", 0);
