@@ -13,7 +13,7 @@ enum { MOST_RANKS = 4 };
 enum way { POSTED_FIRST, PROBED, CLAIMED, WAYS };
 
 static void receive_from_all(enum way way, int bytes) {
-    char* buffers[MOST_RANKS];
+    char* buffers[MOST_RANKS] = {0};
     MPI_Request requests[MOST_RANKS];
     for (int i = 0; i < ranks; i++) {
         buffers[i] = allocate(bytes);
