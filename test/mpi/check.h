@@ -275,7 +275,7 @@ static inline int test_end(void) {
     MPI_T_finalize();
     MPI_Finalize();
     if (rank == 0) {
-        puts("No Errors");
+        fputs("No Errors\n", stdout); /* one write, which no other output can split */
     }
     return 0;
 }

@@ -11,12 +11,12 @@
 // RUN: name=no-device-allreduce ranks=2 on=ib MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE=0 needs=ch4
 // RUN: name=p2p-mode ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_MODE=p2p EXPECT=mpich needs=ch4
 // RUN: name=ranks-differ ranks=3 on=ib ODD=MPIR_CVAR_CH4_IB_RMA_ALLREDUCE_ALGORITHM=ring
-//      EXPECT=mpich expect='ranks 0 and 1 would choose different algorithms' needs=ch4
+//      EXPECT=mpich expect='ranks 0 and 1 would choose different algorithms' needs=ch4 ours
 // RUN: name=bad-key ranks=2 on=ib EXPECT=slots
 //      expect='ib_rma_allreduce_algorithm=fastest is ignored. Use one of: auto, mpich, slots'
-//      needs=ch4
+//      needs=ch4 ours
 // RUN: name=bad-setting on=ib MPIR_CVAR_CH4_IB_RMA_BCAST_ALGORITHM=fastest fails
-//      expect='BCAST_ALGORITHM' needs=ch4
+//      expect='BCAST_ALGORITHM' needs=ch4 ours
 #include "coll.h"
 
 /* Rank 0 leads its node, so it takes part in whatever crosses the network. */

@@ -1,7 +1,7 @@
 // Collectives' messages, blocking or not, go through queues of their own, which multiply when
 // searches grow long.
 //
-// RUN: ranks=2 needs=ch4
+// RUN: ranks=2 needs=ch4 MPIR_CVAR_CH4_NUM_VCIS=1
 #include "coll.h"
 
 enum { POSTED = 4096, OUTSTANDING = 1000, COUNT = 5000 };

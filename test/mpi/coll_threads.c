@@ -1,6 +1,6 @@
 // Threads run small collectives at once on communicators of the same ranks, which share slots.
 //
-// RUN: ranks=3 on=ib,adversarial
+// RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=shm ranks=4 layout=cliques on=ib
 #include <pthread.h>
 

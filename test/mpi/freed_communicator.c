@@ -1,6 +1,7 @@
 // A pending receive keeps its communicator: its context is not reused, and its handler is called.
+// MPICH's UCX netmod hangs here.
 //
-// RUN: ranks=2
+// RUN: ranks=2 ours
 #include "check.h"
 
 static void context_is_not_reused(void) {

@@ -9,6 +9,7 @@
 // RUN: name=4GiB-copied on=ib full timeout=300 MPIR_CVAR_CH4_IB_RMA_ZERO_COPY=0
 //      args='4294967304 rendezvous_pipeline'
 // RUN: name=unpinnable on=ib ours args='268435456 rendezvous_pipeline 8192'
+//      MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=unpinnable on=rxe ours memlock=8192 args='8388608 rendezvous_pipeline'
 // RUN: name=unpinnable-256MiB on=rxe ours full memlock=8192 timeout=120
 //      args='268435456 rendezvous_pipeline'

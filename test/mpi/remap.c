@@ -2,8 +2,11 @@
 // Only Soft-RoCE pins pages, so only there does every case deliver stale data once invalidation is
 // off. On softhca the counters tell.
 //
-// RUN: ranks=2 on=ib,rxe
+// Where UCX is linked in, its hook on mremap would refuse MREMAP_FIXED.
+//
+// RUN: ranks=2 on=ib,rxe UCX_MEM_MMAP_HOOK_MODE=none
 // RUN: name=no-cache ranks=2 on=ib,rxe args=uncached MPIR_CVAR_CH4_IB_RMA_REG_CACHE=0
+//      UCX_MEM_MMAP_HOOK_MODE=none
 // RUN: name=unprivileged ranks=2 on=rxe ours memlock=65536
 // RUN: name=stale ranks=2 on=rxe ours args=stale MPIR_CVAR_CH4_IB_RMA_REG_CACHE_INVALIDATE=0
 #define _GNU_SOURCE

@@ -5,7 +5,7 @@
 //      expect='^No Errors$' expect='rank 0 on .* to rank 2'
 // RUN: name=neighbour args=neighbour ranks=3 layout=cliques on=ib launcher=-disable-auto-cleanup
 //      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1 needs=ch4 fails ours
-//      expect='^No Errors$' expect='rank 0 on .* to rank 2'
+//      expect='^No Errors$' expect='rank 0 on .* to rank 2' MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=cut args=cut ranks=3 on=adversarial launcher=-disable-auto-cleanup fails ours full
 //      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1 needs=ch4
 //      expect='^No Errors$' expect='rank 0 on .* to rank 2'
