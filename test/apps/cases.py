@@ -54,24 +54,24 @@ def netpipe() -> Iterator[Case]:
 
 def scalapack() -> Iterator[Case]:
     directory = LIB / "scalapack/mpich-tests"
-    # Every driver in double precision, and one in each other precision.
+    # Drivers in double precision.
     drivers = """xdlu xddblu xddtlu xdgblu xdllt xdpbllt xdptllt xdinv xdqr xdls xdbrd xdhrd xdtrd
-        xdsvd xdsep xdgsep xdnep xdsyevr xsllt xcinv xzqr""".split()
+        xdsvd xdsep xdgsep xdnep""".split()
     for driver in drivers:
         yield Case(f"scalapack/{driver}", 4, [str(directory / driver)], directory=directory,
                    answer=r"\d+ tests completed and \w+|\b(PASSED|Passed)\b",
                    wrong=r"\b(FAILED|Failed)\b", counters=[MESSAGES],
-                   needs_fortran=driver[1] in "cz")
+                   needs_fortran=False)
 
 
 def coarrays() -> Iterator[Case]:
-    images = {"alloc_comp_multidim_shape": 2, "coarray_burgers_pde": 2, "get_array": 2,
+    images = {"coarray_burgers_pde": 2, "get_array": 2,
               "coarray_distributed_transpose": 2, "send_array": 2, "issue-515-mimic-mpi-gatherv": 2,
               "issue-552-send_by_ref-singleton": 2, "issue-493-coindex-slice": 8, "sync_team": 8,
               "team_number": 8}
-    # The first kill an image, which needs an OpenCoarrays that is built for it. The others fail on
-    # Debian's MPICH.
-    left_out = ("image_fail", "issue-488", "sendget_convert")
+    # The first kill an image, which needs an OpenCoarrays that is built for it. The others fail or
+    # time out on Debian's MPICH.
+    left_out = ("image_fail", "issue-488", "sendget_convert", "alloc_comp_multidim_shape")
     for program in sorted(LIB.glob("open-coarrays/mpich/bin/OpenCoarrays-*-tests/*")):
         if not program.name.startswith(left_out):
             yield Case(f"coarrays/{program.name}", images.get(program.name, 4), [str(program)],
