@@ -152,8 +152,19 @@ IB_RMA_FUNCTION int ib_rma_lock_now(ib_rma_window* window, int rank);
 IB_RMA_FUNCTION int ib_rma_unlock(ib_rma_window* window, int rank);
 IB_RMA_FUNCTION int ib_rma_flush(ib_rma_window* window, int rank, bool remote);
 
-/* Returns 1 if the caller must follow it with a barrier, else 0 or IB_RMA_ERROR. */
-IB_RMA_FUNCTION int ib_rma_fence(ib_rma_window* window);
+/* What the caller must still do for a fence, among the window's ranks. */
+typedef enum {
+    IB_RMA_FENCE_DONE,
+    IB_RMA_FENCE_NODE_BARRIER, /* among those on its node */
+    IB_RMA_FENCE_BARRIER,
+    /* A barrier that also finds out whether any rank says yes, for ib_rma_fence_voted(). */
+    IB_RMA_FENCE_VOTE_NO,
+    IB_RMA_FENCE_VOTE_YES,
+} ib_rma_fence_rest;
+
+/* Returns an ib_rma_fence_rest or IB_RMA_ERROR. */
+IB_RMA_FUNCTION int ib_rma_fence(ib_rma_window* window, bool no_precede);
+IB_RMA_FUNCTION void ib_rma_fence_voted(ib_rma_window* window, bool any_yes);
 IB_RMA_FUNCTION int ib_rma_post(ib_rma_window* window, const int* origins, int count);
 IB_RMA_FUNCTION int ib_rma_start(ib_rma_window* window, const int* targets, int count);
 IB_RMA_FUNCTION int ib_rma_complete(ib_rma_window* window, const int* targets, int count);

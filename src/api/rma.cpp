@@ -144,8 +144,12 @@ int ib_rma_flush(ib_rma_window* window, int rank, bool remote) {
     });
 }
 
-int ib_rma_fence(ib_rma_window* window) {
-    return guarded<int>(IB_RMA_ERROR, [&] { return window_of(window).fence(); });
+int ib_rma_fence(ib_rma_window* window, bool no_precede) {
+    return guarded<int>(IB_RMA_ERROR, [&] { return window_of(window).fence(no_precede); });
+}
+
+void ib_rma_fence_voted(ib_rma_window* window, bool any_yes) {
+    window_of(window).expect_rdma(any_yes);
 }
 
 int ib_rma_post(ib_rma_window* window, const int* origins, int count) {

@@ -107,7 +107,7 @@ public:
     // Gives back the pages of freed buffers without waiting for the next acquire(). Cheap enough
     // for an idle progress loop.
     void collect() {
-        if (config_.thread_safe || releases_->has_news()) [[unlikely]] {
+        if (releases_->has_news()) [[unlikely]] {
             collect_slowly();
         }
     }

@@ -40,7 +40,11 @@ public:
         epoch_ = (epoch_ | 1) + 1;
     }
 
-    bool has_news() const { return epoch_.load(std::memory_order_acquire) != seen_epoch_; }
+    // Any thread may ask, but only the reader's answer is certain.
+    bool has_news() const {
+        return epoch_.load(std::memory_order_acquire) !=
+               seen_epoch_.load(std::memory_order_relaxed);
+    }
 
     // Visits every release that returned to its caller before now. If some were lost, the whole
     // address space counts as unmapped.
@@ -58,12 +62,12 @@ public:
         if (overflowed_.exchange(false)) {
             visit(Release{{0, UINTPTR_MAX}, true});
         }
-        seen_epoch_ = epoch + epoch % 2;
+        seen_epoch_.store(epoch + epoch % 2, std::memory_order_relaxed);
     }
 
 private:
     std::atomic<uint64_t> epoch_{0};  // odd while a batch is open
-    uint64_t seen_epoch_ = 0;
+    std::atomic<uint64_t> seen_epoch_{0};
     std::atomic<uint64_t> written_{0};
     std::atomic<uint64_t> read_{0};
     std::atomic<bool> overflowed_{false};

@@ -86,20 +86,41 @@ void Window::flush_all(bool remote) {
     std::erase_if(context_.busy, [](Target* target) { return target->retire(); });
 }
 
-bool Window::fence() {
-    // With a third rank, or with shared memory, something could overtake operations that are still
-    // to be applied. So their replies must come before the barrier.
-    if (spec_.ranks != 2 || target(1 - spec_.rank).is_on_this_node()) {
+// A fence that closes no epoch need not communicate: targets hold early packets back. But RDMA must
+// then first ask each target, which costs more than a barrier. So the ranks go by their last such
+// epoch. Nor could an origin learn in time that a region has been detached.
+ib_rma_fence_rest Window::fence(bool no_precede) {
+    const bool could_be_silent = no_precede && !spec_.is_dynamic;
+    const bool takes_vote = std::exchange(could_open_silently_, could_be_silent);
+    ib_rma_fence_rest rest = IB_RMA_FENCE_DONE;
+    if (could_be_silent && !expects_rdma_) {
         flush_all(true);
-        return true;
+        context_.opening = origin().server.open_epoch(own_.window);
+        rest = IB_RMA_FENCE_NODE_BARRIER;
+    } else if (spec_.ranks == 2 && !target(1 - spec_.rank).is_on_this_node()) {
+        const bool has_used_rdma = exchange_fences(target(1 - spec_.rank));
+        expects_rdma_ = takes_vote ? has_used_rdma : expects_rdma_;
+        context_.opening = 0;
+    } else {
+        // With a third rank, or with shared memory, something could overtake operations that are
+        // still to be applied. So their replies must come before the barrier.
+        flush_all(true);
+        context_.opening = 0;
+        rest = !takes_vote              ? IB_RMA_FENCE_BARRIER
+               : context_.has_used_rdma ? IB_RMA_FENCE_VOTE_YES
+                                        : IB_RMA_FENCE_VOTE_NO;
     }
+    context_.has_used_rdma = false;
+    return rest;
+}
+
+bool Window::exchange_fences(Target& other) {
     flush(spec_.rank, true);
-    Target& other = target(1 - spec_.rank);
     other.close_epoch(Request::kFence);
     ++fences_;
     context_.serve_until([this] { return exposed_.fences >= fences_; });
     other.settle();
-    return false;
+    return context_.has_used_rdma || exposed_.fence_followed_rdma[fences_ % 2];
 }
 
 void Window::post(std::span<const int> origins) {

@@ -51,6 +51,7 @@ bool is_valid(const Record& record) {
         case Request::kPost:
         case Request::kComplete:
         case Request::kFence:
+        case Request::kOpening:
             return record.fetches == 0;
     }
     return false;
@@ -161,7 +162,10 @@ void Exposed::carry_out(int origin, const Record& record, const std::byte* opera
             ++completes;
             break;
         case Request::kFence:
+            fence_followed_rdma[(fences + 1) % 2] = record.address != 0;
             ++fences;
+            break;
+        case Request::kOpening:
             break;
     }
 }
@@ -215,6 +219,14 @@ RailKeys Exposed::rail_keys_at(uint64_t address) {
                                              Access::kRemoteRead | Access::kRemoteWrite);
     }
     return area != nullptr && area->rails ? area->rails->remote : RailKeys{};
+}
+
+bool Exposed::is_early(std::span<const std::byte> records) const {
+    Record first;
+    if (records.size() >= sizeof(first)) {
+        std::memcpy(&first, records.data(), sizeof(first));
+    }
+    return first.request == Request::kOpening && first.address > openings;
 }
 
 bool Exposed::take_post(int rank) {

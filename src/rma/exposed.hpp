@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <map>
 #include <optional>
@@ -46,11 +47,17 @@ public:
     size_t serve(uint32_t origin, std::span<const std::byte> records, std::span<std::byte> reply,
                  std::optional<std::span<const std::byte>> pulled_operands = {});
 
+    // Whether they belong to an epoch that this rank has yet to open.
+    bool is_early(std::span<const std::byte> records) const;
+
     bool take_post(int rank);
     std::vector<Detached> take_detached();
 
+    uint64_t openings = 0;  // fences that told no other rank
     std::atomic<uint64_t> completes{0};
     std::atomic<uint64_t> fences{0};
+    // By the parity of `fences`, since the other rank may be one ahead.
+    std::array<std::atomic<bool>, 2> fence_followed_rdma{};
     std::atomic<bool> has_detached{false};
 
 private:

@@ -33,7 +33,8 @@ enum class Request : uint8_t {
     kForget,     // the sender has detached the region at `address`
     kPost,
     kComplete,
-    kFence,
+    kFence,    // `address` is 1 if the epoch that it closes has used RDMA
+    kOpening,  // as a frame's first record: holds it back until the target's opening `address`
 };
 
 struct Record {

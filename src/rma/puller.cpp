@@ -1,7 +1,6 @@
 #include "rma/puller.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.hpp"
 #include "verbs/memlock.hpp"
@@ -18,8 +17,9 @@ KeyedCursor within(const PinnedBuffer& stage, size_t offset, size_t size) {
 
 bool Puller::open(const Adapter& adapter) {
     constexpr size_t kLeastLimitToGrow = size_t{64} << 20;
-    adapter_ = &adapter;
-    can_grow_ = memlock_limit() >= kLeastLimitToGrow;
+    if (std::exchange(adapter_, &adapter) == nullptr) {
+        can_grow_ = memlock_limit() >= kLeastLimitToGrow;
+    }
     while (stages_.size() < kStagesPerOrigin && add_stage()) {
     }
     return !stages_.empty();
@@ -60,21 +60,47 @@ void Puller::release_stage(Job& job) {
     }
 }
 
-void Puller::take(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records,
-                  std::optional<Loan> loan) {
-    if (loan && (stages_.empty() || loan->operand_bytes > kMostPulled || frame.reply_to == 0)) {
-        from.reject("a malformed offer of operands");
-    }
+Puller::Job& Puller::enqueue(Connection& from, const RequestsFrame& frame,
+                             std::span<const std::byte> records) {
     Job& job =
         *queues_[{&from, frame.window}].emplace_back(std::make_unique<Job>(*this, from, frame));
     job.records.assign(records.begin(), records.end());
-    job.loan = loan;
-    if (loan) {
-        unstaged_.push_back(&job);
-        advance();
+    return job;
+}
+
+void Puller::serve(Connection& from, const RequestsFrame& frame,
+                   std::span<const std::byte> records) {
+    Exposed& window = find_window_(from, frame.window);
+    if ((!queues_.empty() && queues_.contains({&from, frame.window})) || window.is_early(records))
+        [[unlikely]] {
+        enqueue(from, frame, records).state = Job::State::kReady;
     } else {
-        job.state = Job::State::kReady;
+        apply_and_reply(window, from, frame, records);
     }
+}
+
+void Puller::apply_and_reply(Exposed& window, Connection& from, const RequestsFrame& frame,
+                             std::span<const std::byte> records) {
+    send_reply(from, frame, {reply_.data(), window.serve(frame.header.word(), records, reply_)});
+}
+
+void Puller::pull(Connection& from, const PullFrame& frame) {
+    if (stages_.empty() || frame.loan.operand_bytes > kMostPulled || frame.reply_to == 0) {
+        from.reject("a malformed offer of operands");
+    }
+    Job& job = enqueue(from, {frame.header, frame.window, frame.reply_to}, payload_of(frame));
+    job.loan = frame.loan;
+    unstaged_.push_back(&job);
+    advance();
+}
+
+void Puller::resume(uint64_t window) {
+    for (const auto& [source, queue] : queues_) {
+        if (source.second == window) {
+            readied_.push_back(source);
+        }
+    }
+    advance();
 }
 
 void Puller::Job::finished() {
@@ -120,13 +146,19 @@ void Puller::read_operands(Job& job) {
               {Cursor({loan.operands, loan.operand_bytes}), loan.operands_key});
 }
 
+bool Puller::can_apply(const Job& job) const {
+    return job.state == Job::State::kReady &&
+           (job.from.has_failed() ||
+            !find_window_(job.from, job.frame.window).is_early(job.records));
+}
+
 void Puller::apply_ready(Source source) {
     const auto found = queues_.find(source);
     if (found == queues_.end()) {
         return;
     }
     auto& queue = found->second;
-    while (!queue.empty() && queue.front()->state == Job::State::kReady) {
+    while (!queue.empty() && can_apply(*queue.front())) {
         apply(std::move(queue.front()));
         queue.pop_front();
     }
@@ -139,11 +171,8 @@ void Puller::apply(std::unique_ptr<Job> job) {
     Connection& from = job->from;
     const RequestsFrame frame = job->frame;
     if (!job->loan) {
-        std::array<std::byte, kPacketBytes> reply;  // NOLINT(*-member-init): filled as far as used
         if (!from.has_failed()) {
-            Exposed& window = find_window_(from, frame.window);
-            send_reply(from, frame,
-                       {reply.data(), window.serve(frame.header.word(), job->records, reply)});
+            apply_and_reply(find_window_(from, frame.window), from, frame, job->records);
         }
         return;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <map>
@@ -14,8 +15,9 @@
 namespace ib_rma::rma {
 
 // Serves requests whose data stays in the origin's memory: reads the operands into a stage,
-// applies them, and writes back what they fetched. An origin's later requests to the same window
-// wait behind them. It needs the service's lock.
+// applies them, and writes back what they fetched. It also keeps requests that have come before
+// their epoch. An origin's later requests to the same window wait behind both kinds.
+// It needs the service's lock.
 class Puller {
 public:
     using FindWindow = std::function<Exposed&(Connection& from, uint64_t handle)>;
@@ -25,12 +27,11 @@ public:
     // False if the stages cannot be pinned.
     bool open(const Adapter& adapter);
 
-    bool holds_up(Connection& from, uint64_t window) const {
-        return !queues_.empty() && queues_.contains({&from, window});
-    }
-    // Without a loan, the records carry their own operands.
-    void take(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records,
-              std::optional<Loan> loan);
+    // For records that carry their own operands. They are applied at once, unless they must wait.
+    void serve(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records);
+    void pull(Connection& from, const PullFrame& frame);
+    // After the window has opened an epoch.
+    void resume(uint64_t window);
 
 private:
     // One is read into while the other is applied.
@@ -57,6 +58,10 @@ private:
         State state = State::kWaiting;
     };
 
+    Job& enqueue(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records);
+    bool can_apply(const Job& job) const;
+    void apply_and_reply(Exposed& window, Connection& from, const RequestsFrame& frame,
+                         std::span<const std::byte> records);
     bool add_stage();
     Job* next_to_stage();
     void release_stage(Job& job);
@@ -76,6 +81,7 @@ private:
     std::deque<Source> readied_;
     std::vector<std::unique_ptr<Job>> writing_;
     bool is_advancing_ = false;
+    std::array<std::byte, kPacketBytes> reply_{};
 };
 
 }  // namespace ib_rma::rma

@@ -189,6 +189,7 @@ bool Target::lend(const Action& action, const Buffer& remote) {
         return false;
     }
     const Loan loan{0, 0, operands ? operands->rkey : 0, results ? results->rkey : 0, 0};
+    await_opening();
     ++counters().rma_pulled;
     ++serving_;
     for (Cursor cursor(remote); cursor.remaining() != 0;) {
@@ -212,6 +213,7 @@ void Target::serve(const Action& action, const Buffer& remote, bool held) {
         return;
     }
     ++serving_;
+    follow_opening();
     for (Cursor cursor(remote); cursor.remaining() != 0;) {
         open_packet(2 * action.element_size, action.element_size);
         fill_packet(action, cursor);
@@ -267,13 +269,35 @@ void Target::ask(Request request, uint64_t argument, void* answer, size_t size) 
     post_packet();
 }
 
-// RDMA could overtake what the last fence left in the target's receive queue.
-void Target::await_applied() {
-    if (may_be_unapplied_) [[unlikely]] {
+void Target::follow_opening() {
+    if (followed_opening_ < context_.opening) [[unlikely]] {
         open_packet(0, 0);
-        post_packet();
-        await({0, asked_});
-        may_be_unapplied_ = false;
+        append({.address = followed_opening_ = context_.opening, .request = Request::kOpening});
+    }
+}
+
+void Target::catch_up() {
+    follow_opening();
+    open_packet(0, 0);
+    post_packet();
+    await({0, asked_});
+    may_be_unapplied_ = false;
+    reached_opening_ = context_.opening;
+}
+
+// No target can hold RDMA back, and an early pull would keep its stages from other origins.
+void Target::await_opening() {
+    context_.has_used_rdma = true;
+    if (reached_opening_ < context_.opening) [[unlikely]] {
+        catch_up();
+    }
+}
+
+// RDMA could also overtake what the last fence left in the target's receive queue.
+void Target::await_applied() {
+    await_opening();
+    if (may_be_unapplied_) [[unlikely]] {
+        catch_up();
     }
 }
 
@@ -310,7 +334,7 @@ void Target::announce_detach(uint64_t address) {
 void Target::signal(Request request) {
     open_packet(0, 0);
     const bool has_company = packet_->used != 0;
-    append({.request = request});
+    append({.address = request == Request::kFence && context_.has_used_rdma, .request = request});
     // A post may share its packet with a passive epoch's operations, which a flush must await.
     post_packet(request == Request::kPost && has_company);
     if (request == Request::kFence) {

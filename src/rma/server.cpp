@@ -38,6 +38,13 @@ void Server::remove(uint64_t handle) {
     windows_.remove(handle);
 }
 
+uint64_t Server::open_epoch(uint64_t handle) {
+    const auto held = service_.lock();
+    const uint64_t opening = ++windows_.find(handle)->openings;
+    puller_.resume(handle);
+    return opening;
+}
+
 PinnedWord Server::take_word() {
     const auto held = service_.lock();
     if (free_words_.empty()) {
@@ -73,17 +80,11 @@ Exposed& Server::window_for(Connection& from, uint64_t handle) {
 }
 
 void Server::on_requests(Connection& from, const RequestsFrame& frame) {
-    if (puller_.holds_up(from, frame.window)) [[unlikely]] {
-        puller_.take(from, frame, payload_of(frame), {});
-        return;
-    }
-    Exposed& window = window_for(from, frame.window);
-    const size_t fetched = window.serve(frame.header.word(), payload_of(frame), reply_);
-    send_reply(from, frame, std::span(reply_).first(fetched));
+    puller_.serve(from, frame, payload_of(frame));
 }
 
 void Server::on_pull(Connection& from, const PullFrame& frame) {
-    puller_.take(from, {frame.header, frame.window, frame.reply_to}, payload_of(frame), frame.loan);
+    puller_.pull(from, frame);
 }
 
 }  // namespace ib_rma::rma

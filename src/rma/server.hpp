@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <optional>
 #include <vector>
 
 #include "base/handle_table.hpp"
@@ -23,6 +21,8 @@ public:
 
     uint64_t add(Exposed& window);
     void remove(uint64_t handle);
+    // Applies what has waited for the window's next opening, and returns that opening's number.
+    uint64_t open_epoch(uint64_t handle);
 
     // A zero that adapters can add to, or null if no memory can be pinned. Windows share pages.
     PinnedWord take_word();
@@ -45,7 +45,6 @@ private:
     HandleTable<Exposed> windows_;
     std::vector<PinnedBuffer> pages_;
     std::vector<PinnedWord> free_words_;
-    std::array<std::byte, kPacketBytes> reply_{};
     Puller puller_;
 };
 

@@ -50,6 +50,9 @@ struct WindowContext {
     ib_rma_window_host host;
     int rank;
     std::vector<Target*> busy;  // all that may have something to flush
+    // If the last fence told no other rank, its number among such. Targets may not have reached it.
+    uint64_t opening = 0;
+    bool has_used_rdma = false;  // since the last fence
 };
 
 // Local memory that an operation works its way through.
@@ -193,7 +196,10 @@ private:
     Fetch& expect(const Cursor& cursor, const Layout* layout, size_t size);
     void ask(Request request, uint64_t argument, void* answer, size_t size);
     void post_packet(bool wants_reply = true);
+    void follow_opening();
+    void await_opening();
     void await_applied();
+    void catch_up();
     RailKeys rail_keys_of(const Reach& reach);
 
     Chain* chain_ = nullptr;
@@ -219,6 +225,8 @@ private:
     bool packet_is_due_ = false;
     bool may_be_unapplied_ = false;  // a fence sent operations, and asked for no reply
     uint32_t serving_ = 0;           // calls of serve() that have more to send
+    uint64_t followed_opening_ = 0;  // that the target has been told to hold frames back for
+    uint64_t reached_opening_ = 0;   // that it is known to have reached
     uint64_t asked_ = 0;
     uint64_t answered_ = 0;
     Fifo<Fetch> fetches_;

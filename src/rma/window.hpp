@@ -74,8 +74,8 @@ public:
     void flush(int rank, bool remote);
     void flush_all(bool remote);
 
-    // True if a barrier must follow.
-    bool fence();
+    ib_rma_fence_rest fence(bool no_precede);
+    void expect_rdma(bool expected) { expects_rdma_ = expected; }
     void post(std::span<const int> origins);
     void start(std::span<const int> targets);
     void complete(std::span<const int> targets);
@@ -94,6 +94,8 @@ private:
 
     bool is_active() const { return lock_all_ == LockAll::kNo && locks_ == 0; }
     void acquire(Target& target, bool exclusive);
+    // Returns whether either rank has used RDMA.
+    bool exchange_fences(Target& other);
 
     template <class Piece>
     int access(const Destination& to, const Action& action, Piece piece);
@@ -117,6 +119,9 @@ private:
     uint32_t locks_ = 0;
     std::vector<Target*> locked_by_all_;
     uint64_t fences_ = 0;
+    // Both are the same on every rank.
+    bool could_open_silently_ = false;  // at the last fence
+    bool expects_rdma_ = false;         // since some rank used it after the last such fence
     uint64_t completes_ = 0;
 };
 

@@ -133,6 +133,7 @@ std::vector<Example> accesses() {
          requests(ask(Request::kAddToLock, 8), ask(Request::kLookUp, sizeof(rma::Reach)),
                   ask(Request::kRailKeys, sizeof(RailKeys)), ask(Request::kForget, 0),
                   ask(Request::kPost, 0), ask(Request::kComplete, 0), ask(Request::kFence, 0))},
+        {"opening", requests(ask(Request::kOpening, 0), ask(Request::kFence, 0))},
         {"pull", join(pull(kLentKey, access(IB_RMA_REPLACE, IB_RMA_OPAQUE, 8, 2)),
                       requests(ask(Request::kFence, 0)))},
         {"reply", packet(rma::ReplyFrame{{}, kFirstHandle}, 0, kWord)},

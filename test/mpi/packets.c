@@ -93,6 +93,15 @@ static void put_halo(int bytes) {
 
 static void halo_by_fence(int times, int bytes) {
     for (int i = 0; i < times; i++) {
+        MPI_Win_fence(0, win);
+        put_halo(bytes);
+        MPI_Win_fence(0, win);
+    }
+    MPI_Win_fence(MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED, win);
+}
+
+static void halo_by_hinted_fence(int times, int bytes) {
+    for (int i = 0; i < times; i++) {
         MPI_Win_fence(MPI_MODE_NOPRECEDE, win);
         put_halo(bytes);
         MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
@@ -130,6 +139,7 @@ static const struct cost {
     {"fetch-and-add and flush", fetch_and_add, 8, 500, 2, 2},
     {"lock, put and unlock", lock_put_unlock, 8, 500, 4, 6},
     {"halo of 4 x 128 bytes by fence", halo_by_fence, 128, 200, 4, 9},
+    {"halo of 4 x 128 bytes by fence, with assertions", halo_by_hinted_fence, 128, 200, 2, 4.5},
     {"halo of 4 x 128 bytes by PSCW", halo_by_pscw, 128, 200, 4, 9},
     {"1 MiB message", ping_pong, MIB, 10, 256, 270},
 };

@@ -2,6 +2,7 @@
 //
 // RUN: ranks=4 on=ib,adversarial,rxe
 // RUN: name=shm ranks=6 layout=cliques on=ib,adversarial
+// RUN: name=node ranks=4 layout=node on=none ours needs=ch4
 // RUN: name=no-atomics ranks=4 on=adversarial softhca=--no-atomics
 #include "check.h"
 

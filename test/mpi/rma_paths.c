@@ -179,7 +179,7 @@ static void check_active_target(const struct window* window) {
     MPI_Win_fence(MPI_MODE_NOPRECEDE, window->win);
     put_words(window, 20, 2);
     MPI_Win_fence(MPI_MODE_NOSUCCEED, window->win);
-    CHECK_COUNTED("rma_packets", 2);
+    CHECK_COUNTED("rma_packets", 1);
     CHECK_COUNTED("put_rdma+" ANY_SEND, 0);
 
     for (int assertion = 0; assertion <= MPI_MODE_NOCHECK; assertion += MPI_MODE_NOCHECK) {

@@ -1,11 +1,23 @@
 /* Describes derived datatypes to the core. A layout is made on first use and kept with its type. */
 #include "ib_rma_glue.h"
 
+enum { REMEMBERED_LAYOUTS = 16 };
+
+/* Each thread remembers its recent types, so that VCIs do not meet at the table's mutex. */
 static const ib_rma_layout* layout_of(const MPIR_Datatype* type) {
-    MPID_THREAD_CS_ENTER(VCI, MPIDIU_THREAD_UTIL_MUTEX);
-    const ib_rma_layout* layout = MPIDI_IB_RMA_layout_of(type);
-    MPID_THREAD_CS_EXIT(VCI, MPIDIU_THREAD_UTIL_MUTEX);
-    return layout;
+    static _Thread_local struct remembered {
+        const MPIR_Datatype* type;
+        const ib_rma_layout* layout;
+        uint64_t forgotten;
+    } recent[REMEMBERED_LAYOUTS];
+    struct remembered* entry = &recent[(unsigned)type->handle % REMEMBERED_LAYOUTS];
+    const uint64_t forgotten = MPL_atomic_acquire_load_uint64(&MPIDI_IB_RMA_layouts_forgotten);
+    if (entry->type != type || entry->forgotten != forgotten) {
+        MPID_THREAD_CS_ENTER(VCI, MPIDIU_THREAD_UTIL_MUTEX);
+        *entry = (struct remembered){type, MPIDI_IB_RMA_layout_of(type), forgotten};
+        MPID_THREAD_CS_EXIT(VCI, MPIDIU_THREAD_UTIL_MUTEX);
+    }
+    return entry->layout;
 }
 
 ib_rma_buffer MPIDI_IB_RMA_derived_buffer(const void* address, MPI_Aint count,

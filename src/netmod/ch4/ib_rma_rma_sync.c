@@ -72,22 +72,38 @@ fn_fail:
     return mpi_errno;
 }
 
+static int finish_fence(MPIR_Win* win, ib_rma_fence_rest rest) {
+    MPIR_Comm* comm = win->comm_ptr;
+    MPIR_Errflag_t errflag = MPIR_ERR_NONE;
+    if (rest == IB_RMA_FENCE_VOTE_NO || rest == IB_RMA_FENCE_VOTE_YES) {
+        int vote = rest == IB_RMA_FENCE_VOTE_YES;
+        const int mpi_errno =
+            MPIR_Allreduce(MPI_IN_PLACE, &vote, 1, MPI_INT, MPI_MAX, comm, &errflag);
+        ib_rma_fence_voted(WINDOW(win), vote);
+        return mpi_errno;
+    }
+    /* Copies through shared memory cannot be held back. */
+    if (rest == IB_RMA_FENCE_NODE_BARRIER && comm->node_comm != NULL) {
+        return MPIR_Barrier(comm->node_comm, &errflag);
+    }
+    return rest == IB_RMA_FENCE_BARRIER ? MPIR_Barrier(comm, &errflag) : MPI_SUCCESS;
+}
+
 int MPIDI_IB_RMA_mpi_win_fence(int assert, MPIR_Win* win) {
     if (!IS_NATIVE(win)) {
         return MPIDIG_mpi_win_fence(assert, win);
     }
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_FENCE_EPOCH_CHECK(win, mpi_errno, goto fn_fail);
-    const int no_epoch = MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
+    const bool no_precede = (assert& MPI_MODE_NOPRECEDE) != 0;
     enter_after_local_operations(win, IB_RMA_ALL_RANKS);
-    const bool needs_barrier =
-        (assert& no_epoch) != no_epoch && MPIDI_IB_RMA_must(ib_rma_fence(WINDOW(win)));
+    const ib_rma_fence_rest rest = no_precede && (assert& MPI_MODE_NOSUCCEED) != 0
+                                       ? IB_RMA_FENCE_DONE
+                                       : MPIDI_IB_RMA_must(ib_rma_fence(WINDOW(win), no_precede));
     MPIDIG_EPOCH_FENCE_EVENT(win, assert);
     mpi_errno = MPIDI_IB_RMA_leave(win, 0);
-    if (needs_barrier && mpi_errno == MPI_SUCCESS) {
-        MPIR_Errflag_t errflag = MPIR_ERR_NONE;
-        mpi_errno = MPIR_Barrier(win->comm_ptr, &errflag);
-    }
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = finish_fence(win, rest);
 fn_fail:
     return mpi_errno;
 }

@@ -121,13 +121,15 @@ static int adopt(MPIR_Win* win) {
     const MPIR_Comm* comm = win->comm_ptr;
     const bool is_on_one_node =
         comm->node_comm != NULL && comm->node_comm->local_size == comm->local_size;
-    if (MPIDI_IB_RMA_global.process == NULL || MPIDI_IB_RMA_global.mode != IB_RMA_MODE_NATIVE ||
-        (is_on_one_node && MPIR_Process.num_nodes == 1) || comm->local_size == 1 ||
+    if (MPIDI_IB_RMA_global.mode != IB_RMA_MODE_NATIVE || comm->local_size == 1 ||
         comm->local_size > IB_RMA_MOST_WINDOW_RANKS) {
         return MPI_SUCCESS;
     }
     if (is_on_one_node && MPIDIG_WIN(win, mmap_addr) != NULL) {
         return make_shared_locks(win); /* collective, and no_locks may differ between ranks */
+    }
+    if (MPIDI_IB_RMA_global.process == NULL || (is_on_one_node && MPIR_Process.num_nodes == 1)) {
+        return MPI_SUCCESS;
     }
     static pthread_once_t classified = PTHREAD_ONCE_INIT;
     pthread_once(&classified, MPIDI_IB_RMA_classify_elements);

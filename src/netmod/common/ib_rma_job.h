@@ -74,6 +74,8 @@ static inline int MPIDI_IB_RMA_must(int result) {
  * thread at a time may call these and MPIDI_IB_RMA_forget_layout. */
 const ib_rma_layout* MPIDI_IB_RMA_layout_of(const MPIR_Datatype* type);
 void MPIDI_IB_RMA_forget_layouts(void);
+/* While this stays the same, no type's address has come to mean another layout. */
+extern MPL_atomic_uint64_t MPIDI_IB_RMA_layouts_forgotten;
 
 #pragma GCC visibility pop
 

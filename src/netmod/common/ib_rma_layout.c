@@ -38,6 +38,7 @@ typedef struct {
 } known_layout_t;
 
 static known_layout_t* known_layouts;
+MPL_atomic_uint64_t MPIDI_IB_RMA_layouts_forgotten;
 
 const ib_rma_layout* MPIDI_IB_RMA_layout_of(const MPIR_Datatype* type) {
     known_layout_t* known = NULL;
@@ -56,6 +57,7 @@ void MPIDI_IB_RMA_forget_layout(const MPIR_Datatype* type) {
     known_layout_t* known = NULL;
     HASH_FIND_PTR(known_layouts, &type, known);
     if (known != NULL) {
+        MPL_atomic_fetch_add_uint64(&MPIDI_IB_RMA_layouts_forgotten, 1);
         HASH_DEL(known_layouts, known);
         ib_rma_layout_release(known->layout);
         MPL_free(known);
