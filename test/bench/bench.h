@@ -15,6 +15,8 @@
 #include <fnmatch.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -91,15 +93,36 @@ static inline bool row_is_chosen(const char* name) {
     return named || !any_named;
 }
 
+/* maint/bench starts all libraries' jobs together, and lets one run at a time: see turns.py. */
+static inline void await_turn_for_row(int ordinal) {
+    const char* path = getenv("BENCH_TURNS");
+    if (path == NULL) {
+        return;
+    }
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    MPI_Barrier(WORLD);
+    alarm(0);
+    char nothing;
+    const int harness = socket(AF_UNIX, SOCK_STREAM, 0);
+    CHECK_EQ(connect(harness, (struct sockaddr*)&address, sizeof address), 0);
+    CHECK(dprintf(harness, "%d %d %s\n", ranks, ordinal, current_case) > 0);
+    CHECK_EQ(read(harness, &nothing, 1), 0);
+    close(harness);
+}
+
 /* The first line tells the harness which row to blame if the job dies. */
 __attribute__((format(printf, 1, 2))) static inline bool begin_row(const char* format, ...) {
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(current_case, sizeof current_case, format, arguments);
     va_end(arguments);
+    static int ordinal;
+    ordinal++;
     if (!row_is_chosen(current_case)) {
         return false;
     }
+    await_turn_for_row(ordinal);
     if (rank == 0) {
         printf("{\"begin\": \"%s\"}\n", current_case);
         fflush(stdout);

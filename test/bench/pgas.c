@@ -1,6 +1,7 @@
 /* Underwood, Levenhagen and Brightwell's experiment: the rate of 8-byte accesses to a distributed
  * array, by the number of ranks that inject them, and RandomAccess.
- * Rows: put_rate/LAYOUT/INJECTORS, get_rate/LAYOUT/INJECTORS and random_access/RANKS.
+ * Rows: put_rate/LAYOUT/INJECTORS, get_rate/LAYOUT/INJECTORS, random_access/RANKS, and
+ * random_access_hints/RANKS, which promises that all accumulates use one operation.
  * An operation is one access by any rank. */
 #include "bench.h"
 
@@ -114,6 +115,7 @@ static void update_table(int iterations) {
 
 /* Applying every update again must restore the table: not one may have been lost. */
 static void random_access(void) {
+    updates = 0;
     fill(own, TABLE * sizeof *own, rank);
     synchronise();
     measure(update_table, SLICE * ranks);
@@ -130,14 +132,23 @@ static void random_access(void) {
     end_row();
 }
 
+static void open_window(MPI_Info hints) {
+    MPI_Win_allocate(TABLE * sizeof *own, sizeof *own, hints, WORLD, &own, &win);
+    MPI_Win_lock_all(0, win);
+}
+
+static void close_window(void) {
+    MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
+}
+
 int main(int argc, char** argv) {
     static const struct {
         const char* name;
         int block;
     } layouts[] = {{"contiguous", SLICE}, {"cyclic", 1}, {"block_cyclic", 16}};
     bench_start(argc, argv);
-    MPI_Win_allocate(TABLE * sizeof *own, sizeof *own, MPI_INFO_NULL, WORLD, &own, &win);
-    MPI_Win_lock_all(0, win);
+    open_window(MPI_INFO_NULL);
     for (int i = 0; i < LENGTH(layouts); i++) {
         block = layouts[i].block;
         for (int power = 1; power < 2 * ranks; power *= 2) {
@@ -148,7 +159,15 @@ int main(int argc, char** argv) {
     if (begin_row("random_access/%d", ranks)) {
         random_access();
     }
-    MPI_Win_unlock_all(win);
-    MPI_Win_free(&win);
+    close_window();
+    if (begin_row("random_access_hints/%d", ranks)) {
+        MPI_Info hints;
+        MPI_Info_create(&hints);
+        MPI_Info_set(hints, "accumulate_ops", "same_op");
+        open_window(hints);
+        MPI_Info_free(&hints);
+        random_access();
+        close_window();
+    }
     return bench_end();
 }

@@ -44,22 +44,44 @@ def kill_children() -> None:
         kill_tree(pid)
 
 
+class Running:
+    """A command that has been started. ENV adds to our own environment."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
+        self._start = time.monotonic()
+        with contextlib.ExitStack() as stack:
+            self._output = stack.enter_context(tempfile.TemporaryFile())
+            # mpiexec can die of SIGPIPE when it forwards an end of file to ranks that have exited,
+            # so its input is a pipe that stays open.
+            self._process = stack.enter_context(subprocess.Popen(
+                command, env={**os.environ, **env}, cwd=cwd, stdin=subprocess.PIPE,
+                stdout=self._output, stderr=self._output))
+            stack.callback(self._kill)
+            self._stack = stack.pop_all()
+        self.pid = self._process.pid
+
+    def __enter__(self) -> "Running":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def _kill(self) -> None:
+        if self._process.poll() is None:
+            kill_tree(self._process.pid)
+            self._process.wait()
+
+    def finish(self, timeout: float) -> Outcome:
+        """The output holds stdout and stderr."""
+        status: Optional[int] = None
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            status = self._process.wait(timeout)
+        self._kill()
+        self._output.seek(0)
+        text = self._output.read(OUTPUT_LIMIT).decode(errors="replace")
+        return Outcome(status, text, time.monotonic() - self._start)
+
+
 def run(command: Sequence[str], env: Mapping[str, str], cwd: Path, timeout: float) -> Outcome:
-    """ENV adds to our own environment. The output holds stdout and stderr."""
-    start = time.monotonic()
-    status: Optional[int] = None
-    with tempfile.TemporaryFile() as output:
-        # mpiexec can die of SIGPIPE when it forwards an end of file to ranks that have exited,
-        # so its input is a pipe that stays open.
-        with subprocess.Popen(command, env={**os.environ, **env}, cwd=cwd, stdin=subprocess.PIPE,
-                              stdout=output, stderr=output) as process:
-            try:
-                status = process.wait(timeout)
-            except subprocess.TimeoutExpired:
-                pass
-            finally:
-                if process.poll() is None:
-                    kill_tree(process.pid)
-        output.seek(0)
-        text = output.read(OUTPUT_LIMIT).decode(errors="replace")
-    return Outcome(status, text, time.monotonic() - start)
+    with Running(command, env, cwd) as running:
+        return running.finish(timeout)

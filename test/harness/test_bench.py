@@ -12,7 +12,8 @@ from unittest import mock
 from xml.etree import ElementTree
 
 from harness import HarnessError, guest
-from harness.bench import beds, checks, document, goals, instructions, plan, results, rows, timing
+from harness.bench import (beds, checks, document, goals, instructions, plan, results, rows, timing,
+                           turns)
 
 # Prints the rows a, b and c, less those skipped, and does as its first argument says in b.
 PLAYER = r"""
@@ -24,6 +25,23 @@ for row in a b c; do
     echo "{\"row\": \"$row\", \"ns\": 5}"
 done
 echo '{"done": true}'
+"""
+
+# Two ranks that take turns for the rows named, and note each in a file. One row hangs, one aborts.
+TURN_TAKER = r"""
+import os, socket, sys, time
+name, *rows = sys.argv[1:]
+is_first = os.fork() != 0
+for row in rows:
+    with socket.socket(socket.AF_UNIX) as harness:
+        harness.connect(os.environ["BENCH_TURNS"])
+        harness.send(f"2 {ord(row[0])} {row}\n".encode())
+        harness.recv(1)
+    time.sleep(60 if row == "hangs" else 0)
+    if row == "fails":
+        sys.exit(3)
+    if is_first:
+        print(name, row, file=open("order", "a"), flush=True)
 """
 
 
@@ -70,6 +88,22 @@ class Running(WithScratch):
         for row in "a", "c":
             self.assertEqual(section.rows[row],
                              {name: {"ns": [5]} for name in ("good", "aborts", "hangs")})
+
+    def test_jobs_take_turns_row_by_row(self):
+        def job(words, seconds=60):
+            return guest.Job(["python3", "-c", TURN_TAKER, *words.split()], {}, seconds)
+
+        def whole(name):
+            return guest.Job(["sh", "-c", f"echo {name} >>order"], {}, 60)
+
+        outcomes = turns.run_all(
+            [whole("unheard"), whole("cued"), job("A a b z"), job("B b fails z"),
+             job("C a hangs z", 3), job("D z", 3)],
+            ["x", "b", None, None, None, None], self.scratch, time.monotonic() + 120)
+        self.assertEqual((self.scratch / "order").read_text().splitlines(),
+                         ["A a", "C a", "A b", "B b", "cued", "A z", "D z", "unheard"])
+        # D outlives its limit, since it only waited.
+        self.assertEqual([outcome.status for outcome in outcomes], [0, 0, 0, 3, None, 0])
 
     def test_a_group_cut_by_the_budget_gives_no_figure_and_blames_nobody(self):
         section = self.time_group([player("good"), player("slow", "sleep 60")], seconds=0.5)

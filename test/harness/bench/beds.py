@@ -3,10 +3,10 @@
 import math
 import time
 from dataclasses import dataclass, field
-from typing import Iterator, Sequence
+from typing import Iterator, Optional, Sequence
 
 from harness import guest, mpi, process
-from harness.bench import WORK, is_peer
+from harness.bench import WORK, is_peer, turns
 from harness.bench.libraries import Library
 
 TITLES = {"softhca": "softhca", "rxe": "Soft-RoCE", "native": "the machine's adapter"}
@@ -21,6 +21,9 @@ UCX_SETTINGS = {
 OPEN_MPI_ON_UCX = {
     "OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx", "OMPI_MCA_btl": "self",
     "OMPI_MCA_opal_common_ucx_tls": "any", "OMPI_MCA_opal_common_ucx_devices": "any"}
+# Ranks that count as nodes must not queue for the atomic unit of one adapter.
+ON_OWN_HOST = ["sh", "-c", 'SOFTHCA_HOST=$((${PMI_RANK-$OMPI_COMM_WORLD_RANK} % 1024)) exec "$@"',
+               "-"]
 
 
 @dataclass
@@ -40,17 +43,22 @@ class Bed:
                 else ["-ppn", "1", "-hosts"]
             words.append(",".join(self.hosts))
         else:
-            words += ["--bind-to", "none"]
+            words += ["--bind-to", "none", *(ON_OWN_HOST if self.softhca else [])]
             env |= UCX_SETTINGS[self.name]
             env |= {"SOFTHCA_IGNORE_MEMLOCK": "1"} if self.softhca else {}
             env |= OPEN_MPI_ON_UCX if library.open_mpi else mpi.LAYOUTS["nolocal"]
             env |= {"MPIR_CVAR_CH4_NETMOD": "ucx"} if is_peer(library.name) else {}
         return guest.Job([*words, *command], env, seconds)
 
-    def run(self, jobs: Sequence[guest.Job],
-            deadline: float = math.inf) -> Iterator[process.Outcome]:
-        """Whatever is unfinished at the deadline, on time.monotonic's clock, fails."""
+    def run(self, jobs: Sequence[guest.Job], deadline: float = math.inf,
+            cues: Sequence[Optional[str]] = ()) -> Iterator[process.Outcome]:
+        """Whatever is unfinished at the deadline, on time.monotonic's clock, fails.
+
+        Given cues, jobs that run on this machine take turns.
+        """
         if self.name == "rxe":
             return guest.run_all(jobs, WORK, deadline - time.monotonic())
+        if cues and not self.hosts:
+            return iter(turns.run_all(jobs, cues, WORK, deadline))
         return (process.run(job.command, job.env, WORK,
                             max(0, min(job.timeout, deadline - time.monotonic()))) for job in jobs)

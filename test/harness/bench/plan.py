@@ -13,7 +13,7 @@ FAMILIES = {
             "compare_and_swap", "put_scattered", "get_scattered", "put_vector", "epoch",
             "busy_target"],
     "halo": ["halo"],
-    "pgas": ["put_rate", "get_rate", "random_access"],
+    "pgas": ["put_rate", "get_rate", "random_access", "random_access_hints"],
     "collectives": ["barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall"],
     "startup": ["startup"],
 }

@@ -16,7 +16,7 @@ MIB = 1 << 20
 # The rows of each program that perftest has a counterpart of: its program, bytes and iterations.
 COUNTERPARTS = {
     "p2p": {
-        "latency/8": ("ib_write_lat", 8, 2000),
+        **{f"latency/{size}": ("ib_write_lat", size, 2000) for size in (8, 64)},
         "message_rate": ("ib_write_bw", 8, 5000),
         **{f"bandwidth/{size * MIB}": ("ib_write_bw", size * MIB, 256 // size)
            for size in (1, 4, 16)}},
@@ -43,6 +43,10 @@ class Task:
     seconds: int = 10
     abandoned: bool = False
     name = RAW
+
+    @property
+    def cue(self) -> str:
+        return self.row
 
     def job(self, bed: Bed, finished: Sequence[str] = ()) -> guest.Job:
         in_guest = bed.name == "rxe"

@@ -68,6 +68,10 @@ class Measurement(Protocol):
     def name(self) -> str:
         """Whose figures it gives."""
 
+    @property
+    def cue(self) -> Optional[str]:
+        """Its only row, if it cannot take turns."""
+
     def job(self, bed: Bed, finished: Sequence[str] = ()) -> guest.Job:
         """Leaves out the rows that are finished."""
 
@@ -87,6 +91,7 @@ class Task:
     env: dict[str, str] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)  # rows that have failed
     abandoned: bool = False
+    cue = None
 
     @property
     def name(self) -> str:
@@ -121,14 +126,15 @@ class Run:
 
 
 def run_through(bed: Bed, tasks: Sequence[Measurement], section: Section,
-                deadline: float = math.inf) -> list[Run]:
+                deadline: float = math.inf, in_turns: bool = False) -> list[Run]:
     """Gets each row once, starting a program again after a row that fails."""
     runs = []
     pending: list[tuple[Measurement, list[str]]] = [(task, []) for task in tasks]
     while pending:
         jobs = [task.job(bed, finished) for task, finished in pending]
+        cues = [task.cue for task, _ in pending if in_turns]
         again = []
-        for outcome, (task, finished), job in zip(bed.run(jobs, deadline), pending, jobs):
+        for outcome, (task, finished), job in zip(bed.run(jobs, deadline, cues), pending, jobs):
             log(job, outcome)
             if time.monotonic() >= deadline:
                 continue  # no fault of the job's

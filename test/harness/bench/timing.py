@@ -1,7 +1,7 @@
 """Times all libraries in one interleaved run, within a budget and only while the machine is quiet.
 
-A group is one program on every library, one after another. Rounds of all groups repeat until the
-budget is spent. A group counts whole or not at all, so that all libraries see the same moments.
+A group is one program on every library, in turns. Rounds of all groups repeat until the budget is
+spent. A group counts whole or not at all, so that all libraries see the same moments.
 """
 
 import contextlib
@@ -84,7 +84,7 @@ def run_group(bed: Bed, group: Group, turn: int, deadline: float, settings: Sett
     # No library is always first.
     tasks = tasks[turn % len(tasks):] + tasks[:turn % len(tasks)]
     start, load = time.monotonic(), others_cpu_seconds()
-    finished = rows.run_through(bed, tasks, section, deadline)
+    finished = rows.run_through(bed, tasks, section, deadline, in_turns=True)
     seconds = time.monotonic() - start
     # CPU time comes in ticks, which would swamp a very short group.
     load = (others_cpu_seconds() - load) / max(1, seconds)
