@@ -1,7 +1,6 @@
 // A pending receive keeps its communicator: its context is not reused, and its handler is called.
-// MPICH's UCX netmod hangs here.
 //
-// RUN: ranks=2 ours
+// RUN: ranks=2
 #include "check.h"
 
 static void context_is_not_reused(void) {

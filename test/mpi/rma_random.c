@@ -1,8 +1,7 @@
 // Random epochs of random operations, checked against a sequential model. Every rank draws the
-// whole plan from the seed, follows it in the model, and issues its own share. Gets of MPICH's
-// UCX netmod fetch wrong data here.
+// whole plan from the seed, follows it in the model, and issues its own share.
 //
-// RUN: ranks=3 on=ib,roce,adversarial ours
+// RUN: ranks=3 on=ib,roce,adversarial
 // RUN: name=pair ranks=2 on=adversarial
 // RUN: name=shm ranks=4 layout=cliques on=adversarial
 // RUN: name=short ranks=2 on=rxe args=1

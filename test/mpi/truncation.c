@@ -88,9 +88,6 @@ int main(void) {
             for (enum receive how = 0; how < RECEIVES; how++) {
                 describe("%d bytes into %d, receive %d, gaps %d", cases[i].sent, cases[i].room, how,
                          gaps);
-                if (on_ch3() && gaps && how == POSTED_FIRST && cases[i].room == 2996) {
-                    continue; /* CH3 hangs here on any netmod; see docs/ch3.md */
-                }
                 if (rank == 0) {
                     send_twice(cases[i].sent, i % 2);
                 } else {
