@@ -228,6 +228,12 @@ void Mailbox::accept(const SlotBypassFrame& frame) {
         message->padded_length() != payload.size()) {
         connection_.reject("a collective's message of an impossible length");
     }
+    // Only messages in the slots can lie between two of these.
+    const uint16_t skipped = message->order - (bypassed_.empty() ? received_ : after_bypassed_);
+    if (skipped > (slots_ ? kSlotBytes / sizeof(FrameHeader) : 0)) {
+        connection_.reject("a collective's message out of sequence");
+    }
+    after_bypassed_ = message->order + 1;
     bypassed_.push_back(*message);
 }
 

@@ -81,7 +81,8 @@ private:
     PinnedBuffer slots_;
     RingReader reader_;
     uint16_t received_ = 0;
-    uint32_t owed_ = 0;  // bytes emptied, of which the peer has not been told
+    uint16_t after_bypassed_ = 0;  // the number that follows the last bypassed message's
+    uint32_t owed_ = 0;            // bytes emptied, of which the peer has not been told
     PacketQueue bypassed_;
     PacketQueue set_aside_;  // of other communicators, on which other threads work
 };

@@ -189,9 +189,9 @@ bool Target::lend(const Action& action, const Buffer& remote) {
         return false;
     }
     const Loan loan{0, 0, operands ? operands->rkey : 0, results ? results->rkey : 0, 0};
-    await_opening();
     ++counters().rma_pulled;
     ++serving_;
+    await_opening();
     for (Cursor cursor(remote); cursor.remaining() != 0;) {
         // Another thread may open a packet during the wait, and count on the next number.
         do {

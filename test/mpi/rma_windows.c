@@ -155,6 +155,26 @@ static void check_large(bool can_be_pinned) {
     close_window(&window);
 }
 
+/* Of a limit of 8 MiB, windows get 3. The rest is left for buffers and connections. */
+static void check_reserve(void) {
+    enum { WINDOWS = 8, BYTES = 900 * KIB };
+    struct window windows[WINDOWS];
+    describe("windows that would use up the limit");
+    for (int i = 0; i < WINDOWS; i++) {
+        windows[i] = open_window(CREATED, BYTES);
+        mark_counters();
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, other, 0, windows[i].win);
+        CHECK_EQ(put_word(i, 0, windows[i].win), MPI_SUCCESS);
+        MPI_Win_unlock(other, windows[i].win);
+        CHECK_COUNTED("rma_served", i >= 3);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; i < WINDOWS; i++) {
+        CHECK_EQ(*(int64_t*)windows[i].memory, i);
+        close_window(&windows[i]);
+    }
+}
+
 int main(int argc, char** argv) {
     test_start(2);
     CHECK(argc > 2 && ranks == 2);
@@ -165,5 +185,8 @@ int main(int argc, char** argv) {
         check_errors();
     }
     check_large(argc == 3);
+    if (argc > 3) {
+        check_reserve();
+    }
     return test_end();
 }

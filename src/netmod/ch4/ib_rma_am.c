@@ -16,8 +16,13 @@ static void am_sent(void* request, int handler) {
 
 static MPIR_Request* call_handler(const ib_rma_active_message* message, const void* data,
                                   uint32_t flags) {
-    MPIR_Assertp(message->handler < MPIDI_AM_HANDLERS_MAX &&
-                 MPIDIG_global.target_msg_cbs[message->handler] != NULL);
+    if (unlikely(message->handler >= MPIDI_AM_HANDLERS_MAX ||
+                 MPIDIG_global.target_msg_cbs[message->handler] == NULL ||
+                 message->source_lane >= MPIDI_global.n_vcis)) {
+        MPIDI_IB_RMA_abort_with(
+            "an active message names a handler or a VCI that this rank lacks. Give all ranks the "
+            "same build of MPI and the same MPIR_CVAR_CH4_NUM_VCIS.");
+    }
     MPIDIG_AM_ATTR_SET_VCIS(flags, message->source_lane, message->target_lane);
     MPIR_Request* request = NULL;
     keep_error(message->target_lane,
