@@ -11,10 +11,18 @@ typedef struct {
     uint32_t cores;
 } ib_rma_placement;
 
+/* The launcher's barrier at the end of a job. */
+typedef struct {
+    int (*wait)(void);
+    bool (*is_member)(const ib_rma_card* card, int rank);
+    const ib_rma_card* next; /* of the member that follows this one in a ring of all */
+    int next_rank;
+} ib_rma_barrier;
+
 enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_LANES = 64 };
 /* NOLINTEND(modernize-*) */
 
-/* Whether this host has a usable port, whatever the settings say. */
+/* Whether this host has a usable port, whichever the settings name, and may pin the buffers. */
 IB_RMA_FUNCTION bool ib_rma_has_adapter(void);
 /* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if the host has none. */
 IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
@@ -47,13 +55,12 @@ IB_RMA_FUNCTION bool ib_rma_find_loss(ib_rma_lane* lane, const ib_rma_card* card
                                       ib_rma_loss* loss);
 
 /* The end. These three poll all lanes, and the host hears of no more losses.
- * Returns 1 once `barrier` has returned on another thread, or 0 if it was cancelled since
- * `is_hopeless`. It fails if a peer that `is_needed` is lost, and the barrier goes on. */
-IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(void),
-                                       bool (*is_hopeless)(void),
-                                       bool (*is_needed)(const ib_rma_card* card, int rank),
-                                       int* barrier_result);
-/* Waits until these peers have received the long messages whose requests were freed. */
+ * Returns 1 once the barrier has returned `result` on another thread, or 0 if it was cancelled
+ * since `absentee` is lost or has given up. */
+IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier,
+                                       int* result, ib_rma_loss* absentee);
+/* Waits until these peers have received the long messages whose requests were freed, or are at
+ * their own end. */
 IB_RMA_FUNCTION int ib_rma_finish_sends(ib_rma_process* process,
                                         bool (*concerns)(const ib_rma_card* card, int rank));
 /* For peers that may go on after this process: waits until their adapters have all it has sent. */

@@ -48,6 +48,7 @@ Settings& current_settings();
 // Adds a closing process's counters to those that are read from now on.
 void retire_counters(const Counters& counters);
 void count_idle_yield();
+ib_rma_loss to_loss(const Casualty& casualty);
 
 // Keeps the exception being handled for ib_rma_error().
 [[gnu::cold]] void record_error() noexcept;

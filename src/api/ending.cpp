@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <bit>
-#include <thread>
+#include <set>
 
 #include "api/boundary.hpp"
 #include "ib_rma/process.h"
@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 
 // How much later than a peer's the barrier may end here.
 constexpr auto kBarrierSkew = 5s;
+// A shorter wait is not worth a connection.
+constexpr auto kLongWait = 1s;
 
 // A call that blocks in the kernel, on a thread of its own, which is cancelled if need be.
 class BlockingCall {
@@ -53,9 +55,15 @@ private:
     std::atomic<bool> has_returned_{false};
 };
 
-bool is_among(bool (*concerns)(const ib_rma_card*, int), const Link& link) {
-    const auto card = std::bit_cast<ib_rma_card>(link.peer);
-    return concerns(&card, link.rank);
+using PeerTest = bool (*)(const ib_rma_card*, int rank);
+
+bool passes(PeerTest test, const Card& peer, int rank) {
+    const auto card = std::bit_cast<ib_rma_card>(peer);
+    return test(&card, rank);
+}
+
+bool is_among(PeerTest concerns, const Link& link) {
+    return passes(concerns, link.peer, link.rank);
 }
 
 void stop_watching(Fabric& fabric) {
@@ -65,48 +73,89 @@ void stop_watching(Fabric& fabric) {
     }
 }
 
-// The launcher may never learn that a host has gone silent.
-void watch_only(Fabric& fabric, bool (*is_needed)(const ib_rma_card*, int)) {
-    stop_watching(fabric);
-    for (int lane = 0; lane < fabric.lanes(); ++lane) {
-        Liveness& liveness = fabric.engine(lane).liveness();
-        liveness.on_review.emplace_back([&liveness] { liveness.watch_all(); });
-        liveness.on_lost = [is_needed](const Casualty& casualty) {
-            const auto card = std::bit_cast<ib_rma_card>(casualty.card);
-            if (!casualty.has_left && is_needed(&card, casualty.rank)) {
-                throw Error(casualty.story);
+// The launcher may never learn that a host has gone silent, and cannot be asked during its barrier.
+// So each rank probes the next, and the goodbyes of those who give up spread along that ring.
+class Vigil {
+public:
+    Vigil(Fabric& fabric, const ib_rma_barrier& barrier) : fabric_(fabric) {
+        stop_watching(fabric);
+        for (int lane = 0; lane < fabric.lanes(); ++lane) {
+            Liveness& liveness = fabric.engine(lane).liveness();
+            liveness.on_review.emplace_back([&liveness] { liveness.watch_all(); });
+            liveness.on_lost = [this, &barrier](const Casualty& casualty) {
+                if (passes(barrier.is_member, casualty.card, casualty.rank)) {
+                    note(casualty);
+                }
+            };
+        }
+        fabric.engine(0).liveness().on_review.emplace_back([this, &barrier] {
+            if (Clock::now() >= greet_at_) {
+                greet_at_ = Clock::time_point::max();
+                // Probes alone would not make it say goodbye to this rank.
+                fabric_.engine(0)
+                    .connect(std::bit_cast<Card>(*barrier.next), barrier.next_rank, 0)
+                    .send_frame(ClosingFrame{});
             }
-        };
+        });
     }
+    Vigil(const Vigil&) = delete;
+    Vigil& operator=(const Vigil&) = delete;
+    ~Vigil() { stop_watching(fabric_); }
+
+    // A member that will never come, once that is sure.
+    const Casualty* absentee() const { return Clock::now() >= sure_at_ ? absentee_ : nullptr; }
+
+private:
+    void note(const Casualty& casualty) {
+        // Members that are through close their adapters with no goodbye.
+        const Clock::time_point sure_at = Clock::now() + (casualty.has_left ? 0s : kBarrierSkew);
+        if (sure_at < sure_at_) {
+            sure_at_ = sure_at;
+            absentee_ = &casualty;
+        }
+    }
+
+    Fabric& fabric_;
+    Clock::time_point greet_at_ = Clock::now() + kLongWait;
+    const Casualty* absentee_ = nullptr;
+    Clock::time_point sure_at_ = Clock::time_point::max();
+};
+
+// Watches each of these peers that has yet to take something, and tells whether there is one.
+bool watch_receivers(ib_rma_process& process, const LinkTest& concerns) {
+    bool found = false;
+    const auto watch = [&](Connection& to) {
+        if (!to.has_failed() && !to.peer_is_closing() && concerns(to.link())) {
+            to.watch();
+            found = true;
+        }
+    };
+    for (const auto& lane : process.lanes) {
+        lane->sender.for_each_awaited(watch);
+        for (const auto& connection : lane->engine.connections()) {
+            if (!connection->is_clear()) {
+                watch(*connection);
+            }
+        }
+    }
+    return found;
 }
 
 }  // namespace
 
-int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), bool (*is_hopeless)(),
-                       bool (*is_needed)(const ib_rma_card*, int), int* barrier_result) {
+int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier, int* result,
+                       ib_rma_loss* absentee) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        watch_only(process->fabric, is_needed);
-        const BlockingCall call(barrier);
-        try {
-            while (!call.has_returned() && !is_hopeless()) {
-                if (!process->fabric.poll_all()) {
-                    std::this_thread::sleep_for(200us);
-                }
+        const Vigil vigil(process->fabric, *barrier);
+        const BlockingCall call(barrier->wait);
+        while (!call.has_returned()) {
+            if (const Casualty* casualty = vigil.absentee()) {
+                *absentee = to_loss(*casualty);
+                return 0;
             }
-        } catch (...) {
-            // Peers that are through first close their adapters, which is no error.
-            for (const auto until = Clock::now() + kBarrierSkew;
-                 !call.has_returned() && !is_hopeless();) {
-                if (Clock::now() > until) {
-                    throw;
-                }
-                std::this_thread::sleep_for(1ms);
-            }
+            process->fabric.poll_all(200us);
         }
-        if (!call.has_returned()) {
-            return 0;
-        }
-        *barrier_result = call.result();
+        *result = call.result();
         return 1;
     });
 }
@@ -114,24 +163,16 @@ int ib_rma_poll_during(ib_rma_process* process, int (*barrier)(), bool (*is_hope
 int ib_rma_finish_sends(ib_rma_process* process, bool (*concerns)(const ib_rma_card*, int)) {
     return guarded([&] {
         stop_watching(process->fabric);
-        for (bool is_waiting = true; std::exchange(is_waiting, false);) {
-            const auto await = [&](Connection& to) {
-                if (!to.has_failed() && is_among(concerns, to.link())) {
-                    to.watch();
-                    is_waiting = true;
-                }
-            };
-            for (const auto& lane : process->lanes) {
-                lane->sender.for_each_awaited(await);
-                for (const auto& connection : lane->engine.connections()) {
-                    if (!connection->is_clear()) {
-                        await(*connection);
-                    }
+        const LinkTest test = std::bind_front(is_among, concerns);
+        std::set<Connection*> told;
+        while (watch_receivers(*process, test)) {
+            // Processes that have given up on each other's messages must not wait in a circle.
+            for (Connection* connection : connections_to_close(process->fabric, test)) {
+                if (told.insert(connection).second) {
+                    connection->send_frame(ClosingFrame{});
                 }
             }
-            if (is_waiting && !process->fabric.poll_all()) {
-                std::this_thread::sleep_for(200us);
-            }
+            process->fabric.poll_all(200us);
         }
     });
 }

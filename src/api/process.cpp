@@ -10,14 +10,10 @@
 
 using namespace ib_rma;  // NOLINT(google-build-using-namespace)
 
-namespace {
-
-ib_rma_loss to_loss(const Casualty& casualty) {
+ib_rma_loss ib_rma::to_loss(const Casualty& casualty) {
     return {std::bit_cast<ib_rma_card>(casualty.card), casualty.rank, casualty.story.c_str(),
             casualty.has_left};
 }
-
-}  // namespace
 
 ib_rma_lane::ib_rma_lane(ib_rma_process& owner, int index)
     : fabric(owner.fabric),
@@ -51,7 +47,13 @@ ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& serv
 }
 
 bool ib_rma_has_adapter() {
-    return guarded([] { choose_port(take_inventory(), {}); }) == 0;
+    // A bad setting is no reason to take another netmod: it should be reported.
+    Settings settings;
+    guarded([&] { settings = settings_from_environment(); });
+    return guarded([&] {
+               choose_port(take_inventory(), {});
+               check_room_to_start(settings, Job{}, UINT32_MAX);
+           }) == 0;
 }
 
 int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,

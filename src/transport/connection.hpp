@@ -140,6 +140,8 @@ public:
     bool was_used() const { return activity() != 0 || is_waiting(); }
     // True once the peer's adapter has all that was sent, or never will. Call it between polls.
     bool flush();
+    // It will post no more receives, but still waits for sends of its own.
+    bool peer_is_closing() const { return peer_is_closing_; }
 
 private:
     friend class Engine;
@@ -236,6 +238,7 @@ private:
 
     const Casualty* failure_ = nullptr;
     bool is_severed_ = false;
+    bool peer_is_closing_ = false;
     uint64_t watched_in_;
     uint64_t watched_activity_ = UINT64_MAX;
     uint64_t last_probe_ = 0;

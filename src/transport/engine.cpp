@@ -60,6 +60,7 @@ Engine::Engine(const Adapter& adapter, Connector& connector, const EngineConfig&
                     nullptr});
     handle<BatchFrame, &Engine::on_batch>(*this);
     handle<CreditFrame, &Engine::on_credit>(*this);
+    handle<ClosingFrame, &Engine::on_closing>(*this);
     handle<GoodbyeFrame, &Engine::on_goodbye>(*this);
     handle<RingOfferFrame, &Engine::on_ring_offer>(*this);
     handle<RingRevokeFrame, &Engine::on_ring_revoke>(*this);
@@ -239,6 +240,11 @@ void Engine::take_failure(const ibv_wc& completion) {
                adapter_.is_port_down()
                    ? " This host's own port is down: see its cable and the kernel log."
                    : ""));
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): handlers are members
+void Engine::on_closing(Connection& from, const ClosingFrame& /*frame*/) {
+    from.peer_is_closing_ = true;
 }
 
 void Engine::on_goodbye(Connection& from, const GoodbyeFrame& /*frame*/) {

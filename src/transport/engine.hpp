@@ -119,6 +119,7 @@ private:
 
     void on_batch(Connection& from, const BatchFrame& batch);
     void on_credit(Connection& from, const CreditFrame& frame);
+    void on_closing(Connection& from, const ClosingFrame& frame);
     void on_goodbye(Connection& from, const GoodbyeFrame& frame);
     void on_ring_offer(Connection& from, const RingOfferFrame& frame);
     void on_ring_revoke(Connection& from, const RingRevokeFrame& frame);

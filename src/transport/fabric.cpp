@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <thread>
 
 #include "verbs/memlock.hpp"
 
@@ -45,13 +46,19 @@ EngineConfig lane_config(const Settings& settings, const Job& job, int lane) {
             .probe_interval = std::chrono::seconds(settings.probe_interval)};
 }
 
-// Says at once how much is needed in all, where each registration could tell only of itself.
 const Adapter& with_room_to_start(const Adapter& adapter, const Settings& settings,
                                   const Job& job) {
+    check_room_to_start(settings, job, adapter.limits().max_srq_wr);
+    return adapter;
+}
+
+}  // namespace
+
+void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives) {
     // Handshake buffers, and the queues that a driver pins.
     constexpr size_t kOtherBytes = 512 * kKiB;
     const auto buffer_bytes = [&](const EngineConfig& config) {
-        const uint32_t receives = std::min(config.receive_buffers, adapter.limits().max_srq_wr);
+        const uint32_t receives = std::min(config.receive_buffers, most_receives);
         return size_t{config.max_frame} * (receives + config.send_buffers);
     };
     const size_t needed = kOtherBytes + buffer_bytes(service_config(settings)) +
@@ -60,10 +67,7 @@ const Adapter& with_room_to_start(const Adapter& adapter, const Settings& settin
         fail("cannot pin communication buffers on host ", host_name(), ". ", memlock_advice(needed),
              ". Or lower MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS.");
     }
-    return adapter;
 }
-
-}  // namespace
 
 AdapterConfig adapter_config(const Settings& settings) {
     return {.adapter = settings.adapter,
@@ -94,12 +98,14 @@ Fabric::Fabric(const Settings& settings, const Job& job)
     service_.start();
 }
 
-bool Fabric::poll_all() {
+void Fabric::poll_all(Clock::duration pause) {
     bool busy = false;
     for (const auto& engine : engines_) {
         busy |= poll(*engine);
     }
-    return busy;
+    if (!busy) {
+        std::this_thread::sleep_for(pause);
+    }
 }
 
 bool Fabric::assist(Engine& engine) {

@@ -17,6 +17,8 @@ struct Job {
 };
 
 AdapterConfig adapter_config(const Settings& settings);
+// Says at once how much must be pinned in all, where each registration could tell only of itself.
+void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives);
 
 // One process's presence on the network.
 class Fabric {
@@ -45,8 +47,8 @@ public:
         }
         return engine.polls() % kPollsPerAssist == 0 ? assist(engine) || busy : busy;
     }
-    // For a caller that has all lanes to itself.
-    bool poll_all();
+    // For a caller that has all lanes to itself. Sleeps for `pause` if there was nothing to do.
+    void poll_all(Clock::duration pause);
 
     // Stops all traffic and abandons queued work, so that the layers above can go.
     void shut_down() noexcept;

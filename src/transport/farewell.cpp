@@ -1,7 +1,5 @@
 #include "transport/farewell.hpp"
 
-#include <thread>
-
 namespace ib_rma {
 namespace {
 
@@ -9,15 +7,13 @@ namespace {
 void flush(Fabric& fabric, std::vector<Connection*> connections) {
     using namespace std::chrono_literals;
     while (std::erase_if(connections, std::mem_fn(&Connection::flush)), !connections.empty()) {
-        if (!fabric.poll_all()) {
-            std::this_thread::sleep_for(10us);
-        }
+        fabric.poll_all(10us);
     }
 }
 
 }  // namespace
 
-void say_goodbye(Fabric& fabric, const std::function<bool(const Link&)>& concerns) {
+std::vector<Connection*> connections_to_close(Fabric& fabric, const LinkTest& concerns) {
     std::vector<Connection*> connections;
     for (int lane = 0; lane < fabric.lanes(); ++lane) {
         for (const auto& connection : fabric.engine(lane).connections()) {
@@ -28,6 +24,11 @@ void say_goodbye(Fabric& fabric, const std::function<bool(const Link&)>& concern
             }
         }
     }
+    return connections;
+}
+
+void say_goodbye(Fabric& fabric, const LinkTest& concerns) {
+    const std::vector<Connection*> connections = connections_to_close(fabric, concerns);
     // A goodbye ends all of a peer's connections, so it must overtake nothing on any of them.
     flush(fabric, connections);
     for (Connection* connection : connections) {

@@ -17,6 +17,7 @@ enum class FrameType : uint8_t {
     kRingOffer,
     kRingRevoke,
     kRingRelease,
+    kClosing,
     kGoodbye,
     // p2p
     kEager,
@@ -86,6 +87,7 @@ struct BareFrame {
 
 using BatchFrame = BareFrame<FrameType::kBatch>;
 using RingRevokeFrame = BareFrame<FrameType::kRingRevoke>;
+using ClosingFrame = BareFrame<FrameType::kClosing>;
 using GoodbyeFrame = BareFrame<FrameType::kGoodbye>;
 using RingReleaseFrame = BareFrame<FrameType::kRingRelease>;
 

@@ -102,6 +102,7 @@ std::vector<Example> messages() {
                          packet(ClearToSendFrame{{}, kLargeSend, 5, 9000}))},
         {"ring", join(ring, step(Step::kSend, kWord), packet(RingRevokeFrame{}))},
         {"busy-sender", repeated(eager, 40)},
+        {"closing", packet(ClosingFrame{})},
         {"goodbye", packet(GoodbyeFrame{}), 1},
         {"active", join(packet(ActiveMessageFrame{{}, 8}, 3 << 16 | 5, kWord, kWord),
                         packet(ActiveMessageFrame{{}, 16}, 3 << 16, kWord),
@@ -147,6 +148,8 @@ std::vector<Example> faults() {
         {"unknown-type", bytes_of(FrameHeader(FrameType::kCount, 8)), 1},
         {"short-frame", bytes_of(FrameHeader(FrameType::kAnnounce, 16), kWord), 1},
         {"beyond-window", requests(access(IB_RMA_NO_OP, IB_RMA_OPAQUE, 8, 1, kWindowBytes - 7)), 1},
+        {"out-of-sequence", bypass(1, 3), 1},
+        {"repeated-sequence", join(bypass(0, 3), bypass(0, 3)), 1},
         {"wrapping-stride", requests(wrapping), 1},
         {"countless-runs", announce(kLargeTag, UINT64_MAX, Offer::kReadable, UINT32_MAX)},
     };

@@ -3,6 +3,7 @@
 // RUN: on=ib,adversarial,rxe ours needs=ch4
 // RUN: name=one-node on=ib layout=node ours needs=ch4
 // RUN: name=alone ranks=1 on=roce ours needs=ch4
+// RUN: name=unasked on=ib ours needs=ucx MPIR_CVAR_CH4_NETMOD=
 #include "check.h"
 
 enum { CHILDREN = 2, LONG = 200 * KIB };

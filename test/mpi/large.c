@@ -15,24 +15,7 @@
 //      args='268435456 rendezvous_pipeline'
 // RUN: name=no-start on=rxe ours memlock=1024 fails args='8 send_inline'
 //      expect='on host \S+\. The limit .*ulimit -l\) is 1024 KiB.* at least [34]\d\d\d KiB\. Raise'
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include "check.h"
-
-static void limit_locked_memory(rlim_t bytes) {
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct capabilities[2];
-    struct rlimit limit;
-    CHECK_EQ(syscall(SYS_capget, &header, capabilities), 0);
-    capabilities[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-    CHECK_EQ(syscall(SYS_capset, &header, capabilities), 0);
-    CHECK_EQ(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
-    limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
-    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
-}
+#include "memlock.h"
 
 int main(int argc, char** argv) {
     CHECK(argc >= 3);

@@ -76,6 +76,26 @@ static void check_other_traffic(void) {
     }
 }
 
+/* Rank 0 waits in MPI_Finalize for its last message, but neither rank for those never received. */
+static void leave_sends_behind(void) {
+    static char abandoned[MIB];
+    MPI_Request request;
+    describe("sends whose requests are freed");
+    MPI_Isend(abandoned, MIB, MPI_BYTE, 1 - rank, NEVER, MPI_COMM_WORLD, &request);
+    MPI_Request_free(&request);
+    if (rank == 0) {
+        fill(buffer, MIB, LAST_WORDS);
+        // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): the requests are freed
+        MPI_Isend(buffer, MIB, MPI_BYTE, 1, LAST_WORDS, MPI_COMM_WORLD, &request);
+        MPI_Request_free(&request);
+    } else {
+        usleep(300 * 1000);
+        CHECK_EQ(MPI_Recv(buffer, MIB, MPI_BYTE, 0, LAST_WORDS, MPI_COMM_WORLD, MPI_STATUS_IGNORE),
+                 MPI_SUCCESS);
+        CHECK_PATTERN(buffer, MIB, LAST_WORDS);
+    }
+}  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+
 int main(int argc, char** argv) {
     test_start(3);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
@@ -88,5 +108,6 @@ int main(int argc, char** argv) {
     check_other_traffic();
     check_later_calls(); /* rank 1 has never met the victim */
     check_other_traffic();
+    leave_sends_behind();
     return test_end();
 }

@@ -66,7 +66,6 @@ void MPIDI_IB_RMA_nem_discard(MPIDI_VC_t* vc, MPI_Request send);
 void MPIDI_IB_RMA_nem_await_discard(MPI_Request send);
 
 int MPIDI_IB_RMA_nem_terminate(MPIDI_VC_t* vc);
-int MPIDI_IB_RMA_nem_leave(void);
 
 #pragma GCC visibility pop
 

@@ -1,6 +1,4 @@
 /* Lost peers: which ones this rank waits for. The loss of any ends the job. */
-#include <signal.h>
-
 #include "ib_rma_nem.h"
 
 /* A wait that names no rank also checks on this many that follow in the job. */
@@ -57,35 +55,7 @@ int MPIDI_IB_RMA_nem_terminate(MPIDI_VC_t* vc) {
     return MPI_SUCCESS;
 }
 
-/* Hydra signals a death that it does not clean up after. Nemesis keeps its own count private. */
-static volatile sig_atomic_t was_signalled;
-static void (*earlier_handler)(int);
-
-static void note_signal(int number) {
-    was_signalled = true;
-    if (earlier_handler != SIG_DFL && earlier_handler != SIG_IGN && earlier_handler != SIG_ERR) {
-        earlier_handler(number);
-    }
-}
-
-static bool has_lost_ranks(void) {
-    return was_signalled;
-}
-
-int MPIDI_IB_RMA_nem_leave(void) {
-    if (was_signalled) { /* perhaps by the user */
-        was_signalled = false;
-        char* dead = MPIR_pmi_get_failed_procs();
-        if (dead != NULL && isdigit(*dead)) {
-            was_signalled = true;
-        }
-        MPL_free(dead);
-    }
-    return MPIDI_IB_RMA_leave_job(has_lost_ranks);
-}
-
 void MPIDI_IB_RMA_nem_add_fault_services(ib_rma_host* host) {
     host->peer_lost = peer_lost;
     host->review = review;
-    earlier_handler = signal(SIGUSR1, note_signal); /* Nemesis's handler will call this one */
 }

@@ -38,7 +38,7 @@ fn_fail:
 }
 
 static int finalize(void) {
-    const int mpi_errno = MPIDI_IB_RMA_nem_leave();
+    const int mpi_errno = MPIDI_IB_RMA_leave_job();
     MPIDI_IB_RMA_forget_layouts();
     MPIDI_IB_RMA_nem = (MPIDI_IB_RMA_nem_t){0};
     return mpi_errno;

@@ -158,11 +158,13 @@ void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope*
 static bool has_dead_neighbours;
 
 static void peer_lost(int lane, const ib_rma_loss* loss) {
+    const bool is_of_this_job = MPIDI_IB_RMA_is_of_this_job(&loss->card, loss->rank);
+    MPIDI_IB_RMA_job.has_lost_ranks |= is_of_this_job;
     if (loss->has_left) {
         return;
     }
     /* A process of another job may have disconnected long ago. */
-    if (MPIDI_IB_RMA_is_of_this_job(&loss->card, loss->rank)) {
+    if (is_of_this_job) {
         if (!program_handles_errors()) {
             MPIDI_IB_RMA_abort_with(loss->story);
         }
@@ -182,11 +184,24 @@ static void peer_lost(int lane, const ib_rma_loss* loss) {
     ib_rma_each_posted(MPIDI_IB_RMA_LANE(lane), MPIDI_IB_RMA_end_if_hopeless);
 }
 
-/* Hydra signals a death that it does not clean up after, and lists the dead like 1,3-5. */
-static int signals_handled;
-static bool launcher_saw_deaths;
+static void note_death(int rank) {
+    MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
+    if (!job->is_networked) {
+        char story[200];
+        (void)snprintf(story, sizeof(story),
+                       "rank %d is lost: the launcher reports that its process has died. A job on "
+                       "one node cannot go on without it.",
+                       rank);
+        MPIDI_IB_RMA_abort_with(story);
+    }
+    job->has_lost_ranks = true;
+    MPIDI_IB_RMA_must(ib_rma_declare_lost(job->process, &job->ranks[rank].card, rank,
+                                          "the launcher reports that its process has died."));
+}
 
-static void ask_launcher(void) {
+/* Hydra signals a death that it does not clean up after, and lists the dead like 1,3-5. */
+void MPIDI_IB_RMA_ask_launcher(void) {
+    static int signals_handled;
     if (signals_handled == MPIDI_global.sigusr1_count) {
         return;
     }
@@ -198,17 +213,10 @@ static void ask_launcher(void) {
         const long first = strtol(rest, &rest, 10);
         const long last = *rest == '-' ? strtol(rest + 1, &rest, 10) : first;
         for (int rank = (int)first; rank <= last && rank < MPIR_Process.size; rank++) {
-            launcher_saw_deaths = true;
-            MPIDI_IB_RMA_must(
-                ib_rma_declare_lost(MPIDI_IB_RMA_job.process, &MPIDI_IB_RMA_job.ranks[rank].card,
-                                    rank, "the launcher reports that its process has died."));
+            note_death(rank);
         }
     }
     MPL_free(list);
-}
-
-static bool has_lost_ranks(void) {
-    return launcher_saw_deaths || signals_handled != MPIDI_global.sigusr1_count;
 }
 
 /* By the time that the netmod closes, the communicators and their error handlers are gone. */
@@ -220,21 +228,28 @@ int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
 }
 
 int MPIDI_IB_RMA_leave_despite_losses(void) {
-    if (MPIDI_IB_RMA_job.is_networked) {
-        ask_launcher();
-    }
-    const int mpi_errno = MPIDI_IB_RMA_leave_job(has_lost_ranks);
+    MPIDI_IB_RMA_ask_launcher();
+    const int mpi_errno = MPIDI_IB_RMA_leave_job();
     forget_stories();
     return mpi_errno;
 }
 
 static void watch_posted(ib_rma_receive* receive, const ib_rma_envelope* pattern) {
     MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
-    watch_source(MPIDI_Request_get_vci(request), request->comm, pattern->source);
+    const int vci = MPIDI_Request_get_vci(request);
+    watch_source(vci, request->comm, pattern->source);
+    /* The source may itself wait, by a wildcard, for a silent host that it has never met. */
+    MPIR_Comm* world = MPIR_Process.comm_world;
+    const int next = (MPIR_Process.rank + 1) % MPIR_Process.size;
+    if (MPIDI_IB_RMA_global.vcis[vci].was_idle && world != NULL &&
+        !MPIDIU_rank_is_local(next, world)) {
+        watch(vci, world, next);
+    }
 }
 
 static void review(int lane, bool is_idle) {
     MPIDI_IB_RMA_global.vcis[lane].waits_to_review = WAITS_PER_REVIEW;
+    MPIDI_IB_RMA_global.vcis[lane].was_idle = is_idle;
     ib_rma_each_posted(MPIDI_IB_RMA_LANE(lane), watch_posted);
     if (has_dead_neighbours) {
         MPIDI_IB_RMA_end_waits_for_neighbours(lane);
@@ -242,8 +257,8 @@ static void review(int lane, bool is_idle) {
     if (is_idle && MPIDI_IB_RMA_global.uses_generic_protocols) {
         watch_source(lane, MPIR_Process.comm_world, MPI_ANY_SOURCE);
     }
-    if (lane == 0 && MPIDI_IB_RMA_job.is_networked) {
-        ask_launcher();
+    if (lane == 0) {
+        MPIDI_IB_RMA_ask_launcher();
     }
 }
 

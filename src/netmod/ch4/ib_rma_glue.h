@@ -16,6 +16,7 @@ typedef struct {
     int progress_count;
     int waits_to_review; /* see ib_rma_faults.c */
     bool has_losses;
+    bool was_idle; /* between the last two reviews */
 } MPIDI_IB_RMA_vci_t;
 
 typedef struct {
@@ -60,6 +61,7 @@ void MPIDI_IB_RMA_forget_strangers(void);
 
 /* Ends the job, unless the communicator's errors are handled. */
 int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* story);
+void MPIDI_IB_RMA_ask_launcher(void);
 int MPIDI_IB_RMA_leave_despite_losses(void);
 /* The story of the loss for which no message can come from `source` any more, or null. */
 const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source);

@@ -161,6 +161,9 @@ int MPIDI_IB_RMA_progress(int vci, int blocking) {
         busy = MPIDI_IB_RMA_must(ib_rma_poll(state->lane));
     } else {
         open_if_wanted();
+        if (vci == 0) {
+            MPIDI_IB_RMA_ask_launcher();
+        }
     }
     if (unlikely(MPIDI_IB_RMA_global.yields)) {
         yield_if_idle(vci, busy);

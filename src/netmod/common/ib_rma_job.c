@@ -94,23 +94,32 @@ static bool is_of_another_job(const ib_rma_card* card, int rank) {
     return !MPIDI_IB_RMA_is_of_this_job(card, rank);
 }
 
-static bool is_needed(const ib_rma_card* card, int rank) {
-    return !MPIDI_IB_RMA_job.tolerates_losses && MPIDI_IB_RMA_is_of_this_job(card, rank);
+static bool await_all_ranks(int* mpi_errno) {
+    const MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
+    const int next = (MPIR_Process.rank + 1) % MPIR_Process.size;
+    const ib_rma_barrier barrier = {MPIR_pmi_barrier, MPIDI_IB_RMA_is_of_this_job,
+                                    &job->ranks[next].card, next};
+    ib_rma_loss absentee;
+    if (MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, &barrier, mpi_errno, &absentee))) {
+        return true;
+    }
+    if (!absentee.has_left) {
+        (job->tolerates_losses ? MPIDI_IB_RMA_print : MPIDI_IB_RMA_abort_with)(absentee.story);
+    }
+    return false;
 }
 
-int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void)) {
+int MPIDI_IB_RMA_leave_job(void) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     int mpi_errno = MPI_SUCCESS;
     if (job->process != NULL) {
         /* Until every rank has come this far, one of them may need something of this one. But a
          * dead rank never comes, and other jobs are not in the barrier: then peers are told. */
-        bool all_came = !job->is_networked || MPIR_Process.size == 1;
-        if (!all_came && !has_lost_ranks()) {
-            all_came = MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, MPIR_pmi_barrier,
-                                                            has_lost_ranks, is_needed, &mpi_errno));
-        }
+        const bool all_came = !job->is_networked || MPIR_Process.size == 1 ||
+                              (!job->has_lost_ranks && await_all_ranks(&mpi_errno));
         MPIDI_IB_RMA_has_left_early = !all_came;
-        MPIDI_IB_RMA_must(ib_rma_finish_sends(job->process, is_of_another_job));
+        MPIDI_IB_RMA_must(
+            ib_rma_finish_sends(job->process, all_came ? is_of_another_job : is_anyone));
         MPIDI_IB_RMA_must(ib_rma_say_goodbye(
             job->process, all_came && job->is_networked ? is_of_another_job : is_anyone));
     }

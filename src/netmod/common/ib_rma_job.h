@@ -23,6 +23,7 @@ typedef struct {
     MPL_atomic_int_t* flags; /* at first 0, and only in a job on one node */
     bool is_networked;       /* its ranks opened their adapters at the start */
     bool tolerates_losses;   /* so that a lost rank does not make the end fail */
+    bool has_lost_ranks;     /* which will never reach the barrier at the end */
     bool yields;             /* whether idle polls should */
 } MPIDI_IB_RMA_job_t;
 
@@ -33,9 +34,8 @@ int MPIDI_IB_RMA_apply_settings(void);
 int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int lanes, ib_rma_card* own_card);
 int MPIDI_IB_RMA_exchange_cards(const ib_rma_card* own_card);
 
-/* Waits until no rank needs this one, and closes the adapter. `has_lost_ranks` tells whether the
- * launcher has reported a death, and must not use PMI. */
-int MPIDI_IB_RMA_leave_job(bool (*has_lost_ranks)(void));
+/* Waits until no rank needs this one, and closes the adapter. */
+int MPIDI_IB_RMA_leave_job(void);
 
 /* A card's first word names its process. The others have padding, so copies may differ. */
 static inline bool MPIDI_IB_RMA_is_of_this_job(const ib_rma_card* card, int rank) {

@@ -1,0 +1,73 @@
+// A job ends, and a healthy one ends well, whatever the launcher does or does not tell its ranks.
+//
+// RUN: name=signal ranks=3 on=ib args=signal ours
+// RUN: name=silent-host ranks=4 on=ib args=silent-host fails ours needs=ch4
+//      expect='^0 is through' expect='^1 is through' expect='^3 is through'
+//      expect='cannot connect rank 1'
+// RUN: name=silent-host-fatal ranks=4 on=ib args=silent-host-fatal fails ours full
+//      expect='cannot connect rank 1' reject='is through'
+// RUN: name=far-stranger ranks=7 on=ib args=far-stranger fails ours
+//      expect='cannot connect rank 5'
+// RUN: name=one-node layout=node on=ib,none launcher=-disable-auto-cleanup args=one-node fails ours
+//      needs=ch4 timeout=20 expect='rank 1 is lost: .* A job on one node'
+#include "faults.h"
+
+/* Schedulers send SIGUSR1 as a warning. Hydra sends the same when a rank has died. */
+static int signal_during_finalize(void) {
+    int pids[3], own = getpid();
+    CHECK_EQ(ranks, LENGTH(pids));
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Allgather(&own, 1, MPI_INT, pids, 1, MPI_INT, MPI_COMM_WORLD);
+    if (rank == 2) {
+        usleep(300 * 1000);
+        for (int each = 0; each < ranks; each++) {
+            CHECK_EQ(kill(pids[each], SIGUSR1), 0);
+        }
+        usleep(300 * 1000);
+    }
+    return test_end();
+}
+
+/* No rank has met rank 2, and the launcher takes it for alive. */
+static void finalize_beside_silent_host(MPI_Errhandler handler) {
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+    if (rank == 2) {
+        get_lost("cut");
+    }
+    MPI_Finalize();
+    printf("%d is through\n", rank);
+    fflush(stdout);
+    sleep(3);
+    strike("kill"); /* or the launcher would wait for rank 2 */
+}
+
+/* The last rank is not among those that rank 0's wildcard probes. */
+static void await_far_stranger(void) {
+    if (rank == ranks - 1) {
+        get_lost("cut");
+    }
+    await_turn(rank == 0 ? MPI_ANY_SOURCE : 0);
+}
+
+int main(int argc, char** argv) {
+    CHECK_EQ(argc, 2);
+    setenv(CVAR("PEER_TIMEOUT"), "1", 1);
+    setenv(CVAR("PROBE_INTERVAL"), "1", 1);
+    setenv(CVAR("CONNECT_TIMEOUT"), "2", 1);
+    test_start(2);
+    if (strcmp(argv[1], "signal") == 0) {
+        return signal_during_finalize();
+    }
+    if (strcmp(argv[1], "silent-host") == 0) {
+        finalize_beside_silent_host(MPI_ERRORS_RETURN);
+    } else if (strcmp(argv[1], "silent-host-fatal") == 0) {
+        finalize_beside_silent_host(MPI_ERRORS_ARE_FATAL);
+    } else if (strcmp(argv[1], "far-stranger") == 0) {
+        await_far_stranger();
+    } else if (rank == 1) {
+        strike("kill");
+    } else {
+        await_turn(1);
+    }
+    FAIL("the job went on");
+}
