@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 namespace ib_rma {
 
@@ -31,6 +32,12 @@ inline void copy_bytes(void* destination, const void* source, size_t size) {
     } else if (size != 0) {
         std::memcpy(to, from, size);
     }
+}
+
+// Returns the end. g++ 12 makes a loop over single bytes of std::ranges::copy.
+inline std::byte* put_bytes(std::byte* place, std::span<const std::byte> bytes) {
+    copy_bytes(place, bytes.data(), bytes.size());
+    return place + bytes.size();
 }
 
 }  // namespace ib_rma

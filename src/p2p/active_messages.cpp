@@ -19,7 +19,7 @@ std::byte* write_start(std::byte* place, uint8_t handler, std::span<const std::b
     place = write_frame(
         place,
         ActiveMessageFrame{header_for<ActiveMessageFrame>(header_bytes + share, word), size});
-    std::fill(std::ranges::copy(header, place).out, place + header_bytes, std::byte{0});
+    std::fill(put_bytes(place, header), place + header_bytes, std::byte{0});
     return place + header_bytes;
 }
 
@@ -67,7 +67,7 @@ bool ActiveMessages::try_send(Connection& to, uint8_t handler, std::span<const s
     }
     const size_t length = start_length(header) + data.size();
     const auto write = [&](std::byte* place) {
-        std::ranges::copy(data, write_start(place, handler, header, data.size(), data.size()));
+        put_bytes(write_start(place, handler, header, data.size(), data.size()), data);
         ++to.counters().am_sent;
     };
     if (to.can_send_quickly(length)) {

@@ -34,7 +34,7 @@ public:
     bool advance(Connection& connection) override {
         std::byte* place = connection.reserve(bytes_.size());
         if (place != nullptr) {
-            std::ranges::copy(bytes_, place);
+            copy_bytes(place, bytes_.data(), bytes_.size());
             connection.commit();
         }
         return place != nullptr;
@@ -239,7 +239,7 @@ void Connection::send_copy(std::span<const std::byte> frame, std::span<const std
     const size_t padded = round_up(frame.size() + payload.size(), kFrameAlignment);
     const auto write = [&](std::byte* place) {
         std::memset(place + padded - kFrameAlignment, 0, kFrameAlignment);
-        std::ranges::copy(payload, std::ranges::copy(frame, place).out);
+        put_bytes(put_bytes(place, frame), payload);
     };
     if (std::byte* place = is_clear() ? reserve(padded) : nullptr; place != nullptr) {
         write(place);

@@ -41,6 +41,8 @@ struct BatchTokens {
     void (*posted)(void* token);
 };
 
+inline constexpr uint64_t kPollsPerAssist = 16;
+
 // A completion queue, its buffers and its connections: all that one thread at a time needs in order
 // to communicate. Engines share no lock on the data path.
 class Engine {
@@ -89,6 +91,9 @@ public:
 
     Stripes* stripes = nullptr;  // if there are further adapters
     size_t stripes_under_way = 0;
+    // Polls whose number has none of these bits also look at the service lane.
+    uint64_t assist_mask = kPollsPerAssist - 1;
+    uint64_t last_served_poll = 0;
 
 private:
     friend class Connection;

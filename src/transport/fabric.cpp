@@ -109,9 +109,22 @@ void Fabric::poll_all(Clock::duration pause) {
 }
 
 bool Fabric::assist(Engine& engine) {
-    engine.liveness().attend();
-    cache_.collect();
-    return service_.assist();
+    const uint64_t polls = engine.polls();
+    bool shook_hands = false;
+    if (polls % kPollsPerAssist == 0) {
+        engine.liveness().attend();
+        cache_.collect();
+        shook_hands = connector_.try_progress();
+    }
+    if (service_.serve()) {
+        engine.last_served_poll = polls;
+        engine.assist_mask = 0;
+        return true;
+    }
+    if (polls - engine.last_served_poll > kEagerPolls) {
+        engine.assist_mask = kPollsPerAssist - 1;
+    }
+    return shook_hands;
 }
 
 Counters Fabric::counters() {

@@ -45,7 +45,7 @@ public:
         if (engine.stripes_under_way != 0) [[unlikely]] {
             busy |= engine.stripes->poll();
         }
-        return engine.polls() % kPollsPerAssist == 0 ? assist(engine) || busy : busy;
+        return (engine.polls() & engine.assist_mask) == 0 ? assist(engine) || busy : busy;
     }
     // For a caller that has all lanes to itself. Sleeps for `pause` if there was nothing to do.
     void poll_all(Clock::duration pause);
@@ -54,7 +54,8 @@ public:
     void shut_down() noexcept;
 
 private:
-    static constexpr uint64_t kPollsPerAssist = 16;
+    // One request is usually followed by another, so for this long every poll looks for it.
+    static constexpr uint64_t kEagerPolls = 1024;
 
     bool assist(Engine& engine);
 

@@ -88,14 +88,13 @@ void Service::stop() noexcept {
     }
 }
 
-bool Service::assist() {
+bool Service::serve() {
     if (failed_.load(std::memory_order_acquire)) [[unlikely]] {
         throw Error(failure_);
     }
-    const bool shook_hands = connector_.try_progress();
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || !engine_.poll()) {
-        return shook_hands;
+        return false;
     }
     application_served_.store(true, std::memory_order_relaxed);
     return true;

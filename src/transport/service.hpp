@@ -29,7 +29,12 @@ public:
 
     // For an application thread that polls anyway: serves what is there, unless the service thread
     // is at it. Throws what went wrong on that thread.
-    bool assist();
+    bool serve();
+    // The same, and handshakes too.
+    bool assist() {
+        const bool shook_hands = connector_.try_progress();
+        return serve() || shook_hands;
+    }
 
 private:
     void run();

@@ -150,6 +150,7 @@ static void try_alloc_mem(void) {
     for (int i = 0; i < 2; i++) {
         char* buffer;
         MPI_Alloc_mem(TWICE, MPI_INFO_NULL, &buffer);
+        CHECK((uintptr_t)buffer % 64 == 0 || on_ch3() || on_peer());
         for (char* half = buffer; half < buffer + TWICE; half += BYTES) {
             transfer(half, BYTES);
             CHECK_COUNTED_WITHIN("reg_cache_hits", !on_ch3(), 1); /* CH3 does not pin it */
