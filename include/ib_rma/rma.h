@@ -125,8 +125,8 @@ IB_RMA_FUNCTION int ib_rma_window_free(ib_rma_window* window);
 IB_RMA_FUNCTION int ib_rma_attach(ib_rma_window* window, const void* base, size_t size);
 IB_RMA_FUNCTION int ib_rma_detach(ib_rma_window* window, const void* base);
 
-/* True if these contiguous bytes joined operations that are waiting to be posted, which also shows
- * that their epoch is open. */
+/* True if these contiguous bytes are now waiting to be posted. That needs others that are, or a
+ * lock that is held, and so also shows that their epoch is open. */
 IB_RMA_FUNCTION bool ib_rma_join_put(ib_rma_window* window, const void* origin, size_t size,
                                      int rank, int64_t displacement);
 IB_RMA_FUNCTION bool ib_rma_join_get(ib_rma_window* window, void* origin, size_t size, int rank,

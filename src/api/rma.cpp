@@ -22,10 +22,20 @@ Buffer local_part(const ib_rma_buffer& local, const ib_rma_target& target) {
     return to_buffer(local).first(target.buffer.size);
 }
 
+bool prepare_to_join(Window& window, size_t size, int rank) {
+    return guarded(false, [&] { return window.prepare_to_join(size, rank); });
+}
+
 // Out of line, so that the path of a single word calls nothing and saves no registers.
 [[gnu::noinline]] bool join_put(Window& window, const void* origin, size_t size, int rank,
                                 int64_t displacement) {
-    return size != 0 && window.join_put(origin, size, rank, displacement);
+    const auto join = [&] { return window.join_put(origin, size, rank, displacement); };
+    return size != 0 && (join() || (prepare_to_join(window, size, rank) && join()));
+}
+
+[[gnu::noinline]] bool begin_get(Window& window, void* origin, size_t size, int rank,
+                                 int64_t displacement) {
+    return prepare_to_join(window, size, rank) && window.join_get(origin, size, rank, displacement);
 }
 
 class SharedWord final : public LockWord {
@@ -71,15 +81,15 @@ int ib_rma_detach(ib_rma_window* window, const void* base) {
 
 [[gnu::flatten]] bool ib_rma_join_put(ib_rma_window* window, const void* origin, size_t size,
                                       int rank, int64_t displacement) {
-    if (size == sizeof(uint64_t)) {
-        return window_of(window).join_put(origin, sizeof(uint64_t), rank, displacement);
-    }
-    return join_put(window_of(window), origin, size, rank, displacement);
+    return (size == sizeof(uint64_t) &&
+            window_of(window).join_put(origin, sizeof(uint64_t), rank, displacement)) ||
+           join_put(window_of(window), origin, size, rank, displacement);
 }
 
 bool ib_rma_join_get(ib_rma_window* window, void* origin, size_t size, int rank,
                      int64_t displacement) {
-    return size != 0 && window_of(window).join_get(origin, size, rank, displacement);
+    return size != 0 && (window_of(window).join_get(origin, size, rank, displacement) ||
+                         begin_get(window_of(window), origin, size, rank, displacement));
 }
 
 int ib_rma_put(ib_rma_window* window, const ib_rma_buffer* origin, const ib_rma_target* target) {
@@ -139,8 +149,14 @@ int ib_rma_unlock(ib_rma_window* window, int rank) {
 
 int ib_rma_flush(ib_rma_window* window, int rank, bool remote) {
     return guarded([&] {
-        rank == IB_RMA_ALL_RANKS ? window_of(window).flush_all(remote)
-                                 : window_of(window).flush(rank, remote);
+        Window& flushed = window_of(window);
+        const Engine& engine = flushed.origin().engine;
+        const uint64_t polls = engine.polls();
+        rank == IB_RMA_ALL_RANKS ? flushed.flush_all(remote) : flushed.flush(rank, remote);
+        // A program may spin on a flush that has nothing to wait for.
+        if (engine.polls() == polls) {
+            flushed.make_progress();
+        }
     });
 }
 

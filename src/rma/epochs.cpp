@@ -161,7 +161,7 @@ bool Window::end_exposure(uint64_t origins, bool wait) {
         context_.serve_until(has_ended);
     } else if (!has_ended()) {
         origin().fabric.service().assist();
-        context_.host.progress(context_.host.context);
+        make_progress();
     }
     const bool ended = has_ended();
     completes_ += ended ? origins : 0;

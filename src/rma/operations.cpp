@@ -119,6 +119,17 @@ int Window::access(const Destination& to, const Action& action, Piece piece) {
     return 0;
 }
 
+bool Window::prepare_to_join(size_t size, int rank) {
+    Target* target = targets_[rank].get();
+    if (target == nullptr || spec_.is_dynamic) {
+        return false;
+    }
+    const bool is_locked = target->hold == Target::Hold::kShared ||
+                           target->hold == Target::Hold::kExclusive ||
+                           lock_all_ == LockAll::kUnchecked;
+    return is_locked && target->try_to_open_chain(size);
+}
+
 int Window::put(const Buffer& local, const Destination& to) {
     Stream stream(local);
     const Action action{.operation = IB_RMA_REPLACE, .operands = &stream};

@@ -59,20 +59,37 @@ void Target::list(Work& work) {
     become_busy();
 }
 
+bool Target::begin_chain() {
+    SendBuffer* buffer = origin().chain_buffers->take(buffers_);
+    if (buffer == nullptr) {
+        return false;
+    }
+    chain_ = origin().chains.get(*this, *buffer);
+    list(*chain_);
+    become_due();
+    return true;
+}
+
 Chain& Target::open_chain(size_t bytes) {
     await_applied();
     while (chain_ == nullptr || chain_->room() < bytes) {
         post_chain();
-        SendBuffer* buffer = origin().chain_buffers->take(buffers_);
-        if (buffer == nullptr) {
+        if (!begin_chain()) {
             idle();
-            continue;
         }
-        chain_ = origin().chains.get(*this, *buffer);
-        list(*chain_);
-        become_due();
     }
     return *chain_;
+}
+
+bool Target::try_to_open_chain(size_t size) {
+    // A rank of this node may be reached by a copy instead.
+    if (chain_ != nullptr || size > kMostCopied || is_on_this_node_ || whole().is_pinned == 0 ||
+        reached_opening_ < context_.opening || may_be_unapplied_ || !begin_chain()) {
+        return false;
+    }
+    context_.has_used_rdma = true;
+    chain_->aim_at(whole());
+    return true;
 }
 
 void Target::post_chain() {

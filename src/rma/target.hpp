@@ -120,6 +120,8 @@ public:
                    ? chain_
                    : nullptr;
     }
+    // One that is aimed at the whole window, if none is open and RDMA need not wait.
+    bool try_to_open_chain(size_t size);
     void note_read(const Chain& chain) { last_read_ = owed_.work = chain.number; }
     void write(const Reach& reach, const Buffer& remote, Stream& local);
     void read(const Reach& reach, const Buffer& remote, Stream& local);
@@ -177,6 +179,7 @@ private:
     void become_due();
 
     void list(Work& work);
+    bool begin_chain();
     Chain& open_chain(size_t bytes);
     void post_chain();
     bool move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffer& remote,

@@ -59,6 +59,8 @@ public:
         target->note_read(*chain);
         return true;
     }
+    // Lets the next of those succeed though nothing is pending, if that takes no wait or decision.
+    bool prepare_to_join(size_t size, int rank);
     int put(const Buffer& local, const Destination& to);
     int get(const Buffer& local, const Destination& from);
     int accumulate(const Accumulation& accumulation, const Destination& to);
@@ -73,6 +75,7 @@ public:
     void unlock_all();
     void flush(int rank, bool remote);
     void flush_all(bool remote);
+    void make_progress() const { context_.host.progress(context_.host.context); }
 
     ib_rma_fence_rest fence(bool no_precede);
     void expect_rdma(bool expected) { expects_rdma_ = expected; }

@@ -100,54 +100,49 @@ static size_t plain_size(int count, MPI_Datatype datatype, int target_count,
                : 0;
 }
 
+static inline __attribute__((always_inline)) int join_or_transfer(
+    bool is_put, void* origin_addr, int origin_count, MPI_Datatype origin_datatype, int target_rank,
+    MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPIR_Win* win,
+    MPIDI_av_entry_t* av, MPIR_Request** request) {
+    if (likely(IS_NATIVE(win))) {
+        const size_t size =
+            plain_size(origin_count, origin_datatype, target_count, target_datatype);
+        ENTER_WINDOW(win);
+        if (is_put ? ib_rma_join_put(WINDOW(win), origin_addr, size, target_rank, target_disp)
+                   : ib_rma_join_get(WINDOW(win), origin_addr, size, target_rank, target_disp)) {
+            return leave(win, 0, target_rank, request);
+        }
+        EXIT_WINDOW(win);
+    }
+    return transfer(is_put, ORIGIN, TARGET, win, av, request);
+}
+
 int MPIDI_IB_RMA_mpi_put(const void* origin_addr, int origin_count, MPI_Datatype origin_datatype,
                          int target_rank, MPI_Aint target_disp, int target_count,
                          MPI_Datatype target_datatype, MPIR_Win* win, MPIDI_av_entry_t* addr,
                          MPIDI_winattr_t winattr) {
-    if (likely((winattr & WINDOW_IS_NATIVE) != 0)) {
-        const size_t size =
-            plain_size(origin_count, origin_datatype, target_count, target_datatype);
-        ENTER_WINDOW(win);
-        const bool joined =
-            ib_rma_join_put(WINDOW(win), origin_addr, size, target_rank, target_disp);
-        EXIT_WINDOW(win);
-        if (likely(joined)) {
-            return MPI_SUCCESS;
-        }
-    }
-    return transfer(true, (void*)ORIGIN, TARGET, win, addr, NULL);
+    return join_or_transfer(true, (void*)ORIGIN, TARGET, win, addr, NULL);
 }
 
 int MPIDI_IB_RMA_mpi_get(void* origin_addr, int origin_count, MPI_Datatype origin_datatype,
                          int target_rank, MPI_Aint target_disp, int target_count,
                          MPI_Datatype target_datatype, MPIR_Win* win, MPIDI_av_entry_t* addr,
                          MPIDI_winattr_t winattr) {
-    if (likely((winattr & WINDOW_IS_NATIVE) != 0)) {
-        const size_t size =
-            plain_size(origin_count, origin_datatype, target_count, target_datatype);
-        ENTER_WINDOW(win);
-        const bool joined =
-            ib_rma_join_get(WINDOW(win), origin_addr, size, target_rank, target_disp);
-        EXIT_WINDOW(win);
-        if (likely(joined)) {
-            return MPI_SUCCESS;
-        }
-    }
-    return transfer(false, ORIGIN, TARGET, win, addr, NULL);
+    return join_or_transfer(false, ORIGIN, TARGET, win, addr, NULL);
 }
 
 int MPIDI_IB_RMA_mpi_rput(const void* origin_addr, int origin_count, MPI_Datatype origin_datatype,
                           int target_rank, MPI_Aint target_disp, int target_count,
                           MPI_Datatype target_datatype, MPIR_Win* win, MPIDI_av_entry_t* addr,
                           MPIDI_winattr_t winattr, MPIR_Request** req_p) {
-    return transfer(true, (void*)ORIGIN, TARGET, win, addr, req_p);
+    return join_or_transfer(true, (void*)ORIGIN, TARGET, win, addr, req_p);
 }
 
 int MPIDI_IB_RMA_mpi_rget(void* origin_addr, int origin_count, MPI_Datatype origin_datatype,
                           int target_rank, MPI_Aint target_disp, int target_count,
                           MPI_Datatype target_datatype, MPIR_Win* win, MPIDI_av_entry_t* addr,
                           MPIDI_winattr_t winattr, MPIR_Request** req_p) {
-    return transfer(false, ORIGIN, TARGET, win, addr, req_p);
+    return join_or_transfer(false, ORIGIN, TARGET, win, addr, req_p);
 }
 
 /* `accumulation` has its buffers and its operation. */

@@ -278,12 +278,7 @@ static int flush(MPIR_Win* win, int rank, bool remote) {
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_EPOCH_CHECK_PASSIVE(win, mpi_errno, goto fn_fail);
     enter_after_local_operations(win, rank);
-    const int result = ib_rma_flush(WINDOW(win), rank, remote);
-    /* A program may spin on a flush that has nothing to wait for. */
-    if (result == 0) {
-        MPIDI_IB_RMA_window_progress(win);
-    }
-    mpi_errno = MPIDI_IB_RMA_leave(win, result);
+    mpi_errno = MPIDI_IB_RMA_leave(win, ib_rma_flush(WINDOW(win), rank, remote));
 fn_fail:
     return mpi_errno;
 }

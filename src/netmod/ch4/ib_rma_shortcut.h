@@ -256,7 +256,7 @@ SHORTCUT int shortcut_allreduce(const void* sendbuf, void* recvbuf, int count,
         MPIDI_IB_RMA_mpi_allreduce(sendbuf, recvbuf, count, datatype, op, comm, &errflag));
 }
 
-/* A put or a get only joins operations that are pending, which shows that an epoch is open. */
+/* The core takes a put or a get this way only where it knows that an epoch is open. */
 SHORTCUT int try_to_join(bool is_put, const void* origin, int count, MPI_Datatype datatype,
                          int rank, MPI_Aint displacement, int target_count,
                          MPI_Datatype target_datatype, MPI_Win handle) {
