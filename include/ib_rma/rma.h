@@ -122,6 +122,8 @@ IB_RMA_FUNCTION ib_rma_window* ib_rma_window_create(ib_rma_lane* lane,
 IB_RMA_FUNCTION void ib_rma_window_open(ib_rma_window* window);
 /* Only once every rank has ended its last epoch. */
 IB_RMA_FUNCTION int ib_rma_window_free(ib_rma_window* window);
+/* Changes the spec's same_operation, on all ranks alike, once all have flushed. */
+IB_RMA_FUNCTION void ib_rma_set_same_operation(ib_rma_window* window, bool is_same);
 IB_RMA_FUNCTION int ib_rma_attach(ib_rma_window* window, const void* base, size_t size);
 IB_RMA_FUNCTION int ib_rma_detach(ib_rma_window* window, const void* base);
 
@@ -172,9 +174,10 @@ IB_RMA_FUNCTION int ib_rma_complete(ib_rma_window* window, const int* targets, i
 IB_RMA_FUNCTION int ib_rma_end_exposure(ib_rma_window* window, int origins, bool wait);
 
 /* The same lock for a word, at first 0, in memory that all its users share. It needs no lane.
- * Returns what unlocks it. Of the host it uses only progress. */
+ * Returns what unlocks it. The caller keeps a `history`, at first 0, for each word. Of the host it
+ * uses only progress. */
 IB_RMA_FUNCTION uint64_t ib_rma_lock_word(uint64_t* word, bool exclusive, bool holds_others,
-                                          const ib_rma_window_host* host);
+                                          uint32_t* history, const ib_rma_window_host* host);
 IB_RMA_FUNCTION void ib_rma_unlock_word(uint64_t* word, uint64_t release);
 
 IB_RMA_FUNCTION void ib_rma_count_rma_fallback(ib_rma_lane* lane);

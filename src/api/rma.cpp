@@ -69,6 +69,10 @@ int ib_rma_window_free(ib_rma_window* window) {
     return guarded([&] { window_of(window).origin().free_window(window_of(window)); });
 }
 
+void ib_rma_set_same_operation(ib_rma_window* window, bool is_same) {
+    window_of(window).set_same_operation(is_same);
+}
+
 int ib_rma_attach(ib_rma_window* window, const void* base, size_t size) {
     return guarded<int>(IB_RMA_ERROR, [&] {
         return window_of(window).attach({address_of(base), size});
@@ -185,10 +189,10 @@ int ib_rma_end_exposure(ib_rma_window* window, int origins, bool wait) {
                         [&] { return window_of(window).end_exposure(origins, wait); });
 }
 
-uint64_t ib_rma_lock_word(uint64_t* word, bool exclusive, bool holds_others,
+uint64_t ib_rma_lock_word(uint64_t* word, bool exclusive, bool holds_others, uint32_t* history,
                           const ib_rma_window_host* host) {
     SharedWord shared(*word, *host);
-    return exclusive ? lock_exclusive(shared) : lock_shared(shared, holds_others);
+    return exclusive ? lock_exclusive(shared) : lock_shared(shared, holds_others, *history);
 }
 
 void ib_rma_unlock_word(uint64_t* word, uint64_t release) {

@@ -27,7 +27,8 @@ void complete_each(const std::vector<Target*>& targets, Start start) {
 void Window::acquire(Target& target, bool exclusive) {
     target.hold = Target::Hold::kAcquiring;
     const bool holds_others = locks_ + locked_by_all_.size() > 1;
-    target.release = exclusive ? lock_exclusive(target) : lock_shared(target, holds_others);
+    target.release =
+        exclusive ? lock_exclusive(target) : lock_shared(target, holds_others, target.lock_history);
     target.hold = exclusive ? Target::Hold::kExclusive : Target::Hold::kShared;
 }
 

@@ -17,8 +17,10 @@ constexpr uint64_t kTurn = uint64_t{1} << 32;
 constexpr uint64_t kTicket = uint64_t{1} << 48;
 
 // Readers that each hold one lock and queue behind a writer for another could wait for each other
-// for ever. So such a reader passes waiting writers after this long.
+// for ever. So such a reader passes waiting writers after this long, and after twice as long each
+// further time that it finds the same one, so that the writer does not starve.
 constexpr Clock::duration kPatience = 50ms;
+constexpr uint32_t kMostDoublings = 24;
 
 uint16_t field(uint64_t word, uint64_t unit) {
     return static_cast<uint16_t>(word / unit);
@@ -57,14 +59,17 @@ uint64_t lock_exclusive(LockWord& word) {
     return kTurn - kClaim - (ticket == UINT16_MAX ? kTicket : 0);
 }
 
-uint64_t lock_shared(LockWord& word, bool holds_others) {
+uint64_t lock_shared(LockWord& word, bool holds_others, uint32_t& history) {
     const uint64_t first = word.add(kReader);
     if (writers(first) != 0) {
         // Gives way to the writers that came earlier, and to no others.
         word.add(-kReader);
-        const Clock::time_point deadline = Clock::now() + kPatience;
+        const uint16_t turn = field(first, kTurn);
+        const uint32_t meetings = static_cast<uint16_t>(history) == turn ? history >> 16 : 0;
+        history = std::min(meetings + 1, kMostDoublings) << 16 | turn;
+        const Clock::time_point deadline = Clock::now() + kPatience * (1 << meetings);
         watch(word, [&](uint64_t now) {
-            const uint16_t served = field(now, kTurn) - field(first, kTurn);
+            const uint16_t served = field(now, kTurn) - turn;
             return served >= writers(first) || writers(now) == 0 ||
                    (holds_others && Clock::now() > deadline);
         });

@@ -18,6 +18,7 @@ protected:
 
 // Each waits for the lock, and returns the amount whose addition releases it.
 uint64_t lock_exclusive(LockWord& word);
-uint64_t lock_shared(LockWord& word, bool holds_others);
+// The reader keeps `history`, at first 0, for each word.
+uint64_t lock_shared(LockWord& word, bool holds_others, uint32_t& history);
 
 }  // namespace ib_rma::rma

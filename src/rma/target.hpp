@@ -160,6 +160,7 @@ public:
     void idle() override { context_.host.progress(context_.host.context); }
     Mark unlock();
     Hold hold = Hold::kNone;
+    uint32_t lock_history = 0;
     uint64_t release = 0;  // 0 if the lock was not really taken
 
     // For chains and the origin.

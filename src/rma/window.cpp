@@ -110,6 +110,11 @@ void Window::open() {
     }
 }
 
+void Window::set_same_operation(bool is_same) {
+    common_flags_ &= ~Exposure::kHasSameOperations;
+    common_flags_ |= is_same ? Exposure::kHasSameOperations : 0;
+}
+
 Target& Window::contact(int rank) {
     Exposure exposure = exposure_of(rank);
     if ((common_flags_ & Exposure::kHasAtomics) == 0) {

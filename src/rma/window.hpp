@@ -32,6 +32,7 @@ public:
     Origin& origin() const { return context_.origin; }
     ib_rma_exposures exposures() { return {exposures_.data(), exposure_size_}; }
     void open();
+    void set_same_operation(bool is_same);
     int attach(Block memory);
     void detach(uint64_t address);
 

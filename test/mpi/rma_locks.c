@@ -4,6 +4,8 @@
 // RUN: name=shm ranks=6 layout=cliques on=ib,adversarial
 // RUN: name=node ranks=4 layout=node on=none ours needs=ch4
 // RUN: name=no-atomics ranks=4 on=adversarial softhca=--no-atomics
+#include <unistd.h>
+
 #include "check.h"
 
 enum { ROUNDS = 30 };
@@ -63,6 +65,29 @@ static void check_fairness(MPI_Win win, bool is_writer) {
     }
 }
 
+/* Such readers hold other locks, and so pass a waiting writer. Their epochs overlap, and last
+ * longer than they would wait at first. The target is the last that a window in shared memory
+ * locks. */
+static void check_fairness_among_lock_all(MPI_Win win, int own, int size) {
+    enum { EPOCH_MICROSECONDS = 160 * 1000 };
+    const int64_t done = -2;
+    const int target = size - 1;
+    if (own == target) {
+        usleep(EPOCH_MICROSECONDS);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, win);
+        MPI_Put(&done, 1, MPI_INT64_T, target, 0, 1, MPI_INT64_T, win);
+        MPI_Win_unlock(target, win);
+        return;
+    }
+    usleep(own * EPOCH_MICROSECONDS / target);
+    for (int64_t seen = 0; seen != done;) {
+        MPI_Win_lock_all(0, win);
+        get(&seen, 1, target, win);
+        usleep(seen != done ? EPOCH_MICROSECONDS : 0);
+        MPI_Win_unlock_all(win);
+    }
+}
+
 static void check_on(MPI_Comm comm) {
     MPI_Win win;
     int64_t* memory;
@@ -80,6 +105,8 @@ static void check_on(MPI_Comm comm) {
         MPI_Barrier(comm);
         if (!on_ch3()) { /* whose own lock lets readers pass a waiting writer */
             check_fairness(win, own == size - 1);
+            MPI_Barrier(comm);
+            check_fairness_among_lock_all(win, own, size);
         }
         MPI_Win_free(&win);
     }

@@ -107,6 +107,24 @@ static void check_unequal_hints(void) {
     close_window(&window);
 }
 
+static void check_changed_hint(void) {
+    struct window window = open_hinted_window(ALLOCATED, BYTES, "accumulate_ops", "same_op");
+    MPI_Win_lock_all(0, window.win);
+    for (int is_same = 0; is_same < 2; is_same++) {
+        MPI_Info info;
+        describe("accumulate_ops changed, to same_op: %d", is_same);
+        MPI_Info_create(&info);
+        MPI_Info_set(info, "accumulate_ops", is_same ? "same_op" : "same_op_no_op");
+        MPI_Win_set_info(window.win, info);
+        MPI_Info_free(&info);
+        mark_counters();
+        MPI_Accumulate(local, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, MPI_MAX, window.win);
+        CHECK_COUNTED(is_same ? "rma_served" : "rma_adapter_atomics", 1);
+    }
+    MPI_Win_unlock_all(window.win);
+    close_window(&window);
+}
+
 /* Without ordering, an operation need not wait for a loop of compare-and-swaps on its word. */
 static void check_ordering(const char* ordering, bool waits) {
     describe("accumulate_ordering=%s", ordering);
@@ -230,6 +248,7 @@ int main(int argc, char** argv) {
     check_ordering("rar,raw,war,waw", true);
     check_ordering("none", false);
     check_unequal_hints();
+    check_changed_hint();
     check_sameness("same_size");
     check_sameness("same_disp_unit");
     struct window window = open_hinted_window(CREATED, BYTES, "no_locks", "true");

@@ -17,8 +17,13 @@ enum {
 };
 
 typedef struct {
-    uint64_t* words;     /* one for each rank, a cache line apart, in shared memory */
-    uint64_t releases[]; /* for each rank whose lock is held, else 0 */
+    uint64_t release; /* 0 unless the lock is held */
+    uint32_t history;
+} MPIDI_IB_RMA_hold_t;
+
+typedef struct {
+    uint64_t* words; /* one for each rank, a cache line apart, in shared memory */
+    MPIDI_IB_RMA_hold_t holds[];
 } MPIDI_IB_RMA_shared_locks_t;
 
 enum { LOCK_WORD_SPACING = MPL_CACHELINE_SIZE / sizeof(uint64_t) };

@@ -167,14 +167,15 @@ static bool has_our_locks(const MPIR_Win* win) {
 static void lock_shared_word(MPIR_Win* win, int rank, bool exclusive, bool holds_others) {
     MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
     const ib_rma_window_host host = MPIDI_IB_RMA_window_host(win);
-    locks->releases[rank] =
-        ib_rma_lock_word(&locks->words[rank * LOCK_WORD_SPACING], exclusive, holds_others, &host);
+    MPIDI_IB_RMA_hold_t* hold = &locks->holds[rank];
+    hold->release = ib_rma_lock_word(&locks->words[rank * LOCK_WORD_SPACING], exclusive,
+                                     holds_others, &hold->history, &host);
 }
 
 static void unlock_shared_word(MPIR_Win* win, int rank) {
     MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
-    const uint64_t release = locks->releases[rank];
-    locks->releases[rank] = 0;
+    const uint64_t release = locks->holds[rank].release;
+    locks->holds[rank].release = 0;
     ib_rma_unlock_word(&locks->words[rank * LOCK_WORD_SPACING], release);
 }
 

@@ -107,7 +107,7 @@ static int make_shared_locks(MPIR_Win* win) {
         MPIDU_shm_alloc(win->comm_ptr->node_comm, ranks * MPL_CACHELINE_SIZE, &words, &failed);
     if (mpi_errno == MPI_SUCCESS && !failed) {
         MPIDI_IB_RMA_shared_locks_t* locks =
-            MPL_calloc(1, sizeof(*locks) + ranks * sizeof(uint64_t), MPL_MEM_RMA);
+            MPL_calloc(1, sizeof(*locks) + ranks * sizeof(locks->holds[0]), MPL_MEM_RMA);
         MPIR_Assertp(locks != NULL);
         locks->words = words;
         WINDOW(win) = locks;
@@ -186,8 +186,26 @@ int MPIDI_IB_RMA_mpi_win_shared_query(MPIR_Win* win, int rank, MPI_Aint* size_p,
     return MPIDIG_mpi_win_shared_query(win, rank, size_p, disp_unit_p, baseptr);
 }
 
+/* accumulate_ops chooses between the adapter and the target's CPU, which must never overlap. */
+static int renew_same_operation(MPIR_Win* win) {
+    ENTER_WINDOW(win);
+    int mpi_errno = MPIDI_IB_RMA_leave(win, ib_rma_flush(WINDOW(win), IB_RMA_ALL_RANKS, true));
+    MPIR_ERR_CHECK(mpi_errno);
+    int is_same = MPIDIG_WIN(win, info_args).accumulate_ops == MPIDIG_ACCU_SAME_OP;
+    MPIR_Errflag_t errflag = MPIR_ERR_NONE;
+    mpi_errno =
+        MPIR_Allreduce(MPI_IN_PLACE, &is_same, 1, MPI_INT, MPI_MIN, win->comm_ptr, &errflag);
+    MPIR_ERR_CHECK(mpi_errno);
+    ENTER_WINDOW(win);
+    ib_rma_set_same_operation(WINDOW(win), is_same);
+    EXIT_WINDOW(win);
+fn_fail:
+    return mpi_errno;
+}
+
 int MPIDI_IB_RMA_mpi_win_set_info(MPIR_Win* win, MPIR_Info* info) {
-    return MPIDIG_mpi_win_set_info(win, info);
+    const int mpi_errno = MPIDIG_mpi_win_set_info(win, info);
+    return mpi_errno == MPI_SUCCESS && IS_NATIVE(win) ? renew_same_operation(win) : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_get_info(MPIR_Win* win, MPIR_Info** info_p) {

@@ -6,6 +6,8 @@
 #include "base/error.hpp"
 #include "rma/exposed.hpp"
 #include "rma/lock.hpp"
+#include "rma/window.hpp"
+#include "support/fake_job.hpp"
 
 namespace ib_rma::rma {
 namespace {
@@ -16,6 +18,7 @@ public:
     void idle() override { on_idle(); }
 
     std::function<void()> on_idle = [] { std::this_thread::yield(); };
+    uint32_t history = 0;
 
 private:
     std::atomic<uint64_t> value_{0};
@@ -26,7 +29,7 @@ TEST_CASE("a free lock is taken without waiting, also when its tickets wrap arou
     word.on_idle = [] { FAIL("it waited"); };
     for (int round = 0; round < 140000; ++round) {
         word.add(lock_exclusive(word));
-        word.add(lock_shared(word, false) + lock_shared(word, false));
+        word.add(lock_shared(word, false, word.history) + lock_shared(word, false, word.history));
     }
     const uint64_t turns = 140000 % 65536;
     CHECK(word.add(0) == (turns << 48 | turns << 32));
@@ -35,7 +38,7 @@ TEST_CASE("a free lock is taken without waiting, also when its tickets wrap arou
 TEST_CASE("a reader passes a waiting writer only if it holds other locks", "[rma]") {
     const bool holds_others = GENERATE(false, true);
     Word word;
-    const uint64_t first = lock_shared(word, false);
+    const uint64_t first = lock_shared(word, false, word.history);
     std::atomic<bool> waiting{false};
     std::atomic<bool> written{false};
     const std::thread::id reader = std::this_thread::get_id();
@@ -56,10 +59,37 @@ TEST_CASE("a reader passes a waiting writer only if it holds other locks", "[rma
     while (!waiting) {
         std::this_thread::yield();
     }
-    const uint64_t second = lock_shared(word, holds_others);
+    const uint64_t second = lock_shared(word, holds_others, word.history);
     CHECK(written == !holds_others);
     word.add(second + (released ? 0 : first));
     writer.join();
+}
+
+TEST_CASE("hints spare a window its lock word, and shorten what ranks tell each other", "[rma]") {
+    FakeJob job(1, Settings{});
+    const auto exposure_with = [&](bool ib_rma_window_spec::*hint) {
+        ib_rma_window_spec spec{};
+        spec.ranks = 1;
+        spec.*hint = true;
+        const ib_rma_window_host host{
+            &job, [](void* context) { ib_rma_poll(static_cast<FakeJob*>(context)->lane(0)); },
+            [](void* context, int, bool*) {
+                return static_cast<FakeJob*>(context)->peer(0, 0, 0, IB_RMA_SERVICE_LANE);
+            },
+            nullptr};
+        ib_rma_exposures all{};
+        ib_rma_window* window = ib_rma_window_create(job.lane(0), &spec, &host, &all);
+        REQUIRE(window != nullptr);
+        Exposure told{};
+        std::memcpy(&told, all.records, all.size);
+        CHECK(ib_rma_window_free(window) == 0);
+        return std::pair(all.size, told.lock_address != 0);
+    };
+    const auto [whole, has_lock] = exposure_with(&ib_rma_window_spec::same_operation);
+    CHECK(has_lock);
+    CHECK(exposure_with(&ib_rma_window_spec::no_locks) == std::pair(whole, false));
+    CHECK(exposure_with(&ib_rma_window_spec::same_size) == std::pair(whole - 8, true));
+    CHECK(exposure_with(&ib_rma_window_spec::same_displacement_unit) == std::pair(whole - 4, true));
 }
 
 TEST_CASE("a window refuses every malformed request and leaves its memory alone", "[rma]") {
