@@ -73,6 +73,19 @@ void stop_watching(Fabric& fabric) {
     }
 }
 
+// Tells peers, once each, that this process will post no more receives.
+class ClosingNotices {
+public:
+    void send(Connection& to) {
+        if (told_.insert(&to).second) {
+            to.send_frame(ClosingFrame{});
+        }
+    }
+
+private:
+    std::set<const Connection*> told_;
+};
+
 // The launcher may never learn that a host has gone silent, and cannot be asked during its barrier.
 // So each rank probes the next, and the goodbyes of those who give up spread along that ring.
 class Vigil {
@@ -88,15 +101,7 @@ public:
                 }
             };
         }
-        fabric.engine(0).liveness().on_review.emplace_back([this, &barrier] {
-            if (Clock::now() >= greet_at_) {
-                greet_at_ = Clock::time_point::max();
-                // Probes alone would not make it say goodbye to this rank.
-                fabric_.engine(0)
-                    .connect(std::bit_cast<Card>(*barrier.next), barrier.next_rank, 0)
-                    .send_frame(ClosingFrame{});
-            }
-        });
+        fabric.engine(0).liveness().on_review.emplace_back([this, &barrier] { review(barrier); });
     }
     Vigil(const Vigil&) = delete;
     Vigil& operator=(const Vigil&) = delete;
@@ -106,6 +111,20 @@ public:
     const Casualty* absentee() const { return Clock::now() >= sure_at_ ? absentee_ : nullptr; }
 
 private:
+    void review(const ib_rma_barrier& barrier) {
+        if (Clock::now() >= greet_at_) {
+            // Probes alone would not make it say goodbye to this rank.
+            notices_.send(fabric_.engine(0).connect(std::bit_cast<Card>(*barrier.next),
+                                                    barrier.next_rank, 0));
+        }
+        // One that has given up may be waiting for this rank to receive, and hold up the ring.
+        for (Connection* peer : connections_to_close(fabric_, [](const Link&) { return true; })) {
+            if (peer->peer_is_closing()) {
+                notices_.send(*peer);
+            }
+        }
+    }
+
     void note(const Casualty& casualty) {
         // Members that are through close their adapters with no goodbye.
         const Clock::time_point sure_at = Clock::now() + (casualty.has_left ? 0s : kBarrierSkew);
@@ -116,6 +135,7 @@ private:
     }
 
     Fabric& fabric_;
+    ClosingNotices notices_;
     Clock::time_point greet_at_ = Clock::now() + kLongWait;
     const Casualty* absentee_ = nullptr;
     Clock::time_point sure_at_ = Clock::time_point::max();
@@ -164,13 +184,11 @@ int ib_rma_finish_sends(ib_rma_process* process, bool (*concerns)(const ib_rma_c
     return guarded([&] {
         stop_watching(process->fabric);
         const LinkTest test = std::bind_front(is_among, concerns);
-        std::set<Connection*> told;
+        ClosingNotices notices;
         while (watch_receivers(*process, test)) {
             // Processes that have given up on each other's messages must not wait in a circle.
             for (Connection* connection : connections_to_close(process->fabric, test)) {
-                if (told.insert(connection).second) {
-                    connection->send_frame(ClosingFrame{});
-                }
+                notices.send(*connection);
             }
             process->fabric.poll_all(200us);
         }

@@ -84,6 +84,8 @@ public:
     bool poll();
     // Whether anything is still to be posted.
     bool is_waiting() const { return !waiting_.empty(); }
+    // Takes every completion that is there, where poll() takes a few.
+    void poll_all_arrived();
     // Drops all queued work, once the queue pairs are gone.
     void abandon() noexcept;
     // Checks a packet that has arrived, and gives its frames to their handlers.
@@ -119,7 +121,6 @@ private:
     bool drain_ring(Ring& ring, size_t most);
     bool poll_completions();
     void receive(const ibv_wc& completion);
-    void poll_all_arrived();
     void take_failure(const ibv_wc& completion);
 
     void on_batch(Connection& from, const BatchFrame& batch);

@@ -28,6 +28,10 @@ std::vector<Connection*> connections_to_close(Fabric& fabric, const LinkTest& co
 }
 
 void say_goodbye(Fabric& fabric, const LinkTest& concerns) {
+    // A peer that has only just made contact is known from its first frame.
+    for (int lane = 0; lane < fabric.lanes(); ++lane) {
+        fabric.engine(lane).poll_all_arrived();
+    }
     const std::vector<Connection*> connections = connections_to_close(fabric, concerns);
     // A goodbye ends all of a peer's connections, so it must overtake nothing on any of them.
     flush(fabric, connections);

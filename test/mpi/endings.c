@@ -4,6 +4,8 @@
 // RUN: name=silent-host ranks=4 on=ib args=silent-host fails ours needs=ch4
 //      expect='^0 is through' expect='^1 is through' expect='^3 is through'
 //      expect='cannot connect rank 1'
+// RUN: name=unreceived ranks=4 on=ib args=unreceived fails ours needs=ch4 full
+//      expect='^0 is through' expect='^1 is through' expect='^3 is through'
 // RUN: name=silent-host-fatal ranks=4 on=ib args=silent-host-fatal fails ours full
 //      expect='cannot connect rank 1' reject='is through'
 // RUN: name=far-stranger ranks=7 on=ib args=far-stranger fails ours
@@ -37,9 +39,17 @@ static void finalize_beside_silent_host(MPI_Errhandler handler) {
     MPI_Finalize();
     printf("%d is through\n", rank);
     fflush(stdout);
-    sleep(3);
+    sleep(4);
     strike("kill"); /* or the launcher would wait for rank 2 */
 }
+
+/* Rank 1 is the first to give up, and rank 3 can hear of that only through it. */
+static void leave_a_send_unreceived(void) {
+    static char buffer[MIB];
+    MPI_Request request;
+    MPI_Isend(buffer, MIB, MPI_BYTE, rank == 1 ? 3 : MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);
+    MPI_Request_free(&request);
+}  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
 
 /* The last rank is not among those that rank 0's wildcard probes. */
 static void await_far_stranger(void) {
@@ -59,6 +69,9 @@ int main(int argc, char** argv) {
         return signal_during_finalize();
     }
     if (strcmp(argv[1], "silent-host") == 0) {
+        finalize_beside_silent_host(MPI_ERRORS_RETURN);
+    } else if (strcmp(argv[1], "unreceived") == 0) {
+        leave_a_send_unreceived();
         finalize_beside_silent_host(MPI_ERRORS_RETURN);
     } else if (strcmp(argv[1], "silent-host-fatal") == 0) {
         finalize_beside_silent_host(MPI_ERRORS_ARE_FATAL);
