@@ -20,7 +20,7 @@ static int calls;
 /* The case in hand. */
 static int root;
 static bool in_place;
-static int stride; /* 2 on ranks that leave a gap after each word */
+static int stride, send_stride; /* 2 on ranks that leave a gap after each word */
 static uint64_t seed;
 
 static word value(int from, int index) {
@@ -192,7 +192,6 @@ static void allreduce_zeros(int count) {
 }
 
 static void allgather(int count) {
-    const int send_stride = 3 - stride;
     word *in = words_from(me, count, send_stride), *out = words(count * size, stride);
     for (long i = 0; in_place && i < count; i++) {
         out[((long)me * count + i) * stride] = value(me, (int)i);
@@ -208,7 +207,7 @@ static void allgather(int count) {
 }
 
 static void alltoall(int count) {
-    const int all = count * size, send_stride = 3 - stride;
+    const int all = count * size;
     word* in = words_from(me, all, send_stride);
     word* out = in_place ? words_from(me, all, stride) : words(all, stride);
     MPI_Alltoall(in_place ? MPI_IN_PLACE : in, count, word_type(send_stride), out, count,
@@ -251,21 +250,33 @@ static void check_algorithm(const struct collective* collective, const char* alg
     const bool in_slots = strncmp(algorithm, "slots", 5) == 0;
     const int full_slot = exchanges && size > 1 ? SLOT / (size / 2) : SLOT;
     const int large = strncmp(algorithm, "pipelined", 9) == 0 ? MANY_PIECES : 2501;
-    const int counts[] = {1, 37, in_slots ? full_slot : 38, in_slots ? full_slot + 1 : large};
+    const int most = in_slots ? full_slot + 1 : large;
+    /* Some algorithms have a form of their own for ranks with no gaps, which meets the others. */
+    const struct {
+        int count;
+        bool in_place, has_gaps;
+    } cases[] = {{1, size % 2, true},
+                 {37, false, true},
+                 {in_slots ? full_slot : 38, true, true},
+                 {in_slots ? full_slot : most, false, false},
+                 {most, size % 2 == 0, true}};
 
     force(comm, collective->name, algorithm);
     mark_counters();
     calls = 0;
-    for (int i = 0; i < LENGTH(counts); i++) {
+    for (int i = 0; i < LENGTH(cases); i++) {
         seed++;
         root = (int)(hash(seed) % size);
-        in_place = (i + size) % 2;
-        stride = 1 + (int)(hash(seed + me) % 2);
+        const int count = cases[i].count;
+        const uint64_t gaps = cases[i].has_gaps ? hash(seed + me) : 0;
+        in_place = cases[i].in_place;
+        stride = 1 + (int)(gaps % 2);
+        send_stride = 1 + (int)(gaps / 2 % 2);
         describe("%s by %s, %d ranks, %d words, root %d, in place %d", collective->name, algorithm,
-                 size, counts[i], root, in_place);
-        collective->check(counts[i]);
+                 size, count, root, in_place);
+        collective->check(count);
         if (collective->check == allreduce && strcmp(algorithm, "mpich") != 0) {
-            allreduce_zeros(counts[i]);
+            allreduce_zeros(count);
         }
     }
     if (counts_calls && size > 1 && !on_peer()) {
