@@ -12,8 +12,8 @@ from unittest import mock
 from xml.etree import ElementTree
 
 from harness import HarnessError, guest
-from harness.bench import (beds, checks, document, goals, instructions, plan, results, rows, timing,
-                           turns)
+from harness.bench import (beds, checks, document, goals, instructions, libraries, plan, results,
+                           rows, timing, turns)
 
 # Prints the rows a, b and c, less those skipped, and does as its first argument says in b.
 PLAYER = r"""
@@ -72,9 +72,9 @@ class WithScratch(unittest.TestCase):
 
 
 class Running(WithScratch):
-    def time_group(self, tasks, seconds=60, allow_load=True):
+    def time_group(self, tasks, seconds=60, allow_load=True, hosts=()):
         section = results.Section()
-        timing.run_group(PlayedBed("native"), timing.Group("p2p", tasks), 0,
+        timing.run_group(PlayedBed("native", [], hosts), timing.Group("p2p", tasks), 0,
                          time.monotonic() + seconds,
                          timing.Settings(seconds, 0.01, 2, allow_load, []), section)
         return section
@@ -110,9 +110,9 @@ class Running(WithScratch):
         self.assertEqual((section.rows, section.failures), ({}, {}))
 
     def test_times_under_load_are_dropped(self):
-        for used, kept in (0, True), (60, False):
+        for used, hosts, kept in (0, [], True), (60, [], False), (60, ["a", "b"], True):
             with mock.patch.object(timing, "others_cpu_seconds", side_effect=[0, used]):
-                section = self.time_group([player("good")], allow_load=False)
+                section = self.time_group([player("good")], allow_load=False, hosts=hosts)
             self.assertEqual(bool(section.rows), kept)
 
     def test_another_process_counts_as_load(self):
@@ -189,15 +189,25 @@ class Reporting(WithScratch):
             document.update_page({"instructions": counted})
             document.update_page({"time-softhca": section_of(self.TIMES),
                                   "instructions": results.Section()})
-            self.assertRaisesRegex(HarnessError, "allow-load", document.update_page,
-                                   {"time-rxe": results.Section("time --allow-load")})
+            for command in "time --allow-load", "time 'put/8'":
+                self.assertRaisesRegex(HarnessError, command, document.update_page,
+                                       {"time-rxe": results.Section(command)})
         self.assertRegex(page.read_text(), r"(?s)^prose\n.*at most 200 +\| 187 +\| yes.*"
                          r"page/time-softhca-p2p.svg.*`latency/64` .* 1\.10 \|")
         self.assertNotIn("stale", page.read_text())
         self.assertEqual(results.load(data / "results.json")["instructions"], counted)
         ElementTree.parse(data / "time-softhca-p2p.svg")
 
+    def test_an_unusable_directory_or_peer_is_refused(self):
+        (self.scratch / "bin").mkdir()
+        (self.scratch / "bin/mpicc").touch()
+        self.assertRaisesRegex(HarnessError, "--output", document.prepare_directory,
+                               self.scratch / "bin/mpicc")
+        for name in "ib-rma", "verbs":
+            self.assertRaisesRegex(HarnessError, "taken", libraries.installed_peers,
+                                   [f"{name}={self.scratch}"])
+
     def test_a_broken_results_file_is_refused(self):
-        for text in "", "[]", '{"format": 2, "sections": {}}':
+        for text in "", "[]", '{"format": 2, "sections": {}}', '{"format": 1, "sections": []}':
             (self.scratch / "file").write_text(text)
             self.assertRaisesRegex(HarnessError, "cannot read", results.load, self.scratch / "file")

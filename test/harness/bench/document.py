@@ -1,6 +1,7 @@
 """Turns results into Markdown and plots: a run's own report, or the end of docs/performance.md."""
 
 import re
+import tempfile
 import textwrap
 from dataclasses import replace
 from pathlib import Path
@@ -179,8 +180,17 @@ class Writer:
         return f"<details><summary>All {rows} rows</summary>\n\n{table}\n\n</details>"
 
 
+def prepare_directory(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError as error:
+        raise HarnessError(f"cannot write to {directory}: {error.strerror}; choose another with "
+                           "--output") from error
+
+
 def write_report(measured: Results, directory: Path) -> None:
-    directory.mkdir(parents=True, exist_ok=True)
+    prepare_directory(directory)
     results.save(measured, directory / "results.json")
     (directory / "report.md").write_text(Writer(directory).text(measured, with_goals=True))
 
@@ -190,8 +200,10 @@ def update_page(measured: Results) -> None:
     prose, marker, _ = PAGE.read_text().partition(MARKER)
     if not marker:
         raise HarnessError(f"{PAGE} lacks the line {MARKER}")
-    if any("--allow-load" in section.command for section in measured.values()):
-        raise HarnessError("these times were taken with --allow-load; the docs take none such")
+    for section in measured.values():
+        if "--allow-load" in section.command or "'" in section.command:
+            raise HarnessError("the docs take only whole runs on a quiet machine, and these "
+                               f"figures are from: {section.command}")
     PAGE_DATA.mkdir(exist_ok=True)
     stored = PAGE_DATA / "results.json"
     merged = results.load(stored) if stored.exists() else {}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Optional, Sequence
 
 from harness import ROOT, HarnessError, mpi
-from harness.bench import OURS, SOURCES, plan
+from harness.bench import OURS, SOURCES, is_peer, plan
 
 PEERS = ROOT / "build/peers"
 DEBIAN_PEERS = {"mpich": ".mpich", "debian-openmpi": ".openmpi"}
@@ -66,6 +66,8 @@ def installed_peers(named: Sequence[str]) -> dict[str, tuple[Path, str]]:
         if not name or not Path(prefix, "bin/mpicc").exists():
             raise HarnessError(f"--peer takes NAME=DIR, where DIR/bin/mpicc exists; not '{text}'")
         found[name] = (Path(prefix), "")
+    if taken := [name for name in found if not is_peer(name)]:
+        raise HarnessError(f"the name '{taken[0]}' is taken; give that peer another")
     return found
 
 

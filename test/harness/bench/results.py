@@ -71,7 +71,7 @@ def load(path: Path) -> Results:
         if stored["format"] != FORMAT:
             raise ValueError(f"its format is {stored['format']}, not {FORMAT}")
         return {name: Section(**section) for name, section in stored["sections"].items()}
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise HarnessError(f"cannot read results from {path}: {error}") from error
 
 

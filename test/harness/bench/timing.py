@@ -94,7 +94,8 @@ def run_group(bed: Bed, group: Group, turn: int, deadline: float, settings: Sett
     group.seconds = seconds - sum(run.seconds for run in finished if not run.output.done)
     # The ranks of a job that failed may be orphans, whose time counts as someone else's.
     orphaned = sum(2 * run.seconds for run in finished if not run.output.done) / seconds
-    if load - orphaned > TOLERATED_LOAD and not settings.allow_load:
+    # On a cluster our own ranks are the children of sshd or of the batch system.
+    if load - orphaned > TOLERATED_LOAD and not settings.allow_load and not bed.hosts:
         print(f"{group.name}: left out, since other processes used {load:.0%} of a core",
               file=sys.stderr)
         return
