@@ -8,8 +8,10 @@
 //      expect='^0 is through' expect='^1 is through' expect='^3 is through'
 // RUN: name=silent-host-fatal ranks=4 on=ib args=silent-host-fatal fails ours full
 //      expect='cannot connect rank 1' reject='is through'
-// RUN: name=far-stranger ranks=7 on=ib args=far-stranger fails ours
+// RUN: name=far-stranger ranks=7 on=ib args=far-stranger fails ours needs=ch4
 //      expect='cannot connect rank 5'
+// RUN: name=far-stranger-ch3 ranks=7 on=ib args=far-stranger fails ours needs=ch3
+//      expect='cannot connect rank [2-5] .* to rank 6'
 // RUN: name=one-node layout=node on=ib,none launcher=-disable-auto-cleanup args=one-node fails ours
 //      needs=ch4 timeout=20 expect='rank 1 is lost: .* A job on one node'
 #include "faults.h"
@@ -51,7 +53,8 @@ static void leave_a_send_unreceived(void) {
     MPI_Request_free(&request);
 }  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
 
-/* The last rank is not among those that rank 0's wildcard probes. */
+/* The last rank is not among those that rank 0's wildcard probes. Under CH3 every idle rank
+ * probes as a wildcard does. */
 static void await_far_stranger(void) {
     if (rank == ranks - 1) {
         get_lost("cut");
