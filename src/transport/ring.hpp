@@ -131,14 +131,21 @@ public:
         while (cleaned_ != newest_) {
             const uint64_t end = std::min(newest_, (cleaned_ | mask_) + 1);
             const size_t margin = (end & mask_) == 0 ? kMaxRingPacket : 0;
-            std::fill_n(words_ + (cleaned_ & mask_) / sizeof(uint64_t),
-                        (end - cleaned_ + margin) / sizeof(uint64_t), kEmptyWord);
+            empty(words_ + (cleaned_ & mask_) / sizeof(uint64_t),
+                  (end - cleaned_ + margin) / sizeof(uint64_t));
             cleaned_ = end;
         }
         return bytes;
     }
 
 private:
+    // At -O2, std::fill_n spends three instructions on each word.
+    static void empty(uint64_t* words, size_t count) {
+#pragma GCC unroll 8
+        for (size_t index = 0; index < count; ++index) {
+            words[index] = kEmptyWord;
+        }
+    }
     static bool is_empty(const uint64_t* word) {
         return __atomic_load_n(word, __ATOMIC_ACQUIRE) == kEmptyWord;
     }

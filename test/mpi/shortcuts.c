@@ -60,6 +60,80 @@ static void waitall_ends_every_kind(MPI_Comm comm) {
     CHECK_ERROR(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE), MPI_ERR_IN_STATUS);
 }
 
+static void receive_is_sound(MPI_Comm comm) {
+    MPI_Request request;
+    MPI_Status status;
+    int cancelled = 1, count = 0;
+    MPI_Irecv(&word, 1, MPI_INT, partner, 5, comm, &request);
+    MPI_Send(&rank, 1, MPI_INT, partner, 5, comm);
+    CHECK_EQ(MPI_Wait(&request, &status), MPI_SUCCESS);
+    MPI_Test_cancelled(&status, &cancelled);
+    MPI_Get_count(&status, MPI_INT, &count);
+    CHECK(word == partner && !cancelled && count == 1 && status.MPI_TAG == 5);
+}
+
+// Shortcuts reuse the requests of receives that have ended.
+static void receives_inherit_nothing(MPI_Comm comm) {
+    const int two[2] = {0};
+    MPI_Request request;
+    MPI_Irecv(&word, 1, MPI_INT, partner, 6, comm, &request);
+    MPI_Cancel(&request);
+    MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+    receive_is_sound(comm);
+
+    MPI_Isend(two, 2, MPI_INT, partner, 0, comm, &request);
+    CHECK_ERROR(MPI_Recv(&word, 1, MPI_INT, partner, 0, comm, MPI_STATUS_IGNORE), MPI_ERR_TRUNCATE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    receive_is_sound(comm);
+
+    const int sources[] = {MPI_ANY_SOURCE, MPI_PROC_NULL};
+    for (int i = 0; i < LENGTH(sources); i++) {
+        MPI_Irecv(&word, 1, MPI_INT, sources[i], 7, comm, &request);
+        MPI_Send(&rank, 1, MPI_INT, sources[i] == MPI_PROC_NULL ? MPI_PROC_NULL : partner, 7, comm);
+        MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+        receive_is_sound(comm);
+    }
+}
+
+static int count_deletion(MPI_Comm comm, int key, void* deletions, void* state) {
+    (void)comm, (void)key, (void)state;
+    ++*(int*)deletions;
+    return MPI_SUCCESS;
+}
+
+// More receives than are kept for reuse, and waits that end within runs of sends of one packet.
+static void long_windows_release_their_communicator(void) {
+    enum { WINDOW = 700, PIECE = 7 };
+    static int sent[WINDOW], received[WINDOW];
+    static MPI_Request sends[WINDOW], receives[WINDOW];
+    int key, deletions = 0;
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, count_deletion, &key, NULL);
+    MPI_Comm_set_attr(comm, key, &deletions);
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < WINDOW; i++) {
+            MPI_Irecv(&received[i], 1, MPI_INT, partner, 0, comm, &receives[i]);
+        }
+        for (int i = 0; i < WINDOW; i++) {
+            sent[i] = round * WINDOW + i;
+            MPI_Isend(&sent[i], 1, MPI_INT, partner, 0, comm, &sends[i]);
+        }
+        for (int first = 0; first < WINDOW; first += PIECE) {
+            CHECK_EQ(MPI_Waitall(PIECE, &sends[first], MPI_STATUSES_IGNORE), MPI_SUCCESS);
+            CHECK(first + PIECE == WINDOW || sends[first + PIECE] != MPI_REQUEST_NULL);
+        }
+        CHECK_EQ(MPI_Waitall(WINDOW, receives, MPI_STATUSES_IGNORE), MPI_SUCCESS);
+        for (int i = 0; i < WINDOW; i++) {
+            CHECK(sends[i] == MPI_REQUEST_NULL && receives[i] == MPI_REQUEST_NULL);
+            CHECK_EQ(received[i], sent[i]);
+        }
+    }
+    MPI_Comm_free(&comm);
+    CHECK_EQ(deletions, 1);
+    MPI_Comm_free_keyval(&key);
+}
+
 static void collectives_run_or_are_refused(MPI_Comm comm) {
     int terms[2] = {rank, 1}, sums[2] = {0};
     double real = 1;
@@ -147,6 +221,8 @@ int main(void) {
         partner = rank ^ distance;
         waitall_ends_every_kind(MPI_COMM_WORLD);
         bad_messages_are_refused(MPI_COMM_WORLD);
+        receives_inherit_nothing(MPI_COMM_WORLD);
+        long_windows_release_their_communicator();
     }
     partner = ranks - 1 - rank;
     bad_messages_are_refused(reversed);

@@ -19,6 +19,8 @@ typedef struct {
     bool was_idle; /* between the last two reviews */
 } MPIDI_IB_RMA_vci_t;
 
+enum { MPIDI_IB_RMA_MOST_SPARES = 256 };
+
 typedef struct {
     ib_rma_process* process; /* null in a job on one node, until it meets another job */
     ib_rma_mode mode;
@@ -26,7 +28,9 @@ typedef struct {
     bool uses_generic_protocols; /* MPICH's own, on active messages across the network */
     bool has_ch4_selection_file; /* MPI_T_finalize frees the variable that says so */
     bool has_shortcuts;          /* see ib_rma_shortcut.h */
+    int spare_count;
     MPIDI_IB_RMA_vci_t vcis[MPIDI_CH4_MAX_VCIS];
+    MPIR_Request* spares[MPIDI_IB_RMA_MOST_SPARES]; /* see ib_rma_request.h */
 } MPIDI_IB_RMA_global_t;
 
 extern MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
@@ -37,6 +41,7 @@ extern MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card);
 void MPIDI_IB_RMA_coll_agree(void); /* once the cards are exchanged */
 void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host);
+void MPIDI_IB_RMA_free_spares(void);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
 void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host);
 

@@ -126,6 +126,7 @@ int MPIDI_IB_RMA_post_init(void) {
 int MPIDI_IB_RMA_mpi_finalize_hook(void) {
     const int mpi_errno = MPIDI_IB_RMA_leave_despite_losses();
     ib_rma_coll_close();
+    MPIDI_IB_RMA_free_spares();
     MPIDI_IB_RMA_forget_layouts();
     MPIDI_IB_RMA_forget_notes();
     MPIDI_IB_RMA_forget_strangers();

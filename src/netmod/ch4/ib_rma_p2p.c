@@ -25,6 +25,15 @@ void MPIDI_IB_RMA_run_out_of_requests(void) {
     MPIDI_IB_RMA_abort_with(text);
 }
 
+void MPIDI_IB_RMA_free_spares(void) {
+    while (MPIDI_IB_RMA_global.spare_count > 0) {
+        MPIR_Request* request = MPIDI_IB_RMA_global.spares[--MPIDI_IB_RMA_global.spare_count];
+        request->comm = NULL;
+        MPIR_Object_set_ref(request, 1);
+        MPIR_Request_free(request);
+    }
+}
+
 static void send_done(void* request) {
     MPIDIU_request_complete(request);
 }
@@ -65,28 +74,41 @@ static size_t element_size_of(const ib_rma_buffer* buffer, MPI_Datatype datatype
     return HANDLE_IS_BUILTIN(type->basic_type) ? MPIR_Datatype_get_basic_size(type->basic_type) : 0;
 }
 
-static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
-    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
-    set_status(&request->status, status, received);
-    if (unlikely(status->size > received)) {
+/* Out of line, so that the usual receive saves no register for it. */
+static __attribute__((noinline)) void end_unusual_receive(MPIR_Request* request,
+                                                          const ib_rma_status* status,
+                                                          size_t received) {
+    if (status->size > received) {
         request->status.MPI_ERROR = MPIR_Err_create_code(
             MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, MPI_ERR_TRUNCATE, "**truncate",
             "**truncate %d %d %d %d", status->source, status->tag, (int)MPL_MIN(received, INT_MAX),
             (int)MPL_MIN(status->size, INT_MAX));
     }
     const size_t element_size = MPIDI_IB_RMA_state_of(request)->element_size;
-    if (unlikely(element_size != 0) && received % element_size != 0) {
+    if (element_size != 0 && received % element_size != 0) {
         request->status.MPI_ERROR = MPIDI_IB_RMA_error_code(
             MPI_ERR_TYPE,
             "the message ends inside an element. Send and receive the same basic types");
     }
 #ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (unlikely(MPIDI_REQUEST_ANYSOURCE_PARTNER(request) != NULL)) {
-        receive_matched(receive); /* does nothing the second time */
+    if (MPIDI_REQUEST_ANYSOURCE_PARTNER(request) != NULL) {
+        receive_matched(
+            &MPIDI_IB_RMA_state_of(request)->receive); /* does nothing the second time */
         MPIDI_anysrc_free_partner(request);
     }
 #endif
     MPIDIU_request_complete(request);
+}
+
+static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
+    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
+    set_status(&request->status, status, received);
+    if (unlikely(status->size > received || MPIDI_IB_RMA_state_of(request)->element_size != 0 ||
+                 MPIDI_REQUEST_ANYSOURCE_PARTNER(request) != NULL)) {
+        end_unusual_receive(request, status, received);
+    } else {
+        MPIDIU_request_complete(request);
+    }
 }
 
 void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,

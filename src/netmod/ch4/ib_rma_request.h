@@ -36,14 +36,49 @@ static inline MPIR_Request* MPIDI_IB_RMA_create_request(MPIR_Request_kind_t kind
     return request;
 }
 
-static inline MPIR_Request* MPIDI_IB_RMA_create_receive(MPIR_Comm* comm, int vci) {
-    MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, vci, 2);
+static inline MPIR_Request* MPIDI_IB_RMA_prepare_receive(MPIR_Request* request, MPIR_Comm* comm) {
     /* Keeps the context from being reused, and tells MPI_Wait whose error handler to call. */
     request->comm = comm;
     MPIR_Comm_add_ref(comm);
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
     MPIDI_IB_RMA_state_of(request)->element_size = 0;
     return request;
+}
+
+static inline MPIR_Request* MPIDI_IB_RMA_create_receive(MPIR_Comm* comm, int vci) {
+    return MPIDI_IB_RMA_prepare_receive(
+        MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, vci, 2), comm);
+}
+
+/* Shortcuts keep the receives that they end for those that they start, since a round trip through
+ * MPICH's pool costs more than matching the message. They have one VCI and one thread at a time. */
+static inline void MPIDI_IB_RMA_end_receive(MPIR_Request* request) {
+    MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
+    if (unlikely(MPIR_Object_get_ref(request) != 1 || request->comm == NULL ||
+                 HANDLE_IS_BUILTIN(request->handle) ||
+                 global->spare_count == MPIDI_IB_RMA_MOST_SPARES)) {
+        MPIR_Request_free(request);
+        return;
+    }
+    MPIR_Object_set_ref(request, 0);
+    global->spares[global->spare_count++] = request;
+    MPIR_Comm_release(request->comm);
+}
+
+static inline MPIR_Request* MPIDI_IB_RMA_reuse_receive(MPIR_Comm* comm) {
+    MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
+    if (unlikely(global->spare_count == 0)) {
+        return MPIDI_IB_RMA_create_receive(comm, 0);
+    }
+    MPIR_Request* request = global->spares[--global->spare_count];
+    MPIR_Object_set_ref(request, 2);
+    MPIR_cc_set(&request->cc, 1);
+    request->cc_ptr = &request->cc;
+    request->completion_notification = NULL;
+    request->status.MPI_ERROR = MPI_SUCCESS;
+    MPIR_STATUS_SET_CANCEL_BIT(request->status, FALSE);
+    MPID_Request_create_hook(request);
+    return MPIDI_IB_RMA_prepare_receive(request, comm);
 }
 
 /* The request that the sender gets, or null if the message has not been sent. */

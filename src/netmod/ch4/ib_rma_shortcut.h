@@ -98,7 +98,7 @@ SHORTCUT MPIR_Request* try_to_post(void* buf, int count, MPI_Datatype datatype, 
         find_remote(handle, source, &comm) == NULL) {
         return NULL;
     }
-    MPIR_Request* request = MPIDI_IB_RMA_create_receive(comm, 0);
+    MPIR_Request* request = MPIDI_IB_RMA_reuse_receive(comm);
     const ib_rma_buffer buffer = {(uintptr_t)buf, size_of(count, datatype), NULL};
     MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_LANE(0),
                                           &MPIDI_IB_RMA_state_of(request)->receive, &buffer,
@@ -119,7 +119,8 @@ SHORTCUT int conclude(MPIR_Comm* comm, const char* name, int mpi_errno) {
                                             : MPIR_Err_return_comm(comm, name, mpi_errno);
 }
 
-SHORTCUT int wait_for(MPIR_Request* request) {
+/* Out of line, so that a request that is complete pays for none of it. */
+static __attribute__((noinline, unused)) int wait_for(MPIR_Request* request) {
     int mpi_errno = MPI_SUCCESS;
     for (unsigned polls = 1; mpi_errno == MPI_SUCCESS && !MPIR_Request_is_complete(request);
          polls++) {
@@ -163,27 +164,40 @@ SHORTCUT int shortcut_recv(void* buf, int count, MPI_Datatype datatype, int sour
     if (likely(mpi_errno == MPI_SUCCESS)) {
         mpi_errno = request->status.MPI_ERROR;
         MPIR_Request_extract_status(request, status);
-        MPIR_Request_free(request);
+        MPIDI_IB_RMA_end_receive(request);
     }
     return conclude(comm_ptr, "MPI_Recv", mpi_errno);
 }
 
-/* Null unless it is a send or a receive, and either complete or the netmod's. */
+/* Null unless it is a send or a receive. */
 SHORTCUT MPIR_Request* find_message_request(MPI_Request handle) {
     MPIR_Request* request = NULL;
     if (HANDLE_GET_MPI_KIND(handle) == MPIR_REQUEST) {
         MPIR_Request_get_ptr(handle, request);
     }
-    if (request == NULL ||
-        (request->kind != MPIR_REQUEST_KIND__RECV && request->kind != MPIR_REQUEST_KIND__SEND)) {
-        return NULL;
-    }
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (!MPIR_Request_is_complete(request) && MPIDI_REQUEST(request, is_local)) {
-        return NULL;
-    }
+    return request != NULL && (request->kind == MPIR_REQUEST_KIND__RECV ||
+                               request->kind == MPIR_REQUEST_KIND__SEND)
+               ? request
+               : NULL;
+}
+
+SHORTCUT bool is_on_node(const MPIR_Request* request) {
+#ifdef MPIDI_CH4_DIRECT_NETMOD
+    return false;
+#else
+    return MPIDI_REQUEST(request, is_local);
 #endif
-    return request;
+}
+
+/* Sends that left in one packet share a request. Ends all but the last of such a run, which it
+ * returns. */
+SHORTCUT MPI_Request* end_sharers(MPIR_Request* request, MPI_Request* handle,
+                                  const MPI_Request* end) {
+    while (handle + 1 != end && handle[1] == *handle && MPIR_Object_get_ref(request) > 1) {
+        MPIR_Object_set_ref(request, MPIR_Object_get_ref(request) - 1);
+        *handle++ = MPI_REQUEST_NULL;
+    }
+    return handle;
 }
 
 /* Ends requests from the first on, while they are plain and succeed. If it declines after some,
@@ -192,22 +206,34 @@ SHORTCUT int shortcut_waitall(int count, MPI_Request* requests, const MPI_Status
     if (statuses != MPI_STATUSES_IGNORE || requests == NULL || count < 0) {
         return DECLINED;
     }
-    for (MPI_Request* handle = requests; handle != requests + count; handle++) {
-        if (*handle != MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND)->handle) {
-            MPIR_Request* request = find_message_request(*handle);
-            if (unlikely(request == NULL)) {
+    const MPI_Request sent = MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND)->handle;
+    const MPI_Request* end = requests + count;
+    for (MPI_Request* handle = requests; handle != end; *handle++ = MPI_REQUEST_NULL) {
+        if (*handle == sent) {
+            continue;
+        }
+        MPIR_Request* request = find_message_request(*handle);
+        if (unlikely(request == NULL)) {
+            return DECLINED;
+        }
+        if (!MPIR_Request_is_complete(request)) {
+            if (is_on_node(request)) {
                 return DECLINED;
             }
             const int mpi_errno = wait_for(request);
             if (unlikely(mpi_errno != MPI_SUCCESS)) {
                 return MPIR_Err_return_comm(NULL, "MPI_Waitall", mpi_errno);
             }
-            if (unlikely(request->status.MPI_ERROR != MPI_SUCCESS)) {
-                return DECLINED;
-            }
-            MPIR_Request_free(request);
         }
-        *handle = MPI_REQUEST_NULL;
+        if (unlikely(request->status.MPI_ERROR != MPI_SUCCESS)) {
+            return DECLINED;
+        }
+        if (request->kind == MPIR_REQUEST_KIND__SEND) {
+            handle = end_sharers(request, handle, end);
+            MPIR_Request_free(request);
+        } else {
+            MPIDI_IB_RMA_end_receive(request);
+        }
     }
     return MPI_SUCCESS;
 }
