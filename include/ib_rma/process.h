@@ -19,11 +19,17 @@ typedef struct {
     int next_rank;
 } ib_rma_barrier;
 
+typedef enum {
+    IB_RMA_HOST_READY,
+    IB_RMA_HOST_WITHOUT_PORT,
+    IB_RMA_HOST_CRAMPED, /* it has a usable port, but may not pin the buffers */
+} ib_rma_readiness;
+
 enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_LANES = 64 };
 /* NOLINTEND(modernize-*) */
 
-/* Whether this host has a usable port, whichever the settings name, and may pin the buffers. */
-IB_RMA_FUNCTION bool ib_rma_has_adapter(void);
+/* Any usable port will do, whichever the settings name. */
+IB_RMA_FUNCTION ib_rma_readiness ib_rma_check_host(void);
 /* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if the host has none. */
 IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
                                 ib_rma_process** process);

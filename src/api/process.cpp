@@ -46,14 +46,16 @@ ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& serv
     }
 }
 
-bool ib_rma_has_adapter() {
+ib_rma_readiness ib_rma_check_host() {
     // A bad setting is no reason to take another netmod: it should be reported.
     Settings settings;
     guarded([&] { settings = settings_from_environment(); });
-    return guarded([&] {
-               choose_port(take_inventory(), {});
-               check_room_to_start(settings, Job{}, UINT32_MAX);
-           }) == 0;
+    if (guarded([] { choose_port(take_inventory(), {}); }) != 0) {
+        return IB_RMA_HOST_WITHOUT_PORT;
+    }
+    return guarded([&] { check_room_to_start(settings, Job{}, UINT32_MAX); }) == 0
+               ? IB_RMA_HOST_READY
+               : IB_RMA_HOST_CRAMPED;
 }
 
 int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,

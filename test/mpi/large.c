@@ -14,6 +14,7 @@
 // RUN: name=unpinnable-256MiB on=rxe ours full memlock=8192 timeout=120
 //      args='268435456 rendezvous_pipeline'
 // RUN: name=no-start on=rxe ours memlock=1024 fails args='8 send_inline'
+//      MPIR_CVAR_CH4_NETMOD=ib-rma MPIR_CVAR_NEMESIS_NETMOD=ib-rma
 //      expect='on host \S+\. The limit .*ulimit -l\) is 1024 KiB.* at least [34]\d\d\d KiB\. Raise'
 #include "memlock.h"
 

@@ -1,6 +1,7 @@
 // The ranks agree on a netmod. The first argument is the one that must then carry the messages.
 // The others are each rank's MPIR_CVAR_CH4_NETMOD: "-" leaves it unset, and "bare" also takes the
-// rank's adapter away. With "cramped" it may lock too little memory.
+// rank's adapter away. With "cramped" it may lock too little memory, and with "quiet" it makes no
+// report.
 //
 // RUN: name=ib-rma on=ib ours needs=ch4 args='ib-rma ib-rma IB-Rma' expect='rank 1: connections 1'
 // RUN: name=underscore on=ib ours needs=ch4 args='ib-rma ib_rma IB_RMA'
@@ -20,8 +21,10 @@
 //      expect='the job runs on ucx, since rank 2 has no usable adapter'
 // RUN: name=one-bare-of-two-nodes ranks=4 layout=cliques on=ib ours needs=ucx
 //      args='ucx - bare - bare' expect='the job runs on ucx, since rank 1 has no usable adapter'
-// RUN: name=one-cramped-node on=ib ours needs=ucx args='ucx - cramped'
-//      expect='the job runs on ucx, since rank 1 has no usable adapter'
+// RUN: name=one-cramped-node on=ib ours needs=ucx args='ucx quiet cramped'
+//      expect='the job runs on ucx, since rank 1 may lock too little memory. Raise ulimit -l'
+// RUN: name=quiet-without-adapter on=ib ours needs=ucx args='ucx quiet bare'
+//      expect='^No Errors$' reject='the job runs on'
 // RUN: name=one-rank ranks=1 on=none ours needs=ucx args='ucx -' expect='the job runs on ucx'
 // RUN: name=one-rank-asks ranks=3 on=ib ours needs=ucx args='ucx - ucx -'
 //      expect='the job runs on ucx, as MPIR_CVAR_CH4_NETMOD asks'
@@ -36,13 +39,14 @@
 #include "ucx.h"
 
 static void set_environment(const char* word) {
-    setenv(CVAR("REPORT"), "1", 1);
+    setenv(CVAR("REPORT"), strcmp(word, "quiet") == 0 ? "0" : "1", 1);
     setenv("UCX_TLS", "sm,self", 1);
     setenv("MPIR_CVAR_CH4_NETMOD", word, 1);
     if (strcmp(word, "cramped") == 0) {
         limit_locked_memory(MIB);
     }
-    if (strcmp(word, "-") == 0 || strcmp(word, "bare") == 0 || strcmp(word, "cramped") == 0) {
+    if (strcmp(word, "-") == 0 || strcmp(word, "bare") == 0 || strcmp(word, "cramped") == 0 ||
+        strcmp(word, "quiet") == 0) {
         unsetenv("MPIR_CVAR_CH4_NETMOD");
     }
     if (strcmp(word, "bare") == 0) {

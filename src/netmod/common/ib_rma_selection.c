@@ -11,7 +11,8 @@ typedef struct {
 } netmods_t;
 
 typedef struct {
-    int chosen; /* UNSET if the ranks disagree */
+    int chosen;         /* UNSET if the ranks disagree */
+    bool is_surprising; /* so it is printed even without a report */
     char reason[TEXT_BYTES];
 } verdict_t;
 
@@ -40,8 +41,8 @@ static _Noreturn void refuse(const netmods_t* netmods, const char* cause) {
     MPIDI_IB_RMA_abort_with(text);
 }
 
-/* A vote is a digit for the netmod that the rank names, or else whether it has an adapter. */
-enum { HAS_ADAPTER = 'y', HAS_NONE = 'n' };
+/* A vote is a digit for the netmod that the rank names, or else how ready its host is. */
+enum { HAS_ADAPTER = 'y', HAS_NONE = 'n', IS_CRAMPED = 'c' };
 
 /* Here only ib-rma can spawn a job under CH4, and only the others can under CH3. */
 #ifdef HAVE_CH4_NETMOD_IB_RMA
@@ -58,6 +59,7 @@ static const char* key_of(int rank, char key[static 32]) {
 static int count_votes(const netmods_t* netmods, char own_vote, verdict_t* verdict) {
     int first_to_name = UNSET;
     int first_without = UNSET;
+    int first_cramped = UNSET;
     for (int rank = 0; rank < MPIR_Process.size; rank++) {
         char key[32];
         char vote[8] = {own_vote};
@@ -69,6 +71,7 @@ static int count_votes(const netmods_t* netmods, char own_vote, verdict_t* verdi
         const int named = vote[0] - '0';
         if (named < 0 || named >= netmods->count) {
             first_without = first_without == UNSET && vote[0] == HAS_NONE ? rank : first_without;
+            first_cramped = first_cramped == UNSET && vote[0] == IS_CRAMPED ? rank : first_cramped;
         } else if (first_to_name == UNSET) {
             first_to_name = rank;
             verdict->chosen = named;
@@ -82,28 +85,50 @@ static int count_votes(const netmods_t* netmods, char own_vote, verdict_t* verdi
         }
     }
     const int ours = find(netmods, "ib-rma");
+    const int other = ours == 0 ? 1 : 0;
     if (first_to_name != UNSET) {
         (void)snprintf(verdict->reason, TEXT_BYTES, "the job runs on %s, as %s asks",
                        name_of(netmods, verdict->chosen), netmods->variable);
-    } else if (first_without == UNSET) {
+    } else if (first_without != UNSET) {
+        verdict->chosen = other;
+        (void)snprintf(verdict->reason, TEXT_BYTES,
+                       "the job runs on %s, since rank %d has no usable adapter",
+                       name_of(netmods, other), first_without);
+    } else if (first_cramped != UNSET) {
+        verdict->chosen = other;
+        verdict->is_surprising = true;
+        (void)snprintf(
+            verdict->reason, TEXT_BYTES,
+            "the job runs on %s, since rank %d may lock too little memory. Raise ulimit -l "
+            "as ib-rma-info advises on that host, or set %s",
+            name_of(netmods, other), first_cramped, netmods->variable);
+    } else {
         verdict->chosen = ours;
         (void)snprintf(verdict->reason, TEXT_BYTES,
                        "the job runs on ib-rma, since every rank has a usable adapter");
-    } else {
-        verdict->chosen = ours == 0 ? 1 : 0; /* the first of the others */
-        (void)snprintf(verdict->reason, TEXT_BYTES,
-                       "the job runs on %s, since rank %d has no usable adapter",
-                       name_of(netmods, verdict->chosen), first_without);
     }
     return MPI_SUCCESS;
+}
+
+static char vote_by_host(void) {
+    if (MPIR_Process.has_parent) {
+        return SPAWNED_BY_OURS ? HAS_ADAPTER : HAS_NONE;
+    }
+    switch (ib_rma_check_host()) {
+        case IB_RMA_HOST_READY:
+            return HAS_ADAPTER;
+        case IB_RMA_HOST_CRAMPED:
+            return IS_CRAMPED;
+        default:
+            return HAS_NONE;
+    }
 }
 
 static int agree(const netmods_t* netmods, int wanted, verdict_t* verdict) {
     int mpi_errno = MPI_SUCCESS;
     char vote[2] = {(char)('0' + wanted)};
     if (wanted == UNSET) {
-        const bool is_ours = MPIR_Process.has_parent ? SPAWNED_BY_OURS : ib_rma_has_adapter();
-        vote[0] = is_ours ? HAS_ADAPTER : HAS_NONE;
+        vote[0] = vote_by_host();
     }
     if (MPIR_Process.size > 1) {
         char key[32];
@@ -137,7 +162,8 @@ int MPIDI_IB_RMA_choose_netmod(const char* variable, const char* value, const ch
     if (verdict.chosen == UNSET) {
         refuse(&netmods, verdict.reason);
     }
-    if (MPIR_Process.rank == 0 && verdict.reason[0] != '\0' && ib_rma_settings_ask_for_report()) {
+    if (MPIR_Process.rank == 0 && verdict.reason[0] != '\0' &&
+        (verdict.is_surprising || ib_rma_settings_ask_for_report())) {
         MPIDI_IB_RMA_print(verdict.reason);
     }
     *chosen = verdict.chosen;
