@@ -52,7 +52,7 @@ bool Fetcher::Incoming::start_reading() {
         return false;
     }
     if (offer_.run_count > status_.size) {
-        from_.reject("a datatype with more blocks than bytes");
+        reject_offer("a datatype with more blocks than bytes");
     }
     // Truncated that far, the data is cheaper to copy than its layout is to keep.
     if (offer_.run_count > wanted_.size) {
@@ -97,7 +97,7 @@ void Fetcher::Incoming::finished() {
         runs_region_.reset();
         // The adapter checks where the runs point; an empty one would never end.
         if (std::ranges::any_of(runs_, [](const Run& run) { return run.length == 0; })) {
-            from_.reject("a datatype with an empty block");
+            reject_offer("a datatype with an empty block");
         }
         read_data();
         return;
@@ -144,6 +144,13 @@ void Fetcher::Incoming::failed() {
 void Fetcher::Incoming::dropped() noexcept {
     receive_.release_layout();
     release();
+}
+
+// Neither a queue nor a handle refers to the message here, so nothing else would release it.
+void Fetcher::Incoming::reject_offer(const char* what) {
+    const Connection& from = from_;
+    dropped();
+    from.reject(what);
 }
 
 void Fetcher::Incoming::release() noexcept {

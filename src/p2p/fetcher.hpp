@@ -48,6 +48,7 @@ private:
         void read_data();
         void finished() override;
         void finish();
+        [[noreturn]] void reject_offer(const char* what);
         void release() noexcept;
 
         Fetcher& fetcher_;

@@ -151,6 +151,10 @@ std::vector<Example> faults() {
         {"out-of-sequence", bypass(1, 3), 1},
         {"repeated-sequence", join(bypass(0, 3), bypass(0, 3)), 1},
         {"wrapping-stride", requests(wrapping), 1},
+        {"more-runs-than-bytes", announce(kStridedTag, 4, Offer::kReadable, 5), 1},
+        {"empty-run",
+         join(step(Step::kLend, Run{0, 0, 1, 0}), announce(kStridedTag, 32, Offer::kReadable, 1)),
+         1},
         {"countless-runs", announce(kLargeTag, UINT64_MAX, Offer::kReadable, UINT32_MAX)},
     };
 }
