@@ -153,7 +153,7 @@ std::vector<Example> faults() {
         {"wrapping-stride", requests(wrapping), 1},
         {"more-runs-than-bytes", announce(kStridedTag, 4, Offer::kReadable, 5), 1},
         {"empty-run",
-         join(step(Step::kLend, Run{0, 0, 1, 0}), announce(kStridedTag, 32, Offer::kReadable, 1)),
+         join(step(Step::kLend, Run{0, 0, 1, 0}), announce(kLargeTag, 256, Offer::kReadable, 1)),
          1},
         {"countless-runs", announce(kLargeTag, UINT64_MAX, Offer::kReadable, UINT32_MAX)},
     };
