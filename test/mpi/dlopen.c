@@ -40,7 +40,7 @@ int main(void) {
     CALL(MPI_Finalize)();
     CHECK_EQ(dlclose(library), 0);
     if (rank == 0) {
-        puts("No Errors");
+        fputs("No Errors\n", stdout); /* in one write, or a report could split the line */
     }
     return 0;
 }

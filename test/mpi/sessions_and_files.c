@@ -87,7 +87,7 @@ int main(void) {
     MPI_Comm_free(&world);
     MPI_Session_finalize(&second);
     if (rank == 0) {
-        puts("No Errors");
+        fputs("No Errors\n", stdout);
     }
     return 0;
 }
