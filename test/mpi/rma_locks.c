@@ -15,6 +15,25 @@ static void get(int64_t* values, int count, int target, MPI_Win win) {
     MPI_Win_flush(target, win);
 }
 
+/* MPICH's own lock_all takes its locks in no order, and so can deadlock with two writers. */
+static void start_reading(MPI_Win win) {
+    if (on_peer()) {
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+        MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
+    } else {
+        MPI_Win_lock_all(0, win);
+    }
+}
+
+static void end_reading(MPI_Win win) {
+    if (on_peer()) {
+        MPI_Win_unlock(1, win);
+        MPI_Win_unlock(0, win);
+    } else {
+        MPI_Win_unlock_all(win);
+    }
+}
+
 /* Writers raise two words in turn, so that a reader beside one would see them differ. */
 static void check_exclusion(MPI_Win win, int size) {
     int64_t pair[2];
@@ -30,12 +49,12 @@ static void check_exclusion(MPI_Win win, int size) {
             }
             MPI_Win_unlock(target, win);
         } else {
-            MPI_Win_lock_all(0, win);
+            start_reading(win);
             for (int i = 0; i < 2; i++) {
                 get(pair, 2, (rank + i) % 2, win);
                 CHECK_EQ(pair[0], pair[1]);
             }
-            MPI_Win_unlock_all(win);
+            end_reading(win);
         }
     }
 }
