@@ -1,6 +1,6 @@
 // Seeded random traffic of every size, datatype, send mode and wildcard, with probes and cancels.
 // Each message is checked for its place in MPI's order, its contents and the bytes around them.
-// Arguments: [SECONDS [SEED]]. Without them it runs a fixed number of rounds.
+// Arguments: [SECONDS [SEED]]. It goes on until every protocol has run.
 //
 // RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=256K expect='^checked'
 // RUN: name=cramped ranks=3 on=adversarial softhca='--no-srq --ud-loss 0.3 --max-msg-size 8192'
@@ -12,7 +12,8 @@
 //      expect='^checked'
 #include "check.h"
 
-enum { LEAST_ROUNDS = 24, MOST_RANKS = 8, MOST_MESSAGES = 200, TAGS = 4, UNSENT_TAG = TAGS };
+enum { LEAST_ROUNDS = 24, MOST_FURTHER_ROUNDS = 500 };
+enum { MOST_RANKS = 8, MOST_MESSAGES = 200, TAGS = 4, UNSENT_TAG = TAGS };
 enum { GAP = 8, ARENA = 4 * MIB };
 
 /* Blocks of so many bytes, GAP apart. The first is contiguous, and the last moves with no copy. */
@@ -226,16 +227,25 @@ static long long sum_over_ranks(long long value) {
     return value;
 }
 
-static void check_that_every_protocol_ran(void) {
+/* Whether a message takes some of these paths depends on how the ranks happen to interleave. */
+static bool lacks_a_path(void) {
+    static int further_rounds;
     static const char* const paths[] = {
-        "send_inline",   "send_eager",      "send_batched",      "recv_expected",
-        "ring_received", "rendezvous_read", "rendezvous_gather", "rendezvous_pipeline",
-        "backlogged",    "recv_unexpected", "send_no_credit"};
-    int expected = LENGTH(paths) - (getenv(CVAR("UNEXPECTED_LIMIT")) == NULL);
-    for (int i = 0; i < expected; i++) {
-        describe("%s", paths[i]);
-        CHECK(counters_for(paths[i]) == NULL || sum_over_ranks(counted(paths[i])) > 0);
+        "send_inline",     "send_eager",      "send_batched",      "recv_expected",
+        "ring_received",   "rendezvous_read", "rendezvous_gather", "rendezvous_pipeline",
+        "recv_unexpected", "send_no_credit",  "backlogged"};
+    for (int i = 0; i < LENGTH(paths); i++) {
+        const bool can_be_missed =
+            (strcmp(paths[i], "send_no_credit") == 0 && !getenv(CVAR("UNEXPECTED_LIMIT"))) ||
+            (strcmp(paths[i], "backlogged") == 0 && !getenv(CVAR("SEND_QUEUE_DEPTH")));
+        if (!can_be_missed && counters_for(paths[i]) != NULL &&
+            sum_over_ranks(counted(paths[i])) == 0) {
+            describe("%s", paths[i]);
+            CHECK(++further_rounds <= MOST_FURTHER_ROUNDS);
+            return true;
+        }
     }
+    return false;
 }
 
 int main(int argc, char** argv) {
@@ -258,11 +268,11 @@ int main(int argc, char** argv) {
     int round = 0;
     double end = MPI_Wtime() + seconds;
     /* The sum also keeps a round's wildcards from the next round's messages. */
-    for (; sum_over_ranks(round < LEAST_ROUNDS || MPI_Wtime() < end) > 0; round++) {
+    for (; sum_over_ranks(round < LEAST_ROUNDS || MPI_Wtime() < end) > 0 || lacks_a_path();
+         round++) {
         describe("seed %llu, round %d", seed, round);
         checked += run_round(hash(hash(seed) + round), scales[round % LENGTH(scales)]);
     }
-    check_that_every_protocol_ran();
     checked = sum_over_ranks(checked);
     if (rank == 0) {
         printf("checked %lld messages in %d rounds\n", checked, round);
