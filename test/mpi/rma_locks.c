@@ -3,6 +3,7 @@
 // RUN: ranks=4 on=ib,adversarial,rxe
 // RUN: name=shm ranks=6 layout=cliques on=ib,adversarial
 // RUN: name=node ranks=4 layout=node on=none ours needs=ch4
+// RUN: name=mpich ranks=6 on=ib ours needs=ch4 MPIR_CVAR_CH4_IB_RMA_MODE=am
 // RUN: name=no-atomics ranks=4 on=adversarial softhca=--no-atomics
 #include <unistd.h>
 
@@ -13,25 +14,6 @@ enum { ROUNDS = 30 };
 static void get(int64_t* values, int count, int target, MPI_Win win) {
     MPI_Get(values, count, MPI_INT64_T, target, 0, count, MPI_INT64_T, win);
     MPI_Win_flush(target, win);
-}
-
-/* MPICH's own lock_all takes its locks in no order, and so can deadlock with two writers. */
-static void start_reading(MPI_Win win) {
-    if (on_peer()) {
-        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
-        MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
-    } else {
-        MPI_Win_lock_all(0, win);
-    }
-}
-
-static void end_reading(MPI_Win win) {
-    if (on_peer()) {
-        MPI_Win_unlock(1, win);
-        MPI_Win_unlock(0, win);
-    } else {
-        MPI_Win_unlock_all(win);
-    }
 }
 
 /* Writers raise two words in turn, so that a reader beside one would see them differ. */
@@ -49,12 +31,12 @@ static void check_exclusion(MPI_Win win, int size) {
             }
             MPI_Win_unlock(target, win);
         } else {
-            start_reading(win);
+            MPI_Win_lock_all(0, win);
             for (int i = 0; i < 2; i++) {
                 get(pair, 2, (rank + i) % 2, win);
                 CHECK_EQ(pair[0], pair[1]);
             }
-            end_reading(win);
+            MPI_Win_unlock_all(win);
         }
     }
 }
@@ -135,7 +117,11 @@ int main(void) {
     MPI_Comm node;
     test_start(3);
     check_on(MPI_COMM_WORLD);
-    CHECK_COUNTED("am_sent", 0);
+    if (getenv(CVAR("MODE")) == NULL) {
+        CHECK_COUNTED("am_sent", 0);
+    } else {
+        CHECK_COUNTED_AT_LEAST("am_sent", ROUNDS);
+    }
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     check_on(node);
     MPI_Comm_free(&node);
