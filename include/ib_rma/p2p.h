@@ -46,6 +46,7 @@ IB_RMA_FUNCTION bool ib_rma_cancel_receive(ib_rma_lane* lane, ib_rma_receive* re
 IB_RMA_FUNCTION void ib_rma_each_posted(ib_rma_lane* lane,
                                         void (*visit)(ib_rma_receive* receive,
                                                       const ib_rma_envelope* pattern));
+IB_RMA_FUNCTION void ib_rma_count_receive_request(ib_rma_lane* lane);
 
 /* Returns 1 if a message matches, 0 if none does, or IB_RMA_ERROR. If `claimed` is not null, the
  * message leaves the queue and waits for ib_rma_receive_claimed. */

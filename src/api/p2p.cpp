@@ -76,6 +76,10 @@ void ib_rma_each_posted(ib_rma_lane* lane, void (*visit)(ib_rma_receive*, const 
     });
 }
 
+void ib_rma_count_receive_request(ib_rma_lane* lane) {
+    ++lane->engine.counters().recv_requests_made;
+}
+
 int ib_rma_probe(ib_rma_lane* lane, const ib_rma_envelope* pattern, ib_rma_status* status,
                  ib_rma_message** claimed) {
     return guarded<int>(IB_RMA_ERROR, [&] {

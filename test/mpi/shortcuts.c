@@ -1,6 +1,6 @@
 // Calls that have a shortcut give the same results and errors with it as without.
 //
-// RUN: ranks=2 on=ib,adversarial
+// RUN: ranks=2 on=ib,adversarial,rxe
 // RUN: name=off ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_SHORTCUTS=0
 // RUN: name=mixed ranks=4 on=ib ODD_RANKS_WITHOUT=1
 // RUN: name=shm ranks=4 on=ib layout=cliques
@@ -101,9 +101,14 @@ static int count_deletion(MPI_Comm comm, int key, void* deletions, void* state) 
     return MPI_SUCCESS;
 }
 
+static bool has_shortcuts(void) {
+    const char* vcis = getenv("MPIR_CVAR_CH4_NUM_VCIS");
+    return getenv(CVAR("SHORTCUTS")) == NULL && (vcis == NULL || strcmp(vcis, "1") == 0);
+}
+
 // More receives than are kept for reuse, and waits that end within runs of sends of one packet.
 static void long_windows_release_their_communicator(void) {
-    enum { WINDOW = 700, PIECE = 7 };
+    enum { WINDOW = 700, KEPT = 256, PIECE = 7 };
     static int sent[WINDOW], received[WINDOW];
     static MPI_Request sends[WINDOW], receives[WINDOW];
     int key, deletions = 0;
@@ -112,8 +117,12 @@ static void long_windows_release_their_communicator(void) {
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, count_deletion, &key, NULL);
     MPI_Comm_set_attr(comm, key, &deletions);
     for (int round = 0; round < 3; round++) {
+        mark_counters();
         for (int i = 0; i < WINDOW; i++) {
             MPI_Irecv(&received[i], 1, MPI_INT, partner, 0, comm, &receives[i]);
+        }
+        if (round > 0 && ranks == 2) {
+            CHECK_COUNTED("recv_requests_made", has_shortcuts() ? WINDOW - KEPT : 0);
         }
         for (int i = 0; i < WINDOW; i++) {
             sent[i] = round * WINDOW + i;

@@ -92,8 +92,8 @@ static __attribute__((noinline)) void end_unusual_receive(MPIR_Request* request,
     }
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     if (MPIDI_REQUEST_ANYSOURCE_PARTNER(request) != NULL) {
-        receive_matched(
-            &MPIDI_IB_RMA_state_of(request)->receive); /* does nothing the second time */
+        /* It does nothing the second time. */
+        receive_matched(&MPIDI_IB_RMA_state_of(request)->receive);
         MPIDI_anysrc_free_partner(request);
     }
 #endif
