@@ -16,6 +16,8 @@ GUEST = ROOT / "test/guest"
 # The options of test/guest/run that make each bed.
 BEDS: dict[str, list[str]] = {
     "rxe": [], "pair": ["--hosts", "2"], "lossy": ["--hosts", "2", "--loss", "1"]}
+# Time limits are written for the host. A lost packet can cost a second.
+SLOWDOWN = {"rxe": 4, "pair": 4, "lossy": 12}
 
 # run INDEX SECONDS COMMAND...: prints the index, the status and the microseconds taken.
 PRELUDE = r"""

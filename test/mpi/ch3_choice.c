@@ -4,11 +4,14 @@
 // RUN: name=named on=ib needs=ch3 args=ib-rma MPIR_CVAR_NEMESIS_NETMOD=ib-rma
 // RUN: name=tcp on=ib needs=tcp launcher='-iface lo' args=tcp MPIR_CVAR_NEMESIS_NETMOD=tcp
 // RUN: name=no-adapter on=none needs=tcp launcher='-iface lo' args=tcp
+// RUN: name=cramped on=ib needs=tcp launcher='-iface lo' args=tcp CRAMPED=1 expect='^No Errors$'
+//      expect='the job runs on tcp, since rank 0 may lock too little memory. Raise ulimit -l'
 // RUN: name=named-no-adapter on=none needs=ch3 args=ib-rma MPIR_CVAR_NEMESIS_NETMOD=ib-rma fails
 //      expect='ib-rma: rank [01]: .*adapter'
 // RUN: name=unknown on=ib needs=ch3 args=ib-rma MPIR_CVAR_NEMESIS_NETMOD=ibrma fails
 //      expect='MPIR_CVAR_NEMESIS_NETMOD=ibrma is not a netmod; built in: ib-rma'
 #include "check.h"
+#include "memlock.h"
 
 static int spawn(char** argv, MPI_Comm* children) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
@@ -25,6 +28,9 @@ static void check_refused(int code) {
 }
 
 int main(int argc, char** argv) {
+    if (getenv("CRAMPED") != NULL) {
+        limit_locked_memory(MIB);
+    }
     test_start(1);
     CHECK(argc == 2);
     MPI_Comm other;

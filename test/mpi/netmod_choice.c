@@ -42,12 +42,14 @@ static void set_environment(const char* word) {
     setenv(CVAR("REPORT"), strcmp(word, "quiet") == 0 ? "0" : "1", 1);
     setenv("UCX_TLS", "sm,self", 1);
     setenv("MPIR_CVAR_CH4_NETMOD", word, 1);
+    static const char* const names_no_netmod[] = {"-", "bare", "cramped", "quiet"};
+    for (int i = 0; i < LENGTH(names_no_netmod); i++) {
+        if (strcmp(word, names_no_netmod[i]) == 0) {
+            unsetenv("MPIR_CVAR_CH4_NETMOD");
+        }
+    }
     if (strcmp(word, "cramped") == 0) {
         limit_locked_memory(MIB);
-    }
-    if (strcmp(word, "-") == 0 || strcmp(word, "bare") == 0 || strcmp(word, "cramped") == 0 ||
-        strcmp(word, "quiet") == 0) {
-        unsetenv("MPIR_CVAR_CH4_NETMOD");
     }
     if (strcmp(word, "bare") == 0) {
         setenv("SOFTHCA_NO_ADAPTER", "1", 1);
