@@ -52,9 +52,9 @@ struct ConnectConfig {
     uint32_t remote_psn = 0;
     uint8_t rd_atomic = UINT8_MAX;  // lowered to what both ends allow
     uint8_t timeout = 18;           // 4.096 us * 2^timeout for each try: 1.07 s
-    uint8_t retry_count = 7;
-    uint8_t rnr_retry = 7;       // 7 never gives up
-    uint8_t min_rnr_timer = 12;  // 0.64 ms
+    uint8_t retry_count = 6;        // with 7, Soft-RoCE never gives up
+    uint8_t rnr_retry = 7;          // 7 never gives up
+    uint8_t min_rnr_timer = 12;     // 0.64 ms
 };
 
 // The ConnectConfig::timeout whose tries take about this long together.

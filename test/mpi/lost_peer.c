@@ -18,7 +18,9 @@
 //      fails ours full expect='to rank 1'
 // RUN: name=link on=pair args='receive link defaults' timeout=30 fails ours full
 //      expect='to rank 1 .*retry counter exceeded'
-// RUN: name=link-lock on=pair args='lock link' fails ours full expect='to rank 1 .*retry counter'
+// RUN: name=link-lock on=pair args='lock link' fails ours expect='to rank 1 .*retry counter'
+// RUN: name=link-each on=pair args='each link' repeat=21 timeout=30 fails ours full
+//      expect='to rank 1'
 // RUN: name=anywhere on=adversarial args='mixture cut' repeat=20 timeout=30 fails ours full
 //      expect='ib-rma: .*to rank [01]'
 #include "faults.h"

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <catch2/catch.hpp>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -52,6 +53,17 @@ TEST_CASE("connected queue pairs move data at the smaller MTU", "[verbs][adapter
     const ibv_wc_status refused = loopback.transfer(IBV_WR_RDMA_WRITE, local, remote, 8);
     CHECK(refused == IBV_WC_REM_ACCESS_ERR);
     CHECK_THAT(status_text(refused), Contains("remote access error") && Contains("likely cause"));
+}
+
+TEST_CASE("the tries of a packet end, after about the time asked for", "[verbs][adapter]") {
+    const int retries = ConnectConfig{}.retry_count;
+    CHECK(retries < 7);  // which Soft-RoCE takes for no limit
+    for (const int seconds : {1, 2, 3, 5, 8, 11, 60, 3600}) {
+        const uint8_t code = timeout_code(std::chrono::seconds(seconds));
+        const double taken = (retries + 1) * std::ldexp(4.096e-6, code);
+        CAPTURE(seconds, taken);
+        CHECK((taken > seconds * 0.65 && taken < seconds * 1.35));
+    }
 }
 
 TEST_CASE("a datagram reaches the port's own address", "[verbs][adapter]") {
