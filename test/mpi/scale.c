@@ -90,20 +90,26 @@ static void stay_silent(void) {
     CHECK(registered_bytes <= 6LL * MIB && pinned_by_kernel() <= 6LL * MIB);
 }
 
-/* Queues that idle calls poll. The service thread may be holding one when its turn comes. */
+static int ascending(const void* left, const void* right) {
+    return *(const int*)left - *(const int*)right;
+}
+
+/* Queues that idle calls poll. It is a median, since the service thread may be holding one when its
+ * turn comes, and a late handshake adds a poll. */
 static long long idle_cost(void) {
-    enum { CALLS = 64 };
-    long long most = 0;
-    for (int trial = 0, arrived; trial < 4; trial++) {
+    enum { CALLS = 64, TRIALS = 15 };
+    int polls[TRIALS];
+    for (int trial = 0, arrived; trial < TRIALS; trial++) {
         const long long before = polls_by_this_thread;
         for (int call = 0; call < CALLS; call++) {
             MPI_Iprobe(1, 0, MPI_COMM_WORLD, &arrived, MPI_STATUS_IGNORE);
         }
-        most = polls_by_this_thread - before > most ? polls_by_this_thread - before : most;
-        usleep(1000);
+        polls[trial] = (int)(polls_by_this_thread - before);
+        usleep(2000);
     }
-    CHECK(most >= CALLS);
-    return most;
+    qsort(polls, TRIALS, sizeof polls[0], ascending);
+    CHECK(polls[TRIALS / 2] >= CALLS);
+    return polls[TRIALS / 2];
 }
 
 /* Returns the most that any rank has. */
