@@ -198,6 +198,9 @@ void QueuePair::advance() {
         const Nanos wake = sends_.advance();
         if (sends_.failed()) {
             enter(IBV_QPS_ERR);
+            if (owner_.config().adversarial) {
+                raise(IBV_EVENT_QP_FATAL);
+            }
         } else if (wake != kNever) {
             owner_.engine().schedule(*this, wake);
         }

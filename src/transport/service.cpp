@@ -29,10 +29,11 @@ void arm(const Adapter& adapter, ibv_cq* cq, bool& armed) {
     armed = true;
 }
 
-// The others are either harmless or followed by a failed completion, which tells more.
+// The others are either harmless or followed by a failed completion, which tells more. That
+// includes IBV_EVENT_QP_FATAL, which some adapters raise when they give up on a peer.
 bool is_fatal(ibv_event_type event) {
     return event == IBV_EVENT_CQ_ERR || event == IBV_EVENT_SRQ_ERR ||
-           event == IBV_EVENT_DEVICE_FATAL || event == IBV_EVENT_QP_FATAL;
+           event == IBV_EVENT_DEVICE_FATAL;
 }
 
 // After reading events has failed. Any that are left would wake the thread for ever.
