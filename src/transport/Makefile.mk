@@ -17,6 +17,7 @@ libib_rma_core_la_SOURCES += \
     src/transport/handshake.cpp \
     src/transport/handshake.hpp \
     src/transport/link.hpp \
+    src/transport/missing_routes.hpp \
     src/transport/liveness.cpp \
     src/transport/liveness.hpp \
     src/transport/receive_queue.cpp \

@@ -1,6 +1,7 @@
 #include "transport/connector.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 
@@ -42,10 +43,25 @@ Link& Connector::open(const Card& peer, int rank, uint8_t rail, uint8_t lane, ui
     const size_t links = links_.size();
     Link& link = find_or_create(peer, rank, rail, lane, remote_lane);
     if (links_.size() != links) {
-        send(link);
-        wakeup_.signal();
+        start_asking(link);
     }
     return link;
+}
+
+void Connector::call_roll(Link& link, const char* overdue_operation) {
+    const std::lock_guard lock(mutex_);
+    if (!link.awaits_answer()) {
+        link.overdue = overdue_operation;
+        link.asked_at = Clock::now();
+        asking_.push_back(&link);
+        ++counters_.roll_calls;
+        start_asking(link);
+    }
+}
+
+void Connector::start_asking(Link& link) {
+    send(link);
+    wakeup_.signal();
 }
 
 Link& Connector::link_of(uint32_t qpn) {
@@ -75,8 +91,11 @@ Link& Connector::find_or_create(const Card& peer, int rank, uint8_t rail, uint8_
     link->rail = rail;
     link->lane = lane;
     link->remote_lane = remote_lane;
+    // Soft-RoCE counts the packets lost while a peer has no receive buffer as one run of failures.
+    link->retries_for_ever =
+        spec.adapter->limits().is_soft_roce && rail == 0 && remote_lane != kServiceLane;
     link->psn = random_() & 0xffffff;
-    link->opened_at = Clock::now();
+    link->asked_at = Clock::now();
     try {
         check_reachable(card_.port, peer.port);
         auto [qp, granted] = spec.adapter->create_rc_qp(spec.queue_pair, Access::kAll);
@@ -94,7 +113,7 @@ Link& Connector::find_or_create(const Card& peer, int rank, uint8_t rail, uint8_
     if (rail == 0) {
         by_qpn_[link->qp->qp_num] = link.get();
     }
-    opening_.push_back(link.get());
+    asking_.push_back(link.get());
     return *(links_[name] = std::move(link));
 }
 
@@ -119,15 +138,20 @@ Handshake Connector::message_for(const Card& peer, uint8_t rail, uint8_t lane,
 void Connector::send(Link& link) {
     Handshake message = message_for(link.peer, link.rail, link.lane, link.remote_lane);
     message.flags = (link.connected ? Handshake::kCanReceive : 0) |
-                    (link.state == Link::State::kOpening ? Handshake::kWantsReply : 0);
+                    (link.awaits_answer() ? Handshake::kWantsReply : 0);
     message.qpn = link.qp->qp_num;
     message.psn = link.psn;
 
+    bool had_buffer = true;
+    if (!missing_routes_.attempt(link.peer.port,
+                                 [&] { had_buffer = port_.send(link.peer, message); })) {
+        ++counters_.handshake_unrouted;
+    }
     const Clock::time_point now = Clock::now();
     // If no buffer is free, a completion soon wakes the service thread to try again.
-    link.repeat_at = now + (port_.send(link.peer, message)
-                                ? std::clamp(now - link.opened_at, kSoonestRepeat, kLatestRepeat)
-                                : Clock::duration(1ms));
+    link.repeat_at =
+        now + (had_buffer ? std::clamp(now - link.asked_at, kSoonestRepeat, kLatestRepeat)
+                          : Clock::duration(1ms));
 }
 
 void Connector::give_up(Link& link, const std::string& cause) {
@@ -170,8 +194,35 @@ void Connector::handle(const Handshake& message) {
         Handshake refusal =
             message_for(message.source, message.rail, message.target_lane, message.source_lane);
         refusal.flags = Handshake::kRefuses;
-        port_.send(message.source, refusal);
+        missing_routes_.attempt(message.source.port, [&] { port_.send(message.source, refusal); });
     }
+}
+
+// False if it must wait for a route. A further rail is not worth that.
+bool Connector::connect(Link& link, const Handshake& message) {
+    const auto make_ready = [&] {
+        lanes_.at({link.rail, link.lane})
+            .adapter->connect(link.qp.get(), {.remote = message.port,
+                                              .remote_qpn = message.qpn,
+                                              .local_psn = link.psn,
+                                              .remote_psn = message.psn,
+                                              .timeout = timeout_code(config_.peer_timeout),
+                                              .retry_count = link.retries_for_ever
+                                                                 ? ConnectConfig::kEndlessOnSoftRoce
+                                                                 : ConnectConfig::kRetries});
+        link.connected = true;
+    };
+    link.host = message.host.data();
+    link.remote_qpn = message.qpn;
+    link.remote_max_frame = message.max_frame;
+    link.remote_eager_credit = message.eager_credit;
+    link.remote_port = message.port;
+    if (link.rail != 0) {
+        make_ready();
+    } else if (!missing_routes_.attempt(message.port, make_ready)) {
+        ++counters_.handshake_unrouted;
+    }
+    return link.connected;
 }
 
 void Connector::accept(const Handshake& message) {
@@ -181,20 +232,10 @@ void Connector::accept(const Handshake& message) {
         ++counters_.handshake_ignored;
         return;
     }
-    if (!link.connected) {
-        link.host = message.host.data();
-        link.remote_qpn = message.qpn;
-        link.remote_max_frame = message.max_frame;
-        link.remote_eager_credit = message.eager_credit;
-        link.remote_port = message.port;
-        lanes_.at({link.rail, link.lane})
-            .adapter->connect(link.qp.get(), {.remote = message.port,
-                                              .remote_qpn = message.qpn,
-                                              .local_psn = link.psn,
-                                              .remote_psn = message.psn,
-                                              .timeout = timeout_code(config_.peer_timeout)});
-        link.connected = true;
+    if (!link.connected && !connect(link, message)) {
+        return;
     }
+    link.overdue = nullptr;
     if ((message.flags & Handshake::kCanReceive) != 0) {
         link.state = Link::State::kReady;
     }
@@ -203,21 +244,37 @@ void Connector::accept(const Handshake& message) {
     }
 }
 
+bool Connector::give_up_if_late(Link& link, Clock::time_point now) {
+    const bool is_opening = link.overdue == nullptr;
+    const std::chrono::seconds timeout =
+        is_opening ? config_.connect_timeout : config_.peer_timeout;
+    if (timeout == 0s || now - link.asked_at <= timeout) {
+        return false;
+    }
+    if (is_opening) {
+        const std::string* no_route = missing_routes_.story_of(link.peer.port);
+        give_up(link, concat("no answer in ", timeout.count(),
+                             " s. The peer has died or is stopped, or the two ports cannot "
+                             "reach each other (try ibv_ud_pingpong between the hosts, and "
+                             "name adapters of one network in MPIR_CVAR_CH4_IB_RMA_ADAPTER). "
+                             "To wait longer, set MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT.",
+                             no_route != nullptr ? " The last try: " + *no_route + "." : ""));
+    } else {
+        casualties_.add(
+            {link.peer, link.rank,
+             concat(std::exchange(link.overdue, nullptr), " failed on the connection from ",
+                    describe_locked(link), ": the peer has not answered for ", timeout.count(),
+                    " s (likely cause: it has died or is stopped, or a link is down)."),
+             false});
+    }
+    return true;
+}
+
 void Connector::run_timers() {
-    std::erase_if(opening_, [](const Link* link) { return link->state != Link::State::kOpening; });
+    std::erase_if(asking_, [](const Link* link) { return !link->awaits_answer(); });
     const Clock::time_point now = Clock::now();
-    for (Link* link : opening_) {
-        if (now < link->repeat_at) {
-            continue;
-        }
-        const std::chrono::seconds timeout = config_.connect_timeout;
-        if (timeout != 0s && now - link->opened_at > timeout) {
-            give_up(*link, concat("no answer in ", timeout.count(),
-                                  " s. The peer has died or is stopped, or the two ports cannot "
-                                  "reach each other (try ibv_ud_pingpong between the hosts, and "
-                                  "name adapters of one network in MPIR_CVAR_CH4_IB_RMA_ADAPTER). "
-                                  "To wait longer, set MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT."));
-        } else {
+    for (Link* link : asking_) {
+        if (now >= link->repeat_at && link->awaits_answer() && !give_up_if_late(*link, now)) {
             ++counters_.handshake_retries;
             send(*link);
         }
@@ -234,7 +291,7 @@ bool Connector::progress_locked() {
             ++counters_.handshake_ignored;
         }
     }
-    if (!opening_.empty()) {
+    if (!asking_.empty()) {
         run_timers();
     }
     return arrived;
@@ -252,10 +309,10 @@ bool Connector::try_progress() {
 
 std::optional<Clock::time_point> Connector::next_timer() {
     const std::lock_guard lock(mutex_);
-    if (opening_.empty()) {
+    if (asking_.empty()) {
         return std::nullopt;
     }
-    return (*std::ranges::min_element(opening_, {}, &Link::repeat_at))->repeat_at;
+    return (*std::ranges::min_element(asking_, {}, &Link::repeat_at))->repeat_at;
 }
 
 std::string Connector::describe_locked(const Link& link) const {
@@ -292,7 +349,7 @@ Counters Connector::counters() {
 
 void Connector::close() {
     const std::lock_guard lock(mutex_);
-    opening_.clear();
+    asking_.clear();
     by_qpn_.clear();
     for (auto& [name, link] : links_) {
         link->qp.reset();

@@ -12,6 +12,7 @@
 #include "transport/casualties.hpp"
 #include "transport/datagram_port.hpp"
 #include "transport/link.hpp"
+#include "transport/missing_routes.hpp"
 #include "transport/wakeup.hpp"
 
 namespace ib_rma {
@@ -39,6 +40,8 @@ public:
     Link& open(const Card& peer, int rank, uint8_t rail, uint8_t lane, uint8_t remote_lane);
     // The link that a completion came from. Traffic shows that its peer is ready.
     Link& link_of(uint32_t qpn);
+    // The peer of this ready link is lost, unless it answers a handshake within peer_timeout.
+    void call_roll(Link& link, const char* overdue_operation);
 
     // Answers and repeats handshakes. True if any arrived.
     bool progress();
@@ -64,7 +67,10 @@ private:
     void accept(const Handshake& message);
     Handshake message_for(const Card& peer, uint8_t rail, uint8_t lane, uint8_t remote_lane) const;
     void send(Link& link);
+    void start_asking(Link& link);
+    bool connect(Link& link, const Handshake& message);
     void give_up(Link& link, const std::string& cause);
+    bool give_up_if_late(Link& link, Clock::time_point now);
     void run_timers();
     std::string describe_locked(const Link& link) const;
 
@@ -79,7 +85,8 @@ private:
     std::map<std::pair<uint8_t, uint8_t>, LaneSpec> lanes_;  // by rail and lane
     std::map<LinkName, std::unique_ptr<Link>> links_;
     std::unordered_map<uint32_t, Link*> by_qpn_;  // of rail 0
-    std::vector<Link*> opening_;
+    std::vector<Link*> asking_;                   // those that await an answer
+    MissingRoutes missing_routes_;
     Counters counters_;
 };
 

@@ -37,7 +37,8 @@ struct Link {
 
     uint32_t remote_max_frame = 0;
     uint64_t remote_eager_credit = 0;
-    std::string failure;  // valid in state kFailed
+    bool retries_for_ever = false;  // so that only Connector::call_roll() finds its peer lost
+    std::string failure;            // valid in state kFailed
 
     // The connector's own.
     std::string host;
@@ -45,8 +46,11 @@ struct Link {
     uint32_t psn = 0;
     uint32_t remote_qpn = 0;
     bool connected = false;
-    Clock::time_point opened_at;
+    const char* overdue = nullptr;  // the operation for whose sake a ready link awaits an answer
+    Clock::time_point asked_at;
     Clock::time_point repeat_at;
+
+    bool awaits_answer() const { return state == State::kOpening || overdue != nullptr; }
 };
 
 }  // namespace ib_rma

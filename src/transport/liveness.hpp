@@ -39,11 +39,13 @@ public:
 
 private:
     void review();
+    void look_for_overdue_work(int64_t now);
     void settle();
     void fail(Connection& connection, const Casualty& cause);
 
     Engine& engine_;
     int64_t review_at_ = 0;  // in milliseconds
+    int64_t overdue_look_at_ = 0;
     uint64_t reviewed_arrivals_ = 0;
     bool is_idle_ = false;
     uint32_t contacts_left_ = 0;

@@ -29,6 +29,7 @@ bool make_nonblocking(int descriptor) {
 }
 
 DeviceLimits limits_of(const ibv_device_attr& device, const PortInfo& port) {
+    constexpr uint32_t kSoftRoceVendor = 0xffffff;
     const auto count = [](int value) { return static_cast<uint32_t>(std::max(value, 0)); };
     const auto depth = [](int value) { return static_cast<uint8_t>(std::clamp(value, 0, 128)); };
     return {
@@ -45,6 +46,7 @@ DeviceLimits limits_of(const ibv_device_attr& device, const PortInfo& port) {
         .responder_depth = depth(device.max_qp_rd_atom),
         .has_srq = device.max_srq > 0 && device.max_srq_wr > 0,
         .atomics = device.atomic_cap,
+        .is_soft_roce = device.vendor_id == kSoftRoceVendor,
     };
 }
 
@@ -72,7 +74,7 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, ibv_qp_type type, const QueuePairConf
 
 uint8_t timeout_code(std::chrono::seconds all_tries) {
     constexpr std::chrono::nanoseconds kUnit{4096};
-    const auto units = static_cast<uint64_t>(all_tries / kUnit) / (ConnectConfig{}.retry_count + 1);
+    const auto units = static_cast<uint64_t>(all_tries / kUnit) / (ConnectConfig::kRetries + 1);
     return static_cast<uint8_t>(std::bit_width(units + units / 2) - 1);  // the nearest power of two
 }
 
@@ -293,6 +295,8 @@ unsigned Adapter::supported_flags(Access access) const {
 }
 
 void Adapter::refuse(int error, const std::string& action, size_t bytes) const {
+    const std::string story = concat("cannot ", action, " on ", port_name(choice_.port),
+                                     " of host ", host_name(), ": ", errno_text(error));
     std::string advice;
     switch (error) {
         case ENOMEM:
@@ -312,15 +316,13 @@ void Adapter::refuse(int error, const std::string& action, size_t bytes) const {
         case ETIMEDOUT:
         case ENETUNREACH:
         case EHOSTUNREACH:
-            advice = concat(". There is no route from ", to_string(address_.gid),
-                            ": check with ping, or choose another address with "
-                            "MPIR_CVAR_CH4_IB_RMA_GID_INDEX");
-            break;
+            throw NoRoute(concat(story, ". There is no route from ", to_string(address_.gid),
+                                 ": check with ping, or choose another address with "
+                                 "MPIR_CVAR_CH4_IB_RMA_GID_INDEX"));
         default:
             break;
     }
-    fail("cannot ", action, " on ", port_name(choice_.port), " of host ", host_name(), ": ",
-         errno_text(error), advice);
+    fail(story, advice);
 }
 
 }  // namespace ib_rma

@@ -13,6 +13,13 @@
 
 namespace ib_rma {
 
+// The kernel found no route or Ethernet address for a RoCE peer. It looks for one second, which is
+// one ARP request, so a later try may succeed.
+class NoRoute : public Error {
+public:
+    using Error::Error;
+};
+
 struct DeviceLimits {
     uint32_t max_msg_sz;
     uint32_t mtu_bytes;
@@ -26,6 +33,7 @@ struct DeviceLimits {
     uint8_t responder_depth;  // and that it can serve
     bool has_srq;
     ibv_atomic_cap atomics;
+    bool is_soft_roce;
 };
 
 struct QueuePairConfig {
@@ -46,15 +54,18 @@ struct CreatedQueuePair {
 };
 
 struct ConnectConfig {
+    static constexpr uint8_t kRetries = 6;
+    static constexpr uint8_t kEndlessOnSoftRoce = 7;
+
     PortAddress remote{};
     uint32_t remote_qpn = 0;
     uint32_t local_psn = 0;  // the low 24 bits count
     uint32_t remote_psn = 0;
     uint8_t rd_atomic = UINT8_MAX;  // lowered to what both ends allow
     uint8_t timeout = 18;           // 4.096 us * 2^timeout for each try: 1.07 s
-    uint8_t retry_count = 6;        // with 7, Soft-RoCE never gives up
-    uint8_t rnr_retry = 7;          // 7 never gives up
-    uint8_t min_rnr_timer = 12;     // 0.64 ms
+    uint8_t retry_count = kRetries;
+    uint8_t rnr_retry = 7;       // 7 never gives up
+    uint8_t min_rnr_timer = 12;  // 0.64 ms
 };
 
 // The ConnectConfig::timeout whose tries take about this long together.
@@ -92,6 +103,7 @@ public:
     CreatedQueuePair create_rc_qp(const QueuePairConfig& config, Access remote_access) const;
     // In state RTS.
     CreatedQueuePair create_ud_qp(const QueuePairConfig& config, uint32_t qkey) const;
+    // This and connect() may throw NoRoute, and then change nothing.
     AddressHandle create_ah(const PortAddress& remote) const;
 
     // Takes an RC queue pair from INIT through RTR to RTS.

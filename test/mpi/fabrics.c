@@ -47,6 +47,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "next.h"
 #include "windows.h"
 
 enum { ADAPTERS = 3, ROUNDS = 50, LARGE = MIB };
@@ -114,7 +115,7 @@ int ibv_modify_qp(struct ibv_qp* qp, struct ibv_qp_attr* attr, int attr_mask) {
         check_address(&attr->ah_attr);
         connections_seen++;
     }
-    return ((__typeof__(&ibv_modify_qp))dlsym(RTLD_NEXT, __func__))(qp, attr, attr_mask);
+    return NEXT(ibv_modify_qp)(qp, attr, attr_mask);
 }
 
 /* The library tries out each GID with a handle that leads to that GID itself. */
@@ -131,7 +132,7 @@ struct ibv_ah* ibv_create_ah(struct ibv_pd* pd, struct ibv_ah_attr* attr) {
         check_address(attr);
         handles_seen++;
     }
-    return ((__typeof__(&ibv_create_ah))dlsym(RTLD_NEXT, __func__))(pd, attr);
+    return NEXT(ibv_create_ah)(pd, attr);
 }
 
 /* ---- A sysfs in which one adapter has this process's CPUs, and the others have all the rest */

@@ -14,6 +14,7 @@ static inline void strike(const char* kind) {
     }
     if (strcmp(kind, "link") == 0) {
         change_link("down");
+        change_link("forget");
         return;
     }
     int (*fault)(const char*) = NULL;

@@ -2,14 +2,13 @@
  * Link with -rdynamic. */
 #pragma once
 
-#include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <malloc.h>
 #include <stdatomic.h>
 
-#undef ibv_reg_mr
+#include "next.h"
 
-#define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+#undef ibv_reg_mr
 
 static atomic_llong registered_bytes;
 static atomic_llong heap_of_verbs;

@@ -5,7 +5,8 @@
 #include "check.h"
 
 /* "down" takes this guest's port down, which the other guest sees only as silence. "loss 100"
- * drops every packet both ways while the ports stay up. "restore" undoes either. */
+ * drops every packet both ways while the ports stay up. "restore" undoes either. "forget" empties
+ * the ARP caches. */
 static inline void change_link(const char* change) {
     char command[100];
     CHECK(getenv("IB_RMA_TEST_LINK") != NULL);

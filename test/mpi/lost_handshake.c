@@ -1,13 +1,22 @@
-// A connection is made although its first handshake packets are lost on the wire.
+// A connection is made although its first handshake packets are lost on the wire, or the ARP
+// requests before them. Without probes, no rank connects before the link is cut.
 //
-// RUN: ranks=4 on=pair,lossy ours MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=0
+// RUN: ranks=4 on=pair,lossy ours args=handshake_retries MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=0
+//      MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=0
+// RUN: name=arp ranks=4 on=pair,lossy ours args='handshake_unrouted forget'
+//      MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=0 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=0
+// RUN: name=for-good ranks=4 on=pair ours args='peers_lost forget' fails
+//      MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=8 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=0
+//      expect='cannot connect rank 0 on guest1.* to rank 3 .*no answer in 8 s.*There is no route'
 #include "link.h"
 
 enum { LOST = 3, STRANGER = 3, BYTES = KIB };
 
-int main(void) {
+/* Arguments: the counter that shows the losses, and what else to do to the link. */
+int main(int argc, char** argv) {
     char message[BYTES];
     test_start(4);
+    CHECK(argc >= 2);
     if (rank == 0) {
         MPI_Request request;
         int done;
@@ -16,9 +25,12 @@ int main(void) {
         await_turn(1);
         fill(message, BYTES, 1);
         change_link("loss 100");
+        if (argc > 2) {
+            change_link(argv[2]);
+        }
         mark_counters();
         MPI_Issend(message, BYTES, MPI_BYTE, STRANGER, 0, MPI_COMM_WORLD, &request);
-        while (counted("handshake_retries") < LOST) {
+        while (counted(argv[1]) < LOST) {
             MPI_Test(&request, &done, MPI_STATUS_IGNORE);
             CHECK(!done);
         }

@@ -17,8 +17,8 @@
 // RUN: name=kill on=ib,rxe args='each kill' repeat=21 timeout=30 launcher=-disable-auto-cleanup
 //      fails ours full expect='to rank 1'
 // RUN: name=link on=pair args='receive link defaults' timeout=30 fails ours full
-//      expect='to rank 1 .*retry counter exceeded'
-// RUN: name=link-lock on=pair args='lock link' fails ours expect='to rank 1 .*retry counter'
+//      expect='to rank 1 .*has not answered for 8 s'
+// RUN: name=link-lock on=pair args='lock link' fails ours expect='to rank 1 .*(retry counter|has not answered)'
 // RUN: name=link-each on=pair args='each link' repeat=21 timeout=30 fails ours full
 //      expect='to rank 1'
 // RUN: name=anywhere on=adversarial args='mixture cut' repeat=20 timeout=30 fails ours full

@@ -1,9 +1,9 @@
 // A rank that stays out of MPI for many times the time limits is probed, and not taken for dead.
 // Arguments: the seconds for which it is awaited, and for which it is then flooded.
 //
-// RUN: on=ib args='4 2' MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1
+// RUN: on=ib args='6 2' MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1
 //      needs=ch4
-// RUN: name=no-buffers on=rxe args='4 5' needs=ch4 full MPIR_CVAR_CH4_IB_RMA_RINGS=0
+// RUN: name=no-buffers on=rxe args='6 20' needs=ch4 full MPIR_CVAR_CH4_IB_RMA_RINGS=0
 //      MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=32 MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=2
 //      MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1
 // RUN: name=minutes on=ib,rxe args='130 20' timeout=200 needs=ch4 full
@@ -31,6 +31,9 @@ int main(int argc, char** argv) {
         await_turn(1);
         CHECK_COUNTED_AT_LEAST("probes", 1);
         flood();
+        if (getenv(CVAR("RECEIVE_BUFFERS")) != NULL) { /* which is on Soft-RoCE */
+            CHECK_COUNTED_AT_LEAST("roll_calls", 1);
+        }
     } else {
         sleep(strtol(argv[1], NULL, 10));
         give_turn(0);

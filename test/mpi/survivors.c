@@ -9,6 +9,10 @@
 // RUN: name=cut args=cut ranks=3 on=adversarial launcher=-disable-auto-cleanup fails ours full
 //      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1 needs=ch4
 //      expect='^No Errors$' expect='rank 0 on .* to rank 2'
+// RUN: name=link args=link ranks=3 on=pair launcher='-disable-auto-cleanup -hosts guest1:2,guest2'
+//      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=2 MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=1 needs=ch4 full
+//      MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=4 fails ours
+//      expect='^No Errors$' expect='rank 0 on .* to rank 2'
 #include "faults.h"
 
 enum { VICTIM = 2, LAST_WORDS = 1, NEVER = 2, OTHER = 3 };
@@ -17,12 +21,13 @@ static char buffer[MIB];
 
 #define CHECK_LOST(call) CHECK_EQ(error_class(call), MPIX_ERR_PROC_FAILED)
 
-static void die(bool is_cut_first) {
+/* Unless it is null, `first` strikes long before the launcher can tell of the death. */
+static void die(const char* first) {
     fill(buffer, KIB, VICTIM);
     MPI_Send(buffer, KIB, MPI_BYTE, 0, LAST_WORDS, MPI_COMM_WORLD);
     await_turn(0);
-    if (is_cut_first) {
-        strike("cut");
+    if (first != NULL) {
+        strike(first);
         sleep(10);
     }
     strike("kill");
@@ -99,11 +104,12 @@ static void leave_sends_behind(void) {
 int main(int argc, char** argv) {
     test_start(3);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    const bool is_neighbour = argc > 1 && strcmp(argv[1], "neighbour") == 0;
     if (rank == VICTIM) {
-        die(argc > 1 && strcmp(argv[1], "cut") == 0);
+        die(is_neighbour ? NULL : argv[1]);
     }
     if (rank == 0) {
-        check_calls_under_way(argc == 1 || strcmp(argv[1], "neighbour") != 0);
+        check_calls_under_way(!is_neighbour);
     }
     check_other_traffic();
     check_later_calls(); /* rank 1 has never met the victim */

@@ -16,6 +16,7 @@
 #include <stdatomic.h>
 
 #include "check.h"
+#include "next.h"
 
 enum { THREADS = 6, ROUNDS = 20, LARGE = 100 * KIB, MOST_QUEUE_PAIRS = 64 };
 
@@ -31,7 +32,7 @@ struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* qp_init
         CHECK(index < MOST_QUEUE_PAIRS);
         completion_queues[index] = qp_init_attr->send_cq;
     }
-    return ((__typeof__(ibv_create_qp)*)dlsym(RTLD_NEXT, "ibv_create_qp"))(pd, qp_init_attr);
+    return NEXT(ibv_create_qp)(pd, qp_init_attr);
 }
 
 static int completion_queues_in_use(void) {

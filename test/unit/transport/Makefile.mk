@@ -1,2 +1,3 @@
 unit_tests_SOURCES += \
+    test/unit/transport/missing_routes_test.cpp \
     test/unit/transport/transport_test.cpp

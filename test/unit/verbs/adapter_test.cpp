@@ -55,9 +55,8 @@ TEST_CASE("connected queue pairs move data at the smaller MTU", "[verbs][adapter
     CHECK_THAT(status_text(refused), Contains("remote access error") && Contains("likely cause"));
 }
 
-TEST_CASE("the tries of a packet end, after about the time asked for", "[verbs][adapter]") {
+TEST_CASE("the tries of a packet take about the time asked for", "[verbs][adapter]") {
     const int retries = ConnectConfig{}.retry_count;
-    CHECK(retries < 7);  // which Soft-RoCE takes for no limit
     for (const int seconds : {1, 2, 3, 5, 8, 11, 60, 3600}) {
         const uint8_t code = timeout_code(std::chrono::seconds(seconds));
         const double taken = (retries + 1) * std::ldexp(4.096e-6, code);

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+#include "transport/link.hpp"
+#include "verbs/adapter.hpp"
+
+namespace ib_rma {
+
+// The ports to which the kernel has found no route. A search blocks for up to a second, so it is
+// repeated seldom enough that dead hosts leave time for the handshakes of live ones.
+class MissingRoutes {
+public:
+    // Runs a step that may throw NoRoute, unless it is too soon. True if the step succeeded.
+    template <class Step>
+    bool attempt(const PortAddress& port, const Step& step) {
+        const auto found = missing_.find(port.gid);
+        if (found != missing_.end() && Clock::now() < found->second.retry_at) {
+            return false;
+        }
+        const Clock::time_point start = Clock::now();
+        try {
+            step();
+        } catch (const NoRoute& error) {
+            const Clock::time_point end = Clock::now();
+            const auto is_recent = [&](const auto& entry) { return entry.second.retry_at > start; };
+            const auto others = std::ranges::count_if(missing_, is_recent);
+            missing_[port.gid] = {error.what(), end + (end - start) * (others + 1)};
+            return false;
+        }
+        missing_.erase(port.gid);
+        return true;
+    }
+
+    // Null unless the last search failed.
+    const std::string* story_of(const PortAddress& port) const {
+        const auto found = missing_.find(port.gid);
+        return found != missing_.end() ? &found->second.story : nullptr;
+    }
+
+private:
+    struct Failure {
+        std::string story;
+        Clock::time_point retry_at;
+    };
+
+    std::map<Gid, Failure> missing_;
+};
+
+}  // namespace ib_rma

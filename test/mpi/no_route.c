@@ -1,0 +1,52 @@
+// On RoCE, the verbs that need the peer's Ethernet address fail if one ARP request is lost. The
+// connection is made all the same, and a peer that stays out of reach is merely lost.
+//
+// RUN: name=handle on=roce ours cflags=-rdynamic args='3 0'
+// RUN: name=queue-pair on=roce ours cflags=-rdynamic args='0 3'
+// RUN: name=for-good on=roce ours cflags=-rdynamic args='1000000 0' fails
+//      MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=1
+//      expect='cannot connect rank [01] .* to rank [01].*no answer in 1 s.*There is no route'
+#define _GNU_SOURCE
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+
+#include "check.h"
+#include "next.h"
+
+static atomic_long handles_to_refuse, connections_to_refuse;
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+struct ibv_ah* ibv_create_ah(struct ibv_pd* domain, struct ibv_ah_attr* route) {
+    if (handles_to_refuse-- > 0) {
+        errno = ETIMEDOUT;
+        return NULL;
+    }
+    return NEXT(ibv_create_ah)(domain, route);
+}
+
+int ibv_modify_qp(struct ibv_qp* pair, struct ibv_qp_attr* attributes, int mask) {
+    if ((mask & IBV_QP_AV) != 0 && connections_to_refuse-- > 0) {
+        return ETIMEDOUT;
+    }
+    return NEXT(ibv_modify_qp)(pair, attributes, mask);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+int main(int argc, char** argv) {
+    CHECK_EQ(argc, 3);
+    setenv(CVAR("PROBE_INTERVAL"), "0", 1);
+    test_start(2);
+    if (rank == 0) {
+        const long refusals = (handles_to_refuse = strtol(argv[1], NULL, 10)) +
+                              (connections_to_refuse = strtol(argv[2], NULL, 10));
+        MPI_Ssend(&ranks, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        CHECK_COUNTED_AT_LEAST("handshake_unrouted", refusals);
+        CHECK_COUNTED("connections", 1);
+    } else {
+        int received = 0;
+        MPI_Recv(&received, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        CHECK_EQ(received, ranks);
+    }
+    return test_end();
+}
