@@ -17,14 +17,16 @@ libib_rma_core_la_SOURCES += \
     src/transport/handshake.cpp \
     src/transport/handshake.hpp \
     src/transport/link.hpp \
-    src/transport/missing_routes.hpp \
     src/transport/liveness.cpp \
     src/transport/liveness.hpp \
+    src/transport/missing_routes.hpp \
     src/transport/receive_queue.cpp \
     src/transport/receive_queue.hpp \
     src/transport/ring.hpp \
     src/transport/ring_set.cpp \
     src/transport/ring_set.hpp \
+    src/transport/roll_call.cpp \
+    src/transport/roll_call.hpp \
     src/transport/send_buffers.cpp \
     src/transport/send_buffers.hpp \
     src/transport/service.cpp \

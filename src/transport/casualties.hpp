@@ -31,6 +31,10 @@ public:
         }
         return *known;
     }
+    bool contains(uint64_t key) {
+        const std::lock_guard lock(mutex_);
+        return by_key_.contains(key);
+    }
     size_t count() const { return count_.load(std::memory_order_acquire); }
     const Casualty& at(size_t index) {
         const std::lock_guard lock(mutex_);

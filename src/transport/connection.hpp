@@ -147,6 +147,7 @@ private:
     friend class Engine;
     friend class Liveness;
     friend class RingSet;
+    friend class RollCall;
     class FrameCopy;
 
     // Points request_ at the peer's ring or at its receive queue.
@@ -188,8 +189,6 @@ private:
     void wait_for_poll();
     uint64_t activity() const;
     void probe();
-    // If no completion has come since the last call, though one was due then.
-    void call_roll_if_stalled();
 
     // For the engine.
     bool resume();  // true if anything left
@@ -242,7 +241,6 @@ private:
     bool is_severed_ = false;
     bool peer_is_closing_ = false;
     uint64_t watched_in_;
-    uint64_t stalled_at_ = UINT64_MAX;  // completed_, if a completion was due at the last look
     uint64_t watched_activity_ = UINT64_MAX;
     uint64_t last_probe_ = 0;
 

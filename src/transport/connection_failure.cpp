@@ -44,13 +44,6 @@ void Connection::watch() {
     watched_activity_ = activity();
 }
 
-void Connection::call_roll_if_stalled() {
-    const bool is_due = signals_ != 0 && !is_severed_ && link_.retries_for_ever;
-    if (std::exchange(stalled_at_, is_due ? completed_ : UINT64_MAX) == completed_ && is_due) {
-        engine_.connector_.call_roll(link_, operation_at(static_cast<uint32_t>(signalled_)));
-    }
-}
-
 bool Connection::flush() {
     if (has_failed() || (!is_waiting() && completed_ == posted_)) {
         return true;

@@ -43,25 +43,17 @@ Link& Connector::open(const Card& peer, int rank, uint8_t rail, uint8_t lane, ui
     const size_t links = links_.size();
     Link& link = find_or_create(peer, rank, rail, lane, remote_lane);
     if (links_.size() != links) {
-        start_asking(link);
+        send(link);
+        wakeup_.signal();
     }
     return link;
 }
 
-void Connector::call_roll(Link& link, const char* overdue_operation) {
+bool Connector::call_roll(Link& link) {
     const std::lock_guard lock(mutex_);
-    if (!link.awaits_answer()) {
-        link.overdue = overdue_operation;
-        link.asked_at = Clock::now();
-        asking_.push_back(&link);
-        ++counters_.roll_calls;
-        start_asking(link);
-    }
-}
-
-void Connector::start_asking(Link& link) {
+    ++counters_.roll_calls;
     send(link);
-    wakeup_.signal();
+    return std::exchange(link.was_heard, false);
 }
 
 Link& Connector::link_of(uint32_t qpn) {
@@ -95,7 +87,7 @@ Link& Connector::find_or_create(const Card& peer, int rank, uint8_t rail, uint8_
     link->retries_for_ever =
         spec.adapter->limits().is_soft_roce && rail == 0 && remote_lane != kServiceLane;
     link->psn = random_() & 0xffffff;
-    link->asked_at = Clock::now();
+    link->opened_at = Clock::now();
     try {
         check_reachable(card_.port, peer.port);
         auto [qp, granted] = spec.adapter->create_rc_qp(spec.queue_pair, Access::kAll);
@@ -113,7 +105,7 @@ Link& Connector::find_or_create(const Card& peer, int rank, uint8_t rail, uint8_
     if (rail == 0) {
         by_qpn_[link->qp->qp_num] = link.get();
     }
-    asking_.push_back(link.get());
+    opening_.push_back(link.get());
     return *(links_[name] = std::move(link));
 }
 
@@ -135,10 +127,10 @@ Handshake Connector::message_for(const Card& peer, uint8_t rail, uint8_t lane,
     return message;
 }
 
-void Connector::send(Link& link) {
+void Connector::send(Link& link, bool wants_reply) {
     Handshake message = message_for(link.peer, link.rail, link.lane, link.remote_lane);
-    message.flags = (link.connected ? Handshake::kCanReceive : 0) |
-                    (link.awaits_answer() ? Handshake::kWantsReply : 0);
+    message.flags =
+        (link.connected ? Handshake::kCanReceive : 0) | (wants_reply ? Handshake::kWantsReply : 0);
     message.qpn = link.qp->qp_num;
     message.psn = link.psn;
 
@@ -150,7 +142,7 @@ void Connector::send(Link& link) {
     const Clock::time_point now = Clock::now();
     // If no buffer is free, a completion soon wakes the service thread to try again.
     link.repeat_at =
-        now + (had_buffer ? std::clamp(now - link.asked_at, kSoonestRepeat, kLatestRepeat)
+        now + (had_buffer ? std::clamp(now - link.opened_at, kSoonestRepeat, kLatestRepeat)
                           : Clock::duration(1ms));
 }
 
@@ -228,53 +220,48 @@ bool Connector::connect(Link& link, const Handshake& message) {
 void Connector::accept(const Handshake& message) {
     Link& link = find_or_create(message.source, message.source_rank, message.rail,
                                 message.target_lane, message.source_lane);
-    if (link.state == Link::State::kFailed || (link.connected && link.remote_qpn != message.qpn)) {
+    // An answer would tell a peer that has been given up on that its queue pair here still works.
+    const bool is_given_up =
+        link.state == Link::State::kReady && casualties_.contains(link.peer.key);
+    if (link.state == Link::State::kFailed || is_given_up ||
+        (link.connected && link.remote_qpn != message.qpn)) {
         ++counters_.handshake_ignored;
         return;
     }
     if (!link.connected && !connect(link, message)) {
         return;
     }
-    link.overdue = nullptr;
+    link.was_heard = true;
     if ((message.flags & Handshake::kCanReceive) != 0) {
         link.state = Link::State::kReady;
     }
-    if ((message.flags & Handshake::kWantsReply) != 0 || link.state == Link::State::kOpening) {
-        send(link);
+    const bool is_opening = link.state == Link::State::kOpening;
+    if ((message.flags & Handshake::kWantsReply) != 0 || is_opening) {
+        send(link, is_opening);
     }
 }
 
-bool Connector::give_up_if_late(Link& link, Clock::time_point now) {
-    const bool is_opening = link.overdue == nullptr;
-    const std::chrono::seconds timeout =
-        is_opening ? config_.connect_timeout : config_.peer_timeout;
-    if (timeout == 0s || now - link.asked_at <= timeout) {
-        return false;
-    }
-    if (is_opening) {
-        const std::string* no_route = missing_routes_.story_of(link.peer.port);
-        give_up(link, concat("no answer in ", timeout.count(),
-                             " s. The peer has died or is stopped, or the two ports cannot "
-                             "reach each other (try ibv_ud_pingpong between the hosts, and "
-                             "name adapters of one network in MPIR_CVAR_CH4_IB_RMA_ADAPTER). "
-                             "To wait longer, set MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT.",
-                             no_route != nullptr ? " The last try: " + *no_route + "." : ""));
-    } else {
-        casualties_.add(
-            {link.peer, link.rank,
-             concat(std::exchange(link.overdue, nullptr), " failed on the connection from ",
-                    describe_locked(link), ": the peer has not answered for ", timeout.count(),
-                    " s (likely cause: it has died or is stopped, or a link is down)."),
-             false});
-    }
-    return true;
+std::string Connector::silence_of(const Link& link) const {
+    const std::string* no_route = missing_routes_.story_of(link.peer.port);
+    return concat("no answer in ", config_.connect_timeout.count(),
+                  " s. The peer has died or is stopped, or the two ports cannot "
+                  "reach each other (try ibv_ud_pingpong between the hosts, and "
+                  "name adapters of one network in MPIR_CVAR_CH4_IB_RMA_ADAPTER). "
+                  "To wait longer, set MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT.",
+                  no_route != nullptr ? " The last try: " + *no_route + "." : "");
 }
 
 void Connector::run_timers() {
-    std::erase_if(asking_, [](const Link* link) { return !link->awaits_answer(); });
+    std::erase_if(opening_, [](const Link* link) { return link->state != Link::State::kOpening; });
     const Clock::time_point now = Clock::now();
-    for (Link* link : asking_) {
-        if (now >= link->repeat_at && link->awaits_answer() && !give_up_if_late(*link, now)) {
+    for (Link* link : opening_) {
+        if (now < link->repeat_at) {
+            continue;
+        }
+        const std::chrono::seconds timeout = config_.connect_timeout;
+        if (timeout != 0s && now - link->opened_at > timeout) {
+            give_up(*link, silence_of(*link));
+        } else {
             ++counters_.handshake_retries;
             send(*link);
         }
@@ -291,7 +278,7 @@ bool Connector::progress_locked() {
             ++counters_.handshake_ignored;
         }
     }
-    if (!asking_.empty()) {
+    if (!opening_.empty()) {
         run_timers();
     }
     return arrived;
@@ -309,10 +296,10 @@ bool Connector::try_progress() {
 
 std::optional<Clock::time_point> Connector::next_timer() {
     const std::lock_guard lock(mutex_);
-    if (asking_.empty()) {
+    if (opening_.empty()) {
         return std::nullopt;
     }
-    return (*std::ranges::min_element(asking_, {}, &Link::repeat_at))->repeat_at;
+    return (*std::ranges::min_element(opening_, {}, &Link::repeat_at))->repeat_at;
 }
 
 std::string Connector::describe_locked(const Link& link) const {
@@ -349,7 +336,7 @@ Counters Connector::counters() {
 
 void Connector::close() {
     const std::lock_guard lock(mutex_);
-    asking_.clear();
+    opening_.clear();
     by_qpn_.clear();
     for (auto& [name, link] : links_) {
         link->qp.reset();

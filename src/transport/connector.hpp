@@ -32,6 +32,7 @@ public:
 
     // Before the card is published.
     void add_lane(uint8_t rail, uint8_t lane, const LaneSpec& spec);
+    const ConnectorConfig& config() const { return config_; }
     const Card& card() const { return card_; }
     ibv_cq* cq() const { return port_.cq(); }
     Casualties& casualties() { return casualties_; }
@@ -40,8 +41,8 @@ public:
     Link& open(const Card& peer, int rank, uint8_t rail, uint8_t lane, uint8_t remote_lane);
     // The link that a completion came from. Traffic shows that its peer is ready.
     Link& link_of(uint32_t qpn);
-    // The peer of this ready link is lost, unless it answers a handshake within peer_timeout.
-    void call_roll(Link& link, const char* overdue_operation);
+    // Asks the peer of a ready link for a handshake. True if one has come since the last call.
+    bool call_roll(Link& link);
 
     // Answers and repeats handshakes. True if any arrived.
     bool progress();
@@ -66,11 +67,10 @@ private:
     void handle(const Handshake& message);
     void accept(const Handshake& message);
     Handshake message_for(const Card& peer, uint8_t rail, uint8_t lane, uint8_t remote_lane) const;
-    void send(Link& link);
-    void start_asking(Link& link);
+    void send(Link& link, bool wants_reply = true);
     bool connect(Link& link, const Handshake& message);
     void give_up(Link& link, const std::string& cause);
-    bool give_up_if_late(Link& link, Clock::time_point now);
+    std::string silence_of(const Link& link) const;
     void run_timers();
     std::string describe_locked(const Link& link) const;
 
@@ -85,7 +85,7 @@ private:
     std::map<std::pair<uint8_t, uint8_t>, LaneSpec> lanes_;  // by rail and lane
     std::map<LinkName, std::unique_ptr<Link>> links_;
     std::unordered_map<uint32_t, Link*> by_qpn_;  // of rail 0
-    std::vector<Link*> asking_;                   // those that await an answer
+    std::vector<Link*> opening_;
     MissingRoutes missing_routes_;
     Counters counters_;
 };

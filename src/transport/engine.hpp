@@ -100,6 +100,7 @@ public:
 private:
     friend class Connection;
     friend class Liveness;
+    friend class RollCall;
 
     struct Handler {
         void (*call)(void* self, Connection& from, const FrameHeader& header);

@@ -46,11 +46,9 @@ struct Link {
     uint32_t psn = 0;
     uint32_t remote_qpn = 0;
     bool connected = false;
-    const char* overdue = nullptr;  // the operation for whose sake a ready link awaits an answer
-    Clock::time_point asked_at;
+    Clock::time_point opened_at;
+    bool was_heard = false;  // since the last roll call
     Clock::time_point repeat_at;
-
-    bool awaits_answer() const { return state == State::kOpening || overdue != nullptr; }
 };
 
 }  // namespace ib_rma

@@ -10,7 +10,6 @@ namespace {
 // These bound what one review costs, however many peers are awaited.
 constexpr uint32_t kContactsPerReview = 16;
 constexpr size_t kWatchesPerReview = 1024;
-constexpr int64_t kOverdueMilliseconds = 1000;
 
 // A few nanoseconds, where the precise clock takes tens.
 int64_t coarse_milliseconds() {
@@ -34,21 +33,12 @@ void Liveness::attend() {
             review();
         }
     }
-    if (now >= overdue_look_at_) [[unlikely]] {
-        look_for_overdue_work(now);
-    }
+    roll_call_.attend(now);
 }
 
-// Other adapters give up by themselves.
-void Liveness::look_for_overdue_work(int64_t now) {
-    if (!engine_.adapter().limits().is_soft_roce) {
-        overdue_look_at_ = INT64_MAX;
-        return;
-    }
-    overdue_look_at_ = now + kOverdueMilliseconds;
-    for (const auto& connection : engine_.connections_) {
-        connection->call_roll_if_stalled();
-    }
+bool Liveness::attend_roll_call() {
+    roll_call_.attend(coarse_milliseconds());
+    return roll_call_.has_work();
 }
 
 void Liveness::review() {

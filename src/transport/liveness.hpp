@@ -6,6 +6,7 @@
 
 #include "transport/casualties.hpp"
 #include "transport/connection.hpp"
+#include "transport/roll_call.hpp"
 
 namespace ib_rma {
 
@@ -15,7 +16,7 @@ namespace ib_rma {
 // layers watch() the connections that they await, and those that have been silent get a probe.
 class Liveness {
 public:
-    explicit Liveness(Engine& engine) : engine_(engine) {}
+    explicit Liveness(Engine& engine) : engine_(engine), roll_call_(engine) {}
 
     // Listeners run inside a poll.
     // A connection has failed, and its queued work with it. A listener that cannot go on throws.
@@ -26,6 +27,9 @@ public:
 
     // Comes every few polls.
     void attend();
+    // All that the service engine needs of that. True if it should come again in
+    // RollCall::kInterval.
+    bool attend_roll_call();
     // Whether nothing arrived between the last two reviews.
     bool is_idle() const { return is_idle_; }
     // Only an idle engine makes a connection just to watch a peer.
@@ -39,13 +43,12 @@ public:
 
 private:
     void review();
-    void look_for_overdue_work(int64_t now);
     void settle();
     void fail(Connection& connection, const Casualty& cause);
 
     Engine& engine_;
+    RollCall roll_call_;
     int64_t review_at_ = 0;  // in milliseconds
-    int64_t overdue_look_at_ = 0;
     uint64_t reviewed_arrivals_ = 0;
     bool is_idle_ = false;
     uint32_t contacts_left_ = 0;

@@ -17,7 +17,8 @@ public:
     template <class Step>
     bool attempt(const PortAddress& port, const Step& step) {
         const auto found = missing_.find(port.gid);
-        if (found != missing_.end() && Clock::now() < found->second.retry_at) {
+        if (found != missing_.end() &&
+            Clock::now() < std::max(found->second.retry_at, rest_until_)) {
             return false;
         }
         const Clock::time_point start = Clock::now();
@@ -27,7 +28,9 @@ public:
             const Clock::time_point end = Clock::now();
             const auto is_recent = [&](const auto& entry) { return entry.second.retry_at > start; };
             const auto others = std::ranges::count_if(missing_, is_recent);
-            missing_[port.gid] = {error.what(), end + (end - start) * (others + 1)};
+            rest_until_ = end + (end - start);
+            // The others' turns come first, each with its rest.
+            missing_[port.gid] = {error.what(), rest_until_ + (end - start) * 2 * others};
             return false;
         }
         missing_.erase(port.gid);
@@ -47,6 +50,7 @@ private:
     };
 
     std::map<Gid, Failure> missing_;
+    Clock::time_point rest_until_;
 };
 
 }  // namespace ib_rma

@@ -125,22 +125,28 @@ void Service::serve_until_stopped() {
         if (!napping) {
             arm(adapter_, engine_.cq(), engine_armed_);
         }
+        bool is_calling_roll = false;
         for (bool busy = true; busy && !stopping_;) {
             busy = connector_.progress();
             const auto held = lock();
+            is_calling_roll = engine_.liveness().attend_roll_call();
             busy |= engine_.poll();
         }
-        sleep(napping);
+        if (napping) {
+            sleep(kNap);
+        } else {
+            sleep(is_calling_roll ? std::optional(RollCall::kInterval) : std::nullopt);
+        }
         const auto held = lock();
         ++engine_.counters().service_wakeups;
     }
 }
 
-void Service::sleep(bool napping) {
+void Service::sleep(std::optional<Clock::duration> longest) {
     const Clock::time_point now = Clock::now();
     std::optional<Clock::time_point> until = connector_.next_timer();
-    if (napping) {
-        until = std::min(until.value_or(now + kNap), now + kNap);
+    if (longest) {
+        until = std::min(until.value_or(now + *longest), now + *longest);
     }
     const std::chrono::nanoseconds wait = std::max(until.value_or(now), now) - now;
     const timespec timeout{wait / 1s, (wait % 1s).count()};

@@ -39,7 +39,7 @@ public:
 private:
     void run();
     void serve_until_stopped();
-    void sleep(bool napping);
+    void sleep(std::optional<Clock::duration> longest);
     void take_notifications();
 
     const Adapter& adapter_;

@@ -1,0 +1,81 @@
+// Soft-RoCE repeats a packet for ever, so it is for handshakes to show that a peer is lost. The
+// ranks stop each other with signals, and so need one guest.
+//
+// RUN: name=given-up on=rxe except=pair,lossy args=given-up ours fails needs=ch4 timeout=15
+//      MPIR_CVAR_CH4_IB_RMA_RINGS=0 MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=32
+//      expect='rank 0: .* to rank 1 .*has not answered for 1 s'
+//      expect='rank 1: .* to rank 0 .*has not answered for 1 s'
+// RUN: name=service on=rxe except=pair,lossy args=service ours fails needs=ch4 timeout=15
+//      full launcher=-disable-auto-cleanup expect='^asked, and gave up$'
+#include "faults.h"
+
+static char buffer[MIB];
+
+static pid_t pid_of_other_rank(void) {
+    int pid = getpid();
+    MPI_Sendrecv_replace(&pid, 1, MPI_INT, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+    return pid;
+}
+
+/* A rank that comes back too late must learn so, although the other is alive. */
+static void come_back_too_late(pid_t other) {
+    if (rank == 1) {
+        await_turn(0);
+        raise(SIGSTOP);
+        MPI_Ssend(buffer, 1, MPI_INT, 0, 1, MPI_COMM_WORLD);
+        FAIL("the send returned");
+    }
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    give_turn(1);
+    int code = MPI_SUCCESS;
+    while (code == MPI_SUCCESS) {
+        code = MPI_Send(buffer, KIB, MPI_BYTE, 1, 1, MPI_COMM_WORLD);
+    }
+    CHECK_EQ(error_class(code), MPIX_ERR_PROC_FAILED);
+    CHECK_EQ(kill(other, SIGCONT), 0);
+    for (;;) {
+        pause();
+    }
+}
+
+/* The target's service thread finds a request whose origin has died, and cannot read its data. */
+static void pull_from_the_dead(pid_t other) {
+    MPI_Win win;
+    MPI_Win_create(buffer, MIB, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    if (rank == 1) {
+        MPI_Request request;
+        char command[100];
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+        MPI_Accumulate(buffer, MIB, MPI_BYTE, 0, 0, MIB, MPI_BYTE, MPI_BOR, win);
+        MPI_Win_flush(0, win);
+        MPI_Ssend(NULL, 0, MPI_BYTE, 0, TURN_TAG, MPI_COMM_WORLD);
+        snprintf(command, sizeof command, "kill -STOP %d; (sleep 3; kill -CONT %d) &", other,
+                 other);
+        CHECK_EQ(system(command), 0);
+        MPI_Raccumulate(buffer, MIB, MPI_BYTE, 0, 0, MIB, MPI_BYTE, MPI_BOR, win, &request);
+        for (int polls = 0, done; polls < 100; polls++) {
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        }
+        strike("kill");
+    }
+    await_turn(1);
+    mark_counters();
+    for (long long before = 0; before == 0 || counted("roll_calls") != before;) {
+        before = counted("roll_calls");
+        for (int nap = 0; nap < 10; nap++) { /* the launcher's signal ends one early */
+            usleep(100 * 1000);
+        }
+    }
+    puts("asked, and gave up");
+    exit(1);
+}
+
+int main(int argc, char** argv) {
+    CHECK_EQ(argc, 2);
+    setenv(CVAR("PEER_TIMEOUT"), "1", true);
+    setenv(CVAR("PROBE_INTERVAL"), "1", true);
+    test_start(2);
+    (strcmp(argv[1], "service") == 0 ? pull_from_the_dead
+                                     : come_back_too_late)(pid_of_other_rank());
+}
