@@ -75,7 +75,7 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, ibv_qp_type type, const QueuePairConf
 uint8_t timeout_code(std::chrono::seconds all_tries) {
     constexpr std::chrono::nanoseconds kUnit{4096};
     const auto units = static_cast<uint64_t>(all_tries / kUnit) / (ConnectConfig::kRetries + 1);
-    return static_cast<uint8_t>(std::bit_width(units + units / 2) - 1);  // the nearest power of two
+    return static_cast<uint8_t>(std::bit_width(units + units / 3) - 1);  // the nearest power of two
 }
 
 Adapter::Adapter(const AdapterConfig& config) : Adapter(choose_port(take_inventory(), config)) {}
