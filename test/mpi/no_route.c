@@ -38,10 +38,11 @@ int main(int argc, char** argv) {
     setenv(CVAR("PROBE_INTERVAL"), "0", 1);
     test_start(2);
     if (rank == 0) {
-        const long refusals = (handles_to_refuse = strtol(argv[1], NULL, 10)) +
-                              (connections_to_refuse = strtol(argv[2], NULL, 10));
+        const long handles = strtol(argv[1], NULL, 10), connections = strtol(argv[2], NULL, 10);
+        handles_to_refuse = handles;
+        connections_to_refuse = connections;
         MPI_Ssend(&ranks, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
-        CHECK_COUNTED_AT_LEAST("handshake_unrouted", refusals);
+        CHECK_COUNTED_AT_LEAST("handshake_unrouted", handles + connections);
         CHECK_COUNTED("connections", 1);
     } else {
         int received = 0;
