@@ -41,6 +41,7 @@ include src/base/Makefile.mk
 include src/verbs/Makefile.mk
 include src/memory/Makefile.mk
 include src/transport/Makefile.mk
+include src/endpoint/Makefile.mk
 include src/match/Makefile.mk
 include src/p2p/Makefile.mk
 include src/rma/Makefile.mk
@@ -73,7 +74,7 @@ include test/unit/support/Makefile.mk
 include test/unit/base/Makefile.mk
 include test/unit/verbs/Makefile.mk
 include test/unit/memory/Makefile.mk
-include test/unit/transport/Makefile.mk
+include test/unit/endpoint/Makefile.mk
 include test/unit/match/Makefile.mk
 include test/unit/p2p/Makefile.mk
 include test/unit/rma/Makefile.mk

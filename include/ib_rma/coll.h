@@ -40,10 +40,10 @@ typedef struct {
 typedef struct ib_rma_coll_call ib_rma_coll_call;
 
 /* The core calls these only from inside ib_rma_coll_run. All but `peer` may poll, and let other
- * threads use the lane. */
+ * threads use the VCI. */
 typedef struct {
     /* Null if the rank is reached without the adapter. */
-    ib_rma_peer* (*peer)(ib_rma_coll_call* call, int rank);
+    ib_rma_endpoint* (*peer)(ib_rma_coll_call* call, int rank);
     void (*progress)(ib_rma_coll_call* call);
     /* right = left op right, on packed data: all of it, unless the call has an element_size. */
     void (*combine)(ib_rma_coll_call* call, const void* left, void* right, size_t size);
@@ -74,12 +74,12 @@ struct ib_rma_coll_call {
 /* NOLINTEND(modernize-*) */
 
 /* Loads the choice of algorithms from the settings and, unless `process` is null, prepares its
- * lanes and marks its card. Messages whose context has one of `context_bits` are collectives'. */
+ * VCIs and marks its address. Messages whose context has one of `context_bits` are collectives'. */
 IB_RMA_FUNCTION int ib_rma_coll_open(ib_rma_process* process, int job_size, uint32_t context_bits,
-                                     ib_rma_card* card);
-/* Takes the cards of all ranks of the job, `stride` bytes apart. If they would not all choose alike
- * it fails, on every rank, and from then on leaves all choices to the host. */
-IB_RMA_FUNCTION int ib_rma_coll_agree(const ib_rma_card* cards, int count, size_t stride);
+                                     ib_rma_address* address);
+/* Takes the addresses of all ranks of the job, `stride` bytes apart. If they would not all choose
+ * alike it fails, on every rank, and from then on leaves all choices to the host. */
+IB_RMA_FUNCTION int ib_rma_coll_agree(const ib_rma_address* addresses, int count, size_t stride);
 IB_RMA_FUNCTION void ib_rma_coll_close(void);
 
 /* Applies an info key, if it is one of the core's. */
@@ -87,6 +87,6 @@ IB_RMA_FUNCTION int ib_rma_coll_set_hint(ib_rma_coll_state* state, const char* k
                                          const char* value);
 
 /* For 2 or more ranks, all of this job. Returns an IB_RMA_COLL_ value or IB_RMA_ERROR. */
-IB_RMA_FUNCTION int ib_rma_coll_run(ib_rma_lane* lane, ib_rma_coll_call* call);
+IB_RMA_FUNCTION int ib_rma_coll_run(ib_rma_vci* vci, ib_rma_coll_call* call);
 
 #endif

@@ -1,5 +1,5 @@
 /* What the core asks of the MPI library above it. It calls these only from inside a call on the
- * lane concerned, never from a thread of its own. They may send, but must not poll. */
+ * VCI concerned, never from a thread of its own. They may send, but must not poll. */
 #ifndef IB_RMA_HOST_H
 #define IB_RMA_HOST_H
 
@@ -19,20 +19,20 @@ typedef struct {
 
 typedef struct {
     int handler;
-    int source_lane;
-    int target_lane;
-    ib_rma_peer* peer;  /* that it came from */
-    const void* header; /* aligned to 8 bytes, and valid during the call */
+    int source_vci;
+    int target_vci;
+    ib_rma_endpoint* peer; /* that it came from */
+    const void* header;    /* aligned to 8 bytes, and valid during the call */
     size_t header_size;
     size_t size; /* of the data */
 } ib_rma_active_message;
 
 /* A process that can no longer be reached. */
 typedef struct {
-    ib_rma_card card;
+    ib_rma_address address;
     int rank;
-    const char* story; /* one for each such process, valid until the adapter closes */
-    bool has_left;     /* by ib_rma_say_goodbye, so that nothing was lost */
+    const char* reason; /* one for each such process, valid until the adapter closes */
+    bool has_left;      /* by ib_rma_say_goodbye, so that nothing was lost */
 } ib_rma_loss;
 
 typedef struct {
@@ -55,12 +55,13 @@ typedef struct {
 
     /* The next four may be null. A loss then makes the call that meets it fail.
      * These two come instead of send_done and receive_done. */
-    void (*send_failed)(void* request, const char* story);
-    void (*receive_failed)(ib_rma_receive* receive, const ib_rma_status* status, const char* story);
-    /* Comes once for each lane, after all that the peer sent. Posted receives are still posted. */
-    void (*peer_lost)(int lane, const ib_rma_loss* loss);
+    void (*send_failed)(void* request, const char* reason);
+    void (*receive_failed)(ib_rma_receive* receive, const ib_rma_status* status,
+                           const char* reason);
+    /* Comes once for each VCI, after all that the peer sent. Posted receives are still posted. */
+    void (*peer_lost)(int vci, const ib_rma_loss* loss);
     /* Comes every few seconds: time to ib_rma_watch the peers that the host waits for. */
-    void (*review)(int lane, bool is_idle);
+    void (*review)(int vci, bool is_idle);
 
     uint32_t matched_tag_bits; /* the others travel with a message but do not affect matching */
 } ib_rma_host;

@@ -1,4 +1,4 @@
-/* Tagged messages and active messages. Each kind keeps its order between two lanes. */
+/* Tagged messages and active messages. Each kind keeps its order between two VCIs. */
 #ifndef IB_RMA_P2P_H
 #define IB_RMA_P2P_H
 
@@ -23,42 +23,42 @@ IB_RMA_FUNCTION size_t ib_rma_eager_limit(void);
 
 /* Sends contiguous data at once and with no request, or not at all: IB_RMA_SENT, IB_RMA_NOT_SENT or
  * IB_RMA_ERROR. */
-IB_RMA_FUNCTION int ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
+IB_RMA_FUNCTION int ib_rma_try_send(ib_rma_endpoint* peer, const void* data, size_t size,
                                     uint32_t context, int32_t source, int32_t tag);
 /* Sends anything. The host's send_done gets `request`, perhaps before this returns. */
-IB_RMA_FUNCTION int ib_rma_send(ib_rma_lane* lane, ib_rma_peer* peer, const ib_rma_buffer* data,
+IB_RMA_FUNCTION int ib_rma_send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
                                 const ib_rma_envelope* envelope, bool synchronous, void* request);
 /* Makes an unfinished send end without a receive: by send_cancelled, or by send_done if it has been
  * matched or needs no match. If the message has left, that takes a poll by its receiver. */
-IB_RMA_FUNCTION int ib_rma_cancel_send(ib_rma_lane* lane, const void* request);
+IB_RMA_FUNCTION int ib_rma_cancel_send(ib_rma_vci* vci, const void* request);
 
 /* Returns IB_RMA_POSTED, IB_RMA_MATCHED (receive_done may have come already) or IB_RMA_ERROR. */
-IB_RMA_FUNCTION int ib_rma_post_receive(ib_rma_lane* lane, ib_rma_receive* receive,
+IB_RMA_FUNCTION int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive,
                                         const ib_rma_buffer* buffer, uint32_t context,
                                         int32_t source, int32_t tag);
 /* False if it has been matched. If true, no callback comes. */
-IB_RMA_FUNCTION bool ib_rma_cancel_receive(ib_rma_lane* lane, ib_rma_receive* receive);
+IB_RMA_FUNCTION bool ib_rma_cancel_receive(ib_rma_vci* vci, ib_rma_receive* receive);
 /* `visit` may cancel the receive that it is given. */
-IB_RMA_FUNCTION void ib_rma_each_posted(ib_rma_lane* lane,
+IB_RMA_FUNCTION void ib_rma_each_posted(ib_rma_vci* vci,
                                         void (*visit)(ib_rma_receive* receive,
                                                       const ib_rma_envelope* pattern));
-IB_RMA_FUNCTION void ib_rma_count_receive_request(ib_rma_lane* lane);
+IB_RMA_FUNCTION void ib_rma_count_receive_request(ib_rma_vci* vci);
 
 /* Returns 1 if a message matches, 0 if none does, or IB_RMA_ERROR. If `claimed` is not null, the
  * message leaves the queue and waits for ib_rma_receive_claimed. */
-IB_RMA_FUNCTION int ib_rma_probe(ib_rma_lane* lane, const ib_rma_envelope* pattern,
+IB_RMA_FUNCTION int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern,
                                  ib_rma_status* status, ib_rma_message** claimed);
-IB_RMA_FUNCTION int ib_rma_receive_claimed(ib_rma_lane* lane, ib_rma_receive* receive,
+IB_RMA_FUNCTION int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive,
                                            const ib_rma_buffer* buffer, ib_rma_message* message);
 
 /* Copies the header. `handler` is below 256. Unless `request` is null, the host's am_sent gets it
  * when the data is free, perhaps before this returns. */
-IB_RMA_FUNCTION int ib_rma_am_send(ib_rma_lane* lane, ib_rma_peer* peer, int handler,
+IB_RMA_FUNCTION int ib_rma_am_send(ib_rma_vci* vci, ib_rma_endpoint* peer, int handler,
                                    const void* header, size_t header_size,
                                    const ib_rma_buffer* data, void* request);
 /* Sends all of it at once, in one piece, or nothing: IB_RMA_SENT, IB_RMA_NOT_SENT or IB_RMA_ERROR.
  */
-IB_RMA_FUNCTION int ib_rma_am_try_send(ib_rma_peer* peer, int handler, const void* header,
+IB_RMA_FUNCTION int ib_rma_am_try_send(ib_rma_endpoint* peer, int handler, const void* header,
                                        size_t header_size, const void* data, size_t size);
 
 #endif

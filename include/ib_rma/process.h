@@ -14,8 +14,8 @@ typedef struct {
 /* The launcher's barrier at the end of a job. */
 typedef struct {
     int (*wait)(void);
-    bool (*is_member)(const ib_rma_card* card, int rank);
-    const ib_rma_card* next; /* of the member that follows this one in a ring of all */
+    bool (*is_member)(const ib_rma_address* address, int rank);
+    const ib_rma_address* next; /* of the member that follows this one in a ring of all */
     int next_rank;
 } ib_rma_barrier;
 
@@ -25,47 +25,47 @@ typedef enum {
     IB_RMA_HOST_CRAMPED, /* it has a usable port, but may not pin the buffers */
 } ib_rma_readiness;
 
-enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_LANES = 64 };
+enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_VCIS = 64 };
 /* NOLINTEND(modernize-*) */
 
 /* Any usable port will do, whichever the settings name. */
 IB_RMA_FUNCTION ib_rma_readiness ib_rma_check_host(void);
 /* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if the host has none. */
-IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
+IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int vcis,
                                 ib_rma_process** process);
 /* Drops whatever is still queued: the caller makes sure that no peer needs it. */
 IB_RMA_FUNCTION void ib_rma_close(ib_rma_process* process);
 
-IB_RMA_FUNCTION void ib_rma_own_card(const ib_rma_process* process, ib_rma_card* card);
-IB_RMA_FUNCTION ib_rma_lane* ib_rma_lane_of(ib_rma_process* process, int index);
-/* For the start of a job, once its `count` cards, which lie `stride` bytes apart, are exchanged.
- * Connects to the ranks before and after this one, which shows that all share one fabric and lets
- * an adapter notice the death of any rank. Fails if either cannot be reached. */
-IB_RMA_FUNCTION int ib_rma_meet_neighbours(ib_rma_process* process, const ib_rma_card* cards,
+IB_RMA_FUNCTION void ib_rma_own_address(const ib_rma_process* process, ib_rma_address* address);
+IB_RMA_FUNCTION ib_rma_vci* ib_rma_vci_of(ib_rma_process* process, int index);
+/* For the start of a job, once its `count` addresses, which lie `stride` bytes apart, are
+ * exchanged. Connects to the ranks before and after this one, which shows that all share one fabric
+ * and lets an adapter notice the death of any rank. Fails if either cannot be reached. */
+IB_RMA_FUNCTION int ib_rma_meet_neighbours(ib_rma_process* process, const ib_rma_address* addresses,
                                            int count, size_t stride);
 /* Does not wait. The same arguments give the same peer; null is a failure. `rank` is for messages.
  */
-IB_RMA_FUNCTION ib_rma_peer* ib_rma_connect(ib_rma_lane* lane, const ib_rma_card* card, int rank,
-                                            int remote_lane);
+IB_RMA_FUNCTION ib_rma_endpoint* ib_rma_connect(ib_rma_vci* vci, const ib_rma_address* address,
+                                                int rank, int remote_vci);
 
-IB_RMA_FUNCTION int ib_rma_rank_of(const ib_rma_peer* peer);
+IB_RMA_FUNCTION int ib_rma_rank_of(const ib_rma_endpoint* peer);
 
-/* Returns 1 if anything happened, 0 if not, or IB_RMA_ERROR, after which the lane is unusable. */
-IB_RMA_FUNCTION int ib_rma_poll(ib_rma_lane* lane);
+/* Returns 1 if anything happened, 0 if not, or IB_RMA_ERROR, after which the VCI is unusable. */
+IB_RMA_FUNCTION int ib_rma_poll(ib_rma_vci* vci);
 
-/* Checks on a process that is awaited, if it has been silent. That may make a connection. */
-IB_RMA_FUNCTION int ib_rma_watch(ib_rma_lane* lane, const ib_rma_card* card, int rank,
-                                 int remote_lane);
-/* The same for all that the lane is connected to. */
-IB_RMA_FUNCTION int ib_rma_watch_all(ib_rma_lane* lane);
+/* Checks on a process that is awaited, if it has been silent. That may make an endpoint. */
+IB_RMA_FUNCTION int ib_rma_watch(ib_rma_vci* vci, const ib_rma_address* address, int rank,
+                                 int remote_vci);
+/* The same for all that the VCI is connected to. */
+IB_RMA_FUNCTION int ib_rma_watch_all(ib_rma_vci* vci);
 /* The host has learnt of a death by other means. */
-IB_RMA_FUNCTION int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_card* card, int rank,
-                                        const char* story);
-/* True from when the host's peer_lost comes for this lane. */
-IB_RMA_FUNCTION bool ib_rma_find_loss(ib_rma_lane* lane, const ib_rma_card* card,
+IB_RMA_FUNCTION int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_address* address,
+                                        int rank, const char* reason);
+/* True from when the host's peer_lost comes for this VCI. */
+IB_RMA_FUNCTION bool ib_rma_find_loss(ib_rma_vci* vci, const ib_rma_address* address,
                                       ib_rma_loss* loss);
 
-/* The end. These three poll all lanes, and the host hears of no more losses.
+/* The end. These three poll all VCIs, and the host hears of no more losses.
  * Returns 1 once the barrier has returned `result` on another thread, or 0 if it was cancelled
  * since `absentee` is lost or has given up. */
 IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier,
@@ -73,10 +73,10 @@ IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, const ib_rma_bar
 /* Waits until these peers have received the long messages whose requests were freed, or are at
  * their own end. */
 IB_RMA_FUNCTION int ib_rma_finish_sends(ib_rma_process* process,
-                                        bool (*concerns)(const ib_rma_card* card, int rank));
+                                        bool (*concerns)(const ib_rma_address* address, int rank));
 /* For peers that may go on after this process: waits until their adapters have all it has sent. */
 IB_RMA_FUNCTION int ib_rma_say_goodbye(ib_rma_process* process,
-                                       bool (*concerns)(const ib_rma_card* card, int rank));
+                                       bool (*concerns)(const ib_rma_address* address, int rank));
 
 /* Keeps memory registered until it is unpinned, if it can be pinned at all. */
 IB_RMA_FUNCTION void ib_rma_pin(ib_rma_process* process, const void* address, size_t size);

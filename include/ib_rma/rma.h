@@ -1,6 +1,6 @@
 /* Windows: their operations and their synchronisation. docs/rma.md explains the protocols.
  *
- * A window belongs to one lane. Its functions may wait, but only for a lock, for a matching
+ * A window belongs to one VCI. Its functions may wait, but only for a lock, for a matching
  * synchronisation call, or for a peer's adapter or service thread. */
 #ifndef IB_RMA_RMA_H
 #define IB_RMA_RMA_H
@@ -11,7 +11,7 @@
 typedef struct ib_rma_window ib_rma_window;
 
 enum {
-    IB_RMA_SERVICE_LANE = 255, /* the remote lane of peers that carry RMA */
+    IB_RMA_SERVICE_VCI = 255, /* the remote VCI of peers that carry RMA */
     IB_RMA_MOST_WINDOW_RANKS = 65535,
     IB_RMA_ALL_RANKS = -1,
 };
@@ -69,10 +69,10 @@ typedef enum {
 
 typedef struct {
     void* context;
-    /* One round of all the host's progress. Other threads may use the lane meanwhile. */
+    /* One round of all the host's progress. Other threads may use the VCI meanwhile. */
     void (*progress)(void* context);
-    /* From the window's lane to the service lane of one of its ranks. */
-    ib_rma_peer* (*connect)(void* context, int rank, bool* on_this_node);
+    /* From the window's VCI to the service VCI of one of its ranks. */
+    ib_rma_endpoint* (*connect)(void* context, int rank, bool* on_this_node);
     void (*request_done)(void* request);
 } ib_rma_window_host;
 
@@ -119,8 +119,7 @@ typedef struct {
 /* NOLINTEND(modernize-*) */
 
 /* The caller gathers the exposures in place, and then opens the window. Null is a failure. */
-IB_RMA_FUNCTION ib_rma_window* ib_rma_window_create(ib_rma_lane* lane,
-                                                    const ib_rma_window_spec* spec,
+IB_RMA_FUNCTION ib_rma_window* ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
                                                     const ib_rma_window_host* host,
                                                     ib_rma_exposures* exposures);
 IB_RMA_FUNCTION void ib_rma_window_open(ib_rma_window* window);
@@ -176,7 +175,7 @@ IB_RMA_FUNCTION int ib_rma_complete(ib_rma_window* window, const int* targets, i
 /* Returns 1 once that many origins have completed, 0 if they have not and `wait` is false. */
 IB_RMA_FUNCTION int ib_rma_end_exposure(ib_rma_window* window, int origins, bool wait);
 
-/* The same lock for a word, at first 0, in memory that all its users share. It needs no lane.
+/* The same lock for a word, at first 0, in memory that all its users share. It needs no VCI.
  * Returns what unlocks it. The caller keeps a `history`, at first 0, for each word. Of the host it
  * uses only progress. */
 IB_RMA_FUNCTION uint64_t ib_rma_lock_word_shared(uint64_t* word, bool holds_others,
@@ -192,6 +191,6 @@ IB_RMA_FUNCTION void ib_rma_enter_gate(uint64_t* gate, uint32_t* epochs,
                                        const ib_rma_window_host* host);
 IB_RMA_FUNCTION void ib_rma_leave_gate(uint64_t* gate, bool exclusive, uint32_t* epochs);
 
-IB_RMA_FUNCTION void ib_rma_count_rma_fallback(ib_rma_lane* lane);
+IB_RMA_FUNCTION void ib_rma_count_rma_fallback(ib_rma_vci* vci);
 
 #endif

@@ -1,7 +1,7 @@
 /* The C interface of the core: the types that all its parts share.
  *
  * A function that returns int gives 0, or IB_RMA_ERROR with the reason in ib_rma_error(), unless
- * it says otherwise. One thread at a time may use a lane, its peers and its requests. */
+ * it says otherwise. One thread at a time may use a VCI, its peers and its requests. */
 #ifndef IB_RMA_TYPES_H
 #define IB_RMA_TYPES_H
 
@@ -18,10 +18,10 @@
 
 enum { IB_RMA_ERROR = -1, IB_RMA_ANY_SOURCE = -2, IB_RMA_ANY_TAG = -1 };
 
-typedef struct ib_rma_process ib_rma_process; /* the open adapter */
-typedef struct ib_rma_lane ib_rma_lane;       /* queues that one thread at a time drives */
-typedef struct ib_rma_peer ib_rma_peer;       /* a lane's connection to a lane of some process */
-typedef struct ib_rma_layout ib_rma_layout;   /* where the bytes of a derived datatype lie */
+typedef struct ib_rma_process ib_rma_process;   /* the open adapter */
+typedef struct ib_rma_vci ib_rma_vci;           /* queues that one thread at a time drives */
+typedef struct ib_rma_endpoint ib_rma_endpoint; /* a VCI's endpoint to a VCI of some process */
+typedef struct ib_rma_layout ib_rma_layout;     /* where the bytes of a derived datatype lie */
 
 /* `size` bytes of data: contiguous at `address`, or else elements of `layout` counted from there.
  */
@@ -34,7 +34,7 @@ typedef struct {
 /* What a process publishes so that others can reach it. */
 typedef struct {
     uint64_t words[5];
-} ib_rma_card;
+} ib_rma_address;
 /* NOLINTEND(modernize-*) */
 
 /* The calling thread's last failure: its cause and its remedy. */

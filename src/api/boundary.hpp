@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "coll/mailbox.hpp"
+#include "endpoint/fabric.hpp"
 #include "ib_rma/host.h"
 #include "p2p/active_messages.hpp"
 #include "p2p/receiver.hpp"
 #include "p2p/sender.hpp"
 #include "rma/origin.hpp"
-#include "transport/fabric.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): C names these
-struct ib_rma_lane {
-    ib_rma_lane(ib_rma_process& owner, int index);
+struct ib_rma_vci {
+    ib_rma_vci(ib_rma_process& owner, int index);
 
     ib_rma::Fabric& fabric;
     ib_rma::Engine& engine;
@@ -37,7 +37,7 @@ struct ib_rma_process {
     ib_rma::Fabric fabric;
     ib_rma::ZeroCopy zero_copy;
     ib_rma::rma::Server rma_server{fabric};
-    std::vector<std::unique_ptr<ib_rma_lane>> lanes;
+    std::vector<std::unique_ptr<ib_rma_vci>> vcis;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -48,7 +48,7 @@ Settings& current_settings();
 // Adds a closing process's counters to those that are read from now on.
 void retire_counters(const Counters& counters);
 void count_idle_yield();
-ib_rma_loss to_loss(const Casualty& casualty);
+ib_rma_loss to_loss(const LostPeer& loss);
 
 // Keeps the exception being handled for ib_rma_error().
 [[gnu::cold]] void record_error() noexcept;
@@ -68,8 +68,8 @@ int guarded(Body body) noexcept {
     return guarded<int>(IB_RMA_ERROR, [&] { return body(), 0; });
 }
 
-inline Connection& connection_of(ib_rma_peer* peer) {
-    return *reinterpret_cast<Connection*>(peer);
+inline Endpoint& endpoint_of(ib_rma_endpoint* peer) {
+    return *reinterpret_cast<Endpoint*>(peer);
 }
 
 }  // namespace ib_rma

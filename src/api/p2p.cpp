@@ -21,90 +21,90 @@ size_t ib_rma_eager_limit() {
 }
 
 // Flattened, since each call on this path would add a tenth to its cost.
-[[gnu::flatten]] int ib_rma_try_send(ib_rma_peer* peer, const void* data, size_t size,
+[[gnu::flatten]] int ib_rma_try_send(ib_rma_endpoint* peer, const void* data, size_t size,
                                      uint32_t context, int32_t source, int32_t tag) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        return Sender::try_send(connection_of(peer), data, size, {context, source, tag})
+        return Sender::try_send(endpoint_of(peer), data, size, {context, source, tag})
                    ? IB_RMA_SENT
                    : IB_RMA_NOT_SENT;
     });
 }
 
-int ib_rma_send(ib_rma_lane* lane, ib_rma_peer* peer, const ib_rma_buffer* data,
+int ib_rma_send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
                 const ib_rma_envelope* envelope, bool synchronous, void* request) {
     return guarded([&] {
-        lane->sender.send(connection_of(peer), to_buffer(*data), to_envelope(*envelope),
-                          synchronous, request);
+        vci->sender.send(endpoint_of(peer), to_buffer(*data), to_envelope(*envelope), synchronous,
+                         request);
     });
 }
 
-int ib_rma_cancel_send(ib_rma_lane* lane, const void* request) {
-    return guarded([&] { lane->sender.cancel(request); });
+int ib_rma_cancel_send(ib_rma_vci* vci, const void* request) {
+    return guarded([&] { vci->sender.cancel(request); });
 }
 
-int ib_rma_post_receive(ib_rma_lane* lane, ib_rma_receive* receive, const ib_rma_buffer* buffer,
+int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,
                         uint32_t context, int32_t source, int32_t tag) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        return lane->receiver.post(Receive::start(receive, to_buffer(*buffer)),
-                                   {context, source, tag})
+        return vci->receiver.post(Receive::start(receive, to_buffer(*buffer)),
+                                  {context, source, tag})
                    ? IB_RMA_MATCHED
                    : IB_RMA_POSTED;
     });
 }
 
-bool ib_rma_cancel_receive(ib_rma_lane* lane, ib_rma_receive* receive) {
-    return lane->receiver.cancel(Receive::in(receive));
+bool ib_rma_cancel_receive(ib_rma_vci* vci, ib_rma_receive* receive) {
+    return vci->receiver.cancel(Receive::in(receive));
 }
 
-void ib_rma_each_posted(ib_rma_lane* lane, void (*visit)(ib_rma_receive*, const ib_rma_envelope*)) {
-    lane->receiver.for_each_posted([visit](Receive& receive) {
+void ib_rma_each_posted(ib_rma_vci* vci, void (*visit)(ib_rma_receive*, const ib_rma_envelope*)) {
+    vci->receiver.for_each_posted([visit](Receive& receive) {
         const ib_rma_envelope pattern{receive.envelope.context, receive.envelope.source,
                                       receive.envelope.tag};
         visit(receive.storage(), &pattern);
     });
 }
 
-void ib_rma_count_receive_request(ib_rma_lane* lane) {
-    ++lane->engine.counters().recv_requests_made;
+void ib_rma_count_receive_request(ib_rma_vci* vci) {
+    ++vci->engine.counters().recv_requests_made;
 }
 
-int ib_rma_probe(ib_rma_lane* lane, const ib_rma_envelope* pattern, ib_rma_status* status,
+int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                  ib_rma_message** claimed) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        Message* message = lane->receiver.probe(to_envelope(*pattern));
+        Message* message = vci->receiver.probe(to_envelope(*pattern));
         if (message == nullptr) {
             return 0;
         }
         *status = message->status;
         if (claimed != nullptr) {
-            lane->receiver.claim(*message);
+            vci->receiver.claim(*message);
             *claimed = reinterpret_cast<ib_rma_message*>(message);
         }
         return 1;
     });
 }
 
-int ib_rma_receive_claimed(ib_rma_lane* lane, ib_rma_receive* receive, const ib_rma_buffer* buffer,
+int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,
                            ib_rma_message* message) {
     return guarded([&] {
-        lane->receiver.deliver(*reinterpret_cast<Message*>(message),
-                               Receive::start(receive, to_buffer(*buffer)));
+        vci->receiver.deliver(*reinterpret_cast<Message*>(message),
+                              Receive::start(receive, to_buffer(*buffer)));
     });
 }
 
-int ib_rma_am_send(ib_rma_lane* lane, ib_rma_peer* peer, int handler, const void* header,
+int ib_rma_am_send(ib_rma_vci* vci, ib_rma_endpoint* peer, int handler, const void* header,
                    size_t header_size, const ib_rma_buffer* data, void* request) {
     return guarded([&] {
-        lane->active_messages.send(connection_of(peer), static_cast<uint8_t>(handler),
-                                   {static_cast<const std::byte*>(header), header_size},
-                                   to_buffer(*data), request);
+        vci->active_messages.send(endpoint_of(peer), static_cast<uint8_t>(handler),
+                                  {static_cast<const std::byte*>(header), header_size},
+                                  to_buffer(*data), request);
     });
 }
 
-int ib_rma_am_try_send(ib_rma_peer* peer, int handler, const void* header, size_t header_size,
+int ib_rma_am_try_send(ib_rma_endpoint* peer, int handler, const void* header, size_t header_size,
                        const void* data, size_t size) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        return ActiveMessages::try_send(connection_of(peer), static_cast<uint8_t>(handler),
+        return ActiveMessages::try_send(endpoint_of(peer), static_cast<uint8_t>(handler),
                                         {static_cast<const std::byte*>(header), header_size},
                                         {static_cast<const std::byte*>(data), size})
                    ? IB_RMA_SENT

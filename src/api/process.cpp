@@ -10,12 +10,12 @@
 
 using namespace ib_rma;  // NOLINT(google-build-using-namespace)
 
-ib_rma_loss ib_rma::to_loss(const Casualty& casualty) {
-    return {std::bit_cast<ib_rma_card>(casualty.card), casualty.rank, casualty.story.c_str(),
-            casualty.has_left};
+ib_rma_loss ib_rma::to_loss(const LostPeer& loss) {
+    return {std::bit_cast<ib_rma_address>(loss.address), loss.rank, loss.reason.c_str(),
+            loss.has_left};
 }
 
-ib_rma_lane::ib_rma_lane(ib_rma_process& owner, int index)
+ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index)
     : fabric(owner.fabric),
       engine(fabric.engine(index)),
       sender(engine, owner.zero_copy, owner.host),
@@ -24,12 +24,12 @@ ib_rma_lane::ib_rma_lane(ib_rma_process& owner, int index)
       rma(fabric, engine, owner.rma_server, owner.zero_copy, current_settings()) {
     Liveness& liveness = engine.liveness();
     const ib_rma_host& host = owner.host;
-    liveness.on_lost = [&host, index](const Casualty& casualty) {
-        const ib_rma_loss loss = to_loss(casualty);
+    liveness.on_lost = [&host, index](const LostPeer& lost) {
+        const ib_rma_loss loss = to_loss(lost);
         if (host.peer_lost != nullptr) {
             host.peer_lost(index, &loss);
         } else if (!loss.has_left) {
-            throw Error(casualty.story);
+            throw Error(lost.reason);
         }
     };
     if (host.review != nullptr) {
@@ -41,8 +41,8 @@ ib_rma_lane::ib_rma_lane(ib_rma_process& owner, int index)
 ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& services,
                                const Job& job)
     : host(services), fabric(settings, job), zero_copy(fabric.cache(), fabric.adapter(), settings) {
-    for (int index = 0; index < job.lanes; ++index) {
-        lanes.push_back(std::make_unique<ib_rma_lane>(*this, index));
+    for (int index = 0; index < job.vcis; ++index) {
+        vcis.push_back(std::make_unique<ib_rma_vci>(*this, index));
     }
 }
 
@@ -58,15 +58,15 @@ ib_rma_readiness ib_rma_check_host() {
                : IB_RMA_HOST_CRAMPED;
 }
 
-int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int lanes,
+int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int vcis,
                 ib_rma_process** process) {
     return guarded<int>(IB_RMA_ERROR, [&]() -> int {
-        if (lanes < 1 || lanes > IB_RMA_MAX_LANES) {
-            fail(lanes, " VCIs are not supported: set MPIR_CVAR_CH4_NUM_VCIS from 1 to ",
-                 int{IB_RMA_MAX_LANES}, ".");
+        if (vcis < 1 || vcis > IB_RMA_MAX_VCIS) {
+            fail(vcis, " VCIs are not supported: set MPIR_CVAR_CH4_NUM_VCIS from 1 to ",
+                 int{IB_RMA_MAX_VCIS}, ".");
         }
         try {
-            *process = new ib_rma_process(current_settings(), *host, {rank, job_size, lanes});
+            *process = new ib_rma_process(current_settings(), *host, {rank, job_size, vcis});
         } catch (const NoAdapter&) {
             record_error();
             return IB_RMA_NO_ADAPTER;
@@ -80,52 +80,56 @@ void ib_rma_close(ib_rma_process* process) {
     delete process;
 }
 
-void ib_rma_own_card(const ib_rma_process* process, ib_rma_card* card) {
-    *card = std::bit_cast<ib_rma_card>(process->fabric.card());
+void ib_rma_own_address(const ib_rma_process* process, ib_rma_address* address) {
+    *address = std::bit_cast<ib_rma_address>(process->fabric.address());
 }
 
-ib_rma_lane* ib_rma_lane_of(ib_rma_process* process, int index) {
-    return process->lanes[index].get();
+ib_rma_vci* ib_rma_vci_of(ib_rma_process* process, int index) {
+    return process->vcis[index].get();
 }
 
-ib_rma_peer* ib_rma_connect(ib_rma_lane* lane, const ib_rma_card* card, int rank, int remote_lane) {
-    return guarded<ib_rma_peer*>(nullptr, [&] {
-        return reinterpret_cast<ib_rma_peer*>(&lane->engine.connect(
-            std::bit_cast<Card>(*card), rank, static_cast<uint8_t>(remote_lane)));
+ib_rma_endpoint* ib_rma_connect(ib_rma_vci* vci, const ib_rma_address* address, int rank,
+                                int remote_vci) {
+    return guarded<ib_rma_endpoint*>(nullptr, [&] {
+        return reinterpret_cast<ib_rma_endpoint*>(&vci->engine.connect(
+            std::bit_cast<ProcessAddress>(*address), rank, static_cast<uint8_t>(remote_vci)));
     });
 }
 
-int ib_rma_rank_of(const ib_rma_peer* peer) {
-    return reinterpret_cast<const Connection*>(peer)->link().rank;
+int ib_rma_rank_of(const ib_rma_endpoint* peer) {
+    return reinterpret_cast<const Endpoint*>(peer)->connection().rank;
 }
 
-int ib_rma_poll(ib_rma_lane* lane) {
-    return guarded<int>(IB_RMA_ERROR, [&] { return lane->fabric.poll(lane->engine) ? 1 : 0; });
+int ib_rma_poll(ib_rma_vci* vci) {
+    return guarded<int>(IB_RMA_ERROR, [&] { return vci->fabric.poll(vci->engine) ? 1 : 0; });
 }
 
-int ib_rma_watch(ib_rma_lane* lane, const ib_rma_card* card, int rank, int remote_lane) {
+int ib_rma_watch(ib_rma_vci* vci, const ib_rma_address* address, int rank, int remote_vci) {
     return guarded([&] {
-        lane->engine.liveness().watch(std::bit_cast<Card>(*card), rank,
-                                      static_cast<uint8_t>(remote_lane));
+        vci->engine.liveness().watch(std::bit_cast<ProcessAddress>(*address), rank,
+                                     static_cast<uint8_t>(remote_vci));
     });
 }
 
-int ib_rma_watch_all(ib_rma_lane* lane) {
-    return guarded([&] { lane->engine.liveness().watch_all(); });
+int ib_rma_watch_all(ib_rma_vci* vci) {
+    return guarded([&] { vci->engine.liveness().watch_all(); });
 }
 
-int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_card* card, int rank,
-                        const char* story) {
-    return guarded(
-        [&] { process->fabric.connector().declare_lost(std::bit_cast<Card>(*card), rank, story); });
+int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_address* address, int rank,
+                        const char* reason) {
+    return guarded([&] {
+        process->fabric.connector().declare_lost(std::bit_cast<ProcessAddress>(*address), rank,
+                                                 reason);
+    });
 }
 
-bool ib_rma_find_loss(ib_rma_lane* lane, const ib_rma_card* card, ib_rma_loss* loss) {
-    const Casualty* casualty = lane->engine.liveness().loss_of(std::bit_cast<Card>(*card).key);
-    if (casualty != nullptr) {
-        *loss = to_loss(*casualty);
+bool ib_rma_find_loss(ib_rma_vci* vci, const ib_rma_address* address, ib_rma_loss* loss) {
+    const LostPeer* lost =
+        vci->engine.liveness().loss_of(std::bit_cast<ProcessAddress>(*address).key);
+    if (lost != nullptr) {
+        *loss = to_loss(*lost);
     }
-    return casualty != nullptr;
+    return lost != nullptr;
 }
 
 void ib_rma_pin(ib_rma_process* process, const void* address, size_t size) {

@@ -6,7 +6,7 @@
 using namespace ib_rma;       // NOLINT(google-build-using-namespace)
 using namespace ib_rma::rma;  // NOLINT(google-build-using-namespace)
 
-static_assert(IB_RMA_SERVICE_LANE == kServiceLane);
+static_assert(IB_RMA_SERVICE_VCI == kServiceVci);
 
 namespace {
 
@@ -56,10 +56,10 @@ private:
 
 }  // namespace
 
-ib_rma_window* ib_rma_window_create(ib_rma_lane* lane, const ib_rma_window_spec* spec,
+ib_rma_window* ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
                                     const ib_rma_window_host* host, ib_rma_exposures* exposures) {
     return guarded<ib_rma_window*>(nullptr, [&] {
-        Window& window = lane->rma.create_window(*spec, *host);
+        Window& window = vci->rma.create_window(*spec, *host);
         *exposures = window.exposures();
         return reinterpret_cast<ib_rma_window*>(&window);
     });
@@ -221,6 +221,6 @@ void ib_rma_leave_gate(uint64_t* gate, bool exclusive, uint32_t* epochs) {
     leave_gate(*gate, exclusive ? Entrant::kExclusive : Entrant::kLockAll, *epochs);
 }
 
-void ib_rma_count_rma_fallback(ib_rma_lane* lane) {
-    ++lane->engine.counters().rma_am_fallback;
+void ib_rma_count_rma_fallback(ib_rma_vci* vci) {
+    ++vci->engine.counters().rma_am_fallback;
 }

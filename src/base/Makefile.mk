@@ -1,5 +1,7 @@
 libib_rma_core_la_SOURCES += \
+    src/base/assert.hpp \
     src/base/bytes.hpp \
+    src/base/clock.hpp \
     src/base/counters.def \
     src/base/counters.hpp \
     src/base/error.cpp \

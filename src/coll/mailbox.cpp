@@ -86,8 +86,8 @@ bool Mailbox::take_next(Use use) {
 }
 
 bool Mailbox::try_send(uint32_t context, bool failed, std::span<const std::byte> data) {
-    const Visit visit(connection_.handover());
-    if (!connection_.is_clear() || connection_.room() == 0) [[unlikely]] {
+    const EngineGuard guard(endpoint_.handover());
+    if (!endpoint_.is_clear() || endpoint_.room() == 0) [[unlikely]] {
         return false;
     }
     const uint32_t ack_units = std::min(owed_ / kAckUnit, kMostAckUnits);
@@ -122,8 +122,8 @@ bool Mailbox::try_send(uint32_t context, bool failed, std::span<const std::byte>
     alignas(uint64_t) std::array<std::byte, kMaxInline> staging;  // NOLINT(*-member-init)
     std::byte* message = staging.data();
     SendBuffer* buffer = nullptr;
-    if (length > connection_.max_inline()) {
-        buffer = connection_.take_buffer();
+    if (length > endpoint_.max_inline()) {
+        buffer = endpoint_.take_buffer();
         if (buffer == nullptr) {
             return false;
         }
@@ -136,28 +136,25 @@ bool Mailbox::try_send(uint32_t context, bool failed, std::span<const std::byte>
         }
         return try_bypass(header, data);
     }
-    ibv_sge piece{address_of(message), static_cast<uint32_t>(length),
-                  buffer != nullptr ? buffer->lkey() : 0};
-    write_.sg_list = &piece;
-    write_.send_flags = buffer != nullptr ? 0 : IBV_SEND_INLINE;
-    write_.wr.rdma.remote_addr = writer_.claim(length);
-    connection_.post({&write_, 1}, buffer);
-    write_.sg_list = nullptr;
-    ++connection_.counters().coll_slot_writes;
+    const Sge piece{address_of(message), static_cast<uint32_t>(length),
+                    buffer != nullptr ? buffer->lkey() : 0};
+    endpoint_.post({Opcode::kWrite, buffer == nullptr, {&piece, 1}, {writer_.claim(length), rkey_}},
+                   buffer);
+    ++endpoint_.counters().coll_slot_writes;
     return true;
 }
 
 bool Mailbox::try_bypass(const FrameHeader& header, std::span<const std::byte> data) {
     const SlotBypassFrame frame{header_for<SlotBypassFrame>(header.padded_length())};
-    std::byte* place = connection_.reserve(frame.header.length);
+    std::byte* place = endpoint_.reserve(frame.header.length);
     if (place == nullptr) {
         return false;
     }
     write_message(write_frame(place, frame), header, data);
-    connection_.commit(writer_.needs_settling() ? Connection::Route::kReceiveQueue
-                                                : Connection::Route::kAny);
+    endpoint_.commit(writer_.needs_settling() ? Endpoint::Route::kReceiveQueue
+                                              : Endpoint::Route::kAny);
     writer_.settle();
-    ++connection_.counters().coll_slot_bypassed;
+    ++endpoint_.counters().coll_slot_bypassed;
     return true;
 }
 
@@ -198,30 +195,30 @@ std::optional<Mailbox::Arrival> Mailbox::search(uint32_t context, std::span<std:
 
 void Mailbox::set_aside(const FrameHeader& message) {
     set_aside_.push_back(message);
-    ++connection_.counters().coll_set_aside;
+    ++endpoint_.counters().coll_set_aside;
 }
 
 void Mailbox::grant_slots() {
     try {
-        slots_ = PinnedBuffer(connection_.engine().adapter(), RingReader::footprint(kSlotBytes),
+        slots_ = PinnedBuffer(endpoint_.engine().adapter(), RingReader::footprint(kSlotBytes),
                               Access::kRemoteWrite);
     } catch (const Error&) {
         grants_left_ = 0;  // nothing more can be pinned, and frames serve as well
         return;
     }
     --grants_left_;
-    const bool in_order = connection_.link().places_in_order;
+    const bool in_order = endpoint_.connection().places_in_order;
     reader_ = RingReader(slots_.data(), kSlotBytes, in_order);
-    ++connection_.counters().coll_slot_grants;
-    connection_.send_frame(SlotOfferFrame{header_for<SlotOfferFrame>(),
-                                          {header_for<RingOfferFrame>(0, in_order ? 1 : 0),
-                                           address_of(slots_.data()), slots_.rkey(), kSlotBytes}});
+    ++endpoint_.counters().coll_slot_grants;
+    endpoint_.send_frame(SlotOfferFrame{header_for<SlotOfferFrame>(),
+                                        {header_for<RingOfferFrame>(0, in_order ? 1 : 0),
+                                         address_of(slots_.data()), slots_.rkey(), kSlotBytes}});
 }
 
 void Mailbox::acknowledge() {
     const uint32_t bytes = std::exchange(owed_, 0) + reader_.reclaim();
-    connection_.send_frame(SlotAckFrame{header_for<SlotAckFrame>(0, bytes)});
-    ++connection_.counters().coll_slot_acks;
+    endpoint_.send_frame(SlotAckFrame{header_for<SlotAckFrame>(0, bytes)});
+    ++endpoint_.counters().coll_slot_acks;
 }
 
 void Mailbox::accept(const SlotBypassFrame& frame) {
@@ -229,12 +226,12 @@ void Mailbox::accept(const SlotBypassFrame& frame) {
     const auto* message = reinterpret_cast<const FrameHeader*>(payload.data());
     if (payload.size() < sizeof(FrameHeader) || message->length < sizeof(FrameHeader) ||
         message->padded_length() != payload.size()) {
-        connection_.reject("a collective's message of an impossible length");
+        endpoint_.reject("a collective's message of an impossible length");
     }
     // Only messages in the slots can lie between two of these.
     const uint16_t skipped = message->order - (bypassed_.empty() ? received_ : after_bypassed_);
     if (skipped > (slots_ ? kSlotBytes / sizeof(FrameHeader) : 0)) {
-        connection_.reject("a collective's message out of sequence");
+        endpoint_.reject("a collective's message out of sequence");
     }
     after_bypassed_ = message->order + 1;
     bypassed_.push_back(*message);
@@ -242,12 +239,10 @@ void Mailbox::accept(const SlotBypassFrame& frame) {
 
 void Mailbox::accept(const SlotOfferFrame& frame) {
     if (can_write_ || frame.slots.size != kSlotBytes) {
-        connection_.reject("an impossible offer of slots");
+        endpoint_.reject("an impossible offer of slots");
     }
     writer_.open(frame.slots);
-    write_.opcode = IBV_WR_RDMA_WRITE;
-    write_.num_sge = 1;
-    write_.wr.rdma.rkey = frame.slots.rkey;
+    rkey_ = frame.slots.rkey;
     can_write_ = true;
 }
 

@@ -14,8 +14,8 @@
 #include <unordered_map>
 
 #include "coll/packet_queue.hpp"
+#include "endpoint/engine.hpp"
 #include "memory/pinned_buffer.hpp"
-#include "transport/engine.hpp"
 
 namespace ib_rma {
 
@@ -33,7 +33,7 @@ struct SlotAckFrame {
     FrameHeader header;  // its word is the number of bytes freed
 };
 
-// Both directions between this lane and one peer. The slots of a direction form a ring, and each is
+// Both directions between this VCI and one peer. The slots of a direction form a ring, and each is
 // as long as its message.
 class Mailbox {
 public:
@@ -42,11 +42,11 @@ public:
         bool failed;
     };
 
-    // `grants_left` is the lane's pool.
-    Mailbox(Connection& connection, uint32_t& grants_left)
-        : connection_(connection), grants_left_(grants_left) {}
+    // `grants_left` is the VCI's pool.
+    Mailbox(Endpoint& endpoint, uint32_t& grants_left)
+        : endpoint_(endpoint), grants_left_(grants_left) {}
 
-    Connection& connection() const { return connection_; }
+    Endpoint& endpoint() const { return endpoint_; }
 
     // False if the caller must poll and try again. Otherwise the message has left.
     bool try_send(uint32_t context, bool failed, std::span<const std::byte> data);
@@ -70,11 +70,11 @@ private:
     void grant_slots();
     void acknowledge();
 
-    Connection& connection_;
+    Endpoint& endpoint_;
     uint32_t& grants_left_;
 
     RingWriter writer_;
-    ibv_send_wr write_{};
+    uint32_t rkey_ = 0;
     bool can_write_ = false;  // the peer has granted slots
     uint16_t sent_ = 0;
     uint32_t refusals_ = 0;  // for want of room, since a slot was last written
@@ -88,7 +88,7 @@ private:
     PacketQueue set_aside_;  // of other communicators, on which other threads work
 };
 
-// The mailboxes of one lane, made on first use.
+// The mailboxes of one VCI, made on first use.
 class Mailboxes {
 public:
     Mailboxes(Engine& engine, uint32_t most_with_slots);
@@ -96,21 +96,21 @@ public:
     Mailboxes& operator=(const Mailboxes&) = delete;
     ~Mailboxes() = default;
 
-    Mailbox& of(Connection& connection) {
-        if (recent_ == nullptr || &recent_->connection() != &connection) {
-            recent_ = &all_.try_emplace(&connection, connection, grants_left_).first->second;
+    Mailbox& of(Endpoint& endpoint) {
+        if (recent_ == nullptr || &recent_->endpoint() != &endpoint) {
+            recent_ = &all_.try_emplace(&endpoint, endpoint, grants_left_).first->second;
         }
         return *recent_;
     }
 
 private:
     template <class Frame>
-    void on_frame(Connection& from, const Frame& frame) {
+    void on_frame(Endpoint& from, const Frame& frame) {
         of(from).accept(frame);
     }
 
     uint32_t grants_left_;
-    std::unordered_map<const Connection*, Mailbox> all_;
+    std::unordered_map<const Endpoint*, Mailbox> all_;
     Mailbox* recent_ = nullptr;
 };
 

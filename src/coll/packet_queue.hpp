@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "transport/frame.hpp"
+#include "endpoint/frame.hpp"
 
 namespace ib_rma {
 

@@ -57,7 +57,7 @@ public:
             return {call_.host->start_send(&call_, to, data.data(), data.size())};
         }
         while (!mailbox->try_send(call_.context, call_.failed, data)) {
-            mailbox->connection().await();
+            mailbox->endpoint().await();
             call_.host->progress(&call_);
         }
         return {};
@@ -69,7 +69,7 @@ public:
         }
         std::optional<Mailbox::Arrival> arrival;
         while (!(arrival = mailbox->try_receive(call_.context, data))) {
-            mailbox->connection().await();
+            mailbox->endpoint().await();
             call_.host->progress(&call_);
         }
         call_.failed |= arrival->failed;
@@ -102,7 +102,7 @@ private:
         return mailboxes_ == nullptr || rank == recent_rank_ ? recent_mailbox_ : find_mailbox(rank);
     }
     [[gnu::noinline]] Mailbox* find_mailbox(int rank) {
-        auto* peer = reinterpret_cast<Connection*>(call_.host->peer(&call_, rank));
+        auto* peer = reinterpret_cast<Endpoint*>(call_.host->peer(&call_, rank));
         recent_rank_ = rank;
         return recent_mailbox_ = peer != nullptr ? &mailboxes_->of(*peer) : nullptr;
     }

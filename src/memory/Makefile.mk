@@ -11,6 +11,7 @@ libib_rma_core_la_SOURCES += \
     src/memory/linux.hpp \
     src/memory/local_symbol.cpp \
     src/memory/local_symbol.hpp \
+    src/memory/locked_memory.hpp \
     src/memory/mapping_table.cpp \
     src/memory/mapping_table.hpp \
     src/memory/object_pool.hpp \

@@ -4,6 +4,8 @@
 #include <cerrno>
 #include <thread>
 
+#include "memory/locked_memory.hpp"
+
 namespace ib_rma {
 namespace {
 
@@ -33,8 +35,7 @@ RegistrationCache::RegistrationCache(std::unique_ptr<Registrar> registrar,
       byte_limit_(registrar_->byte_limit()),
       why_not_caching_(config.enabled ? registrar_->objection_to_caching()
                                       : "turned off by MPIR_CVAR_CH4_IB_RMA_REG_CACHE") {
-    // The other half is for queues, buffers and windows, which cannot do without.
-    config_.max_bytes = std::min(config_.max_bytes, byte_limit_ / 2);
+    config_.max_bytes = std::min(config_.max_bytes, LockedMemoryShares(byte_limit_).cache);
     if (caching()) {
         try {
             monitor_ = std::make_unique<AddressSpaceMonitor>(*releases_);
@@ -142,7 +143,7 @@ bool RegistrationCache::pin(const void* address, size_t length, Access access) {
     const size_t size = bytes.whole_pages().size();
     const auto guard = lock();
     const auto next = pins_.lower_bound(bytes.end);
-    if (!is_proper(bytes) || size > byte_limit_ / 2 - pin_bytes_ ||
+    if (!is_proper(bytes) || size > LockedMemoryShares(byte_limit_).cache - pin_bytes_ ||
         (next != pins_.begin() && std::prev(next)->second.bytes.end > bytes.begin)) {
         return false;
     }
@@ -265,7 +266,8 @@ bool RegistrationCache::make_room(AddressRange pages, Access access) noexcept {
         ++statistics_.evictions;
         detach(*next++);
     }
-    const size_t max_bytes = std::min(config_.max_bytes, byte_limit_ / 2 - pin_bytes_);
+    const size_t max_bytes =
+        std::min(config_.max_bytes, LockedMemoryShares(byte_limit_).cache - pin_bytes_);
     if (pages.size() > max_bytes) {
         return false;
     }

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "memory/locked_memory.hpp"
 #include "memory/pages.hpp"
-#include "verbs/memlock.hpp"
 
 namespace ib_rma {
 
 StagingPool::StagingPool(const Adapter& adapter)
-    : adapter_(adapter), most_bytes_(std::min(kMostBytes, memlock_limit() / 16)) {}
+    : adapter_(adapter), most_bytes_(std::min(kMostBytes, LockedMemoryShares().pool)) {}
 
 StagingPool::Lease StagingPool::take(size_t size) {
     size = std::max(std::bit_ceil(size), page_size());
@@ -22,12 +22,11 @@ StagingPool::Lease StagingPool::take(size_t size) {
         for (; bytes_ + size > most_bytes_; idle_.pop_back()) {
             bytes_ -= idle_.back().size();
         }
-        try {
-            buffer = idle_.emplace(idle_.begin(), adapter_, size,
-                                   Access::kRemoteRead | Access::kLocalWrite);
-        } catch (const Error&) {
+        PinnedBuffer fresh = try_pin(adapter_, size, Access::kRemoteRead | Access::kLocalWrite);
+        if (!fresh) {
             return {};
         }
+        buffer = idle_.insert(idle_.begin(), std::move(fresh));
         bytes_ += size;
     }
     taken_.splice(taken_.end(), idle_, buffer);

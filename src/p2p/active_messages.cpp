@@ -27,12 +27,12 @@ size_t start_length(std::span<const std::byte> header) {
     return sizeof(ActiveMessageFrame) + round_up(header.size(), kFrameAlignment);
 }
 
-ib_rma_active_message describe(Connection& from, int handler, std::span<const std::byte> header,
+ib_rma_active_message describe(Endpoint& from, int handler, std::span<const std::byte> header,
                                size_t size) {
     return {handler,
-            from.link().remote_lane,
-            from.link().lane,
-            reinterpret_cast<ib_rma_peer*>(&from),
+            from.connection().remote_vci,
+            from.connection().vci,
+            reinterpret_cast<ib_rma_endpoint*>(&from),
             header.data(),
             header.size(),
             size};
@@ -44,14 +44,14 @@ ActiveMessages::ActiveMessages(Engine& engine, const ib_rma_host& host)
     : engine_(engine), host_(host) {
     engine.handle<ActiveMessageFrame, &ActiveMessages::on_start>(*this);
     engine.handle<ActiveMessageDataFrame, &ActiveMessages::on_data>(*this);
-    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
         if (incoming_.contains(&broken)) {
             broken.throw_failure();
         }
     });
 }
 
-void ActiveMessages::send(Connection& to, uint8_t handler, std::span<const std::byte> header,
+void ActiveMessages::send(Endpoint& to, uint8_t handler, std::span<const std::byte> header,
                           const Buffer& data, void* request) {
     if (header.size() > kMaxHeader) {
         fail("an active message has a header of ", header.size(), " bytes; the limit is ",
@@ -61,7 +61,7 @@ void ActiveMessages::send(Connection& to, uint8_t handler, std::span<const std::
     to.submit(*pool_.get(*this, handler, header, data, request));
 }
 
-bool ActiveMessages::try_send(Connection& to, uint8_t handler, std::span<const std::byte> header,
+bool ActiveMessages::try_send(Endpoint& to, uint8_t handler, std::span<const std::byte> header,
                               std::span<const std::byte> data) {
     if (header.size() > kMaxHeader) {
         return false;
@@ -77,7 +77,7 @@ bool ActiveMessages::try_send(Connection& to, uint8_t handler, std::span<const s
         to.send_quickly(frame.data(), length);
         return true;
     }
-    const Visit visit(to.handover());
+    const EngineGuard guard(to.handover());
     std::byte* place = to.is_clear() && length <= to.max_frame() ? to.reserve(length) : nullptr;
     if (place == nullptr) {
         return false;
@@ -87,7 +87,7 @@ bool ActiveMessages::try_send(Connection& to, uint8_t handler, std::span<const s
     return true;
 }
 
-bool ActiveMessages::Outgoing::advance(Connection& to) {
+bool ActiveMessages::Outgoing::advance(Endpoint& to) {
     if (!started_) {
         if (!to.is_ready()) {
             return false;
@@ -124,7 +124,7 @@ void ActiveMessages::Outgoing::posted() {
     }
 }
 
-void ActiveMessages::on_start(Connection& from, const ActiveMessageFrame& frame) {
+void ActiveMessages::on_start(Endpoint& from, const ActiveMessageFrame& frame) {
     const std::span<const std::byte> payload = payload_of(frame);
     const size_t header_bytes = round_up(frame.header.word() & 0xffff, kFrameAlignment);
     if (header_bytes > payload.size() || (!incoming_.empty() && incoming_.contains(&from))) {
@@ -158,11 +158,11 @@ void ActiveMessages::on_start(Connection& from, const ActiveMessageFrame& frame)
     take(from, data);
 }
 
-void ActiveMessages::on_data(Connection& from, const ActiveMessageDataFrame& frame) {
+void ActiveMessages::on_data(Endpoint& from, const ActiveMessageDataFrame& frame) {
     take(from, payload_of(frame));
 }
 
-void ActiveMessages::take(Connection& from, std::span<const std::byte> data) {
+void ActiveMessages::take(Endpoint& from, std::span<const std::byte> data) {
     const auto found = incoming_.find(&from);
     if (found == incoming_.end() || data.size() > found->second.expected) {
         from.reject("more data than its active message has");

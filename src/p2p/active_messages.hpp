@@ -5,10 +5,10 @@
 #include <unordered_map>
 
 #include "base/layout.hpp"
+#include "endpoint/engine.hpp"
 #include "ib_rma/host.h"
 #include "memory/object_pool.hpp"
 #include "p2p/frames.hpp"
-#include "transport/engine.hpp"
 
 namespace ib_rma {
 
@@ -24,10 +24,10 @@ public:
     ActiveMessages(Engine& engine, const ib_rma_host& host);
 
     // The host's am_sent gets `request`, unless that is null.
-    void send(Connection& to, uint8_t handler, std::span<const std::byte> header,
-              const Buffer& data, void* request);
+    void send(Endpoint& to, uint8_t handler, std::span<const std::byte> header, const Buffer& data,
+              void* request);
     // Sends a message that fits one frame, with no state of its own, if it can leave now.
-    static bool try_send(Connection& to, uint8_t handler, std::span<const std::byte> header,
+    static bool try_send(Endpoint& to, uint8_t handler, std::span<const std::byte> header,
                          std::span<const std::byte> data);
 
 private:
@@ -43,13 +43,11 @@ private:
               request_(request) {}
 
     private:
-        bool advance(Connection& to) override;
+        bool advance(Endpoint& to) override;
         void posted() override;
         void abandon() noexcept override { owner_.pool_.put(this); }
         // Nobody here waits for a message that has no request.
-        void fail(Connection& to) override {
-            request_ != nullptr ? Operation::fail(to) : abandon();
-        }
+        void fail(Endpoint& to) override { request_ != nullptr ? Operation::fail(to) : abandon(); }
 
         ActiveMessages& owner_;
         uint8_t handler_;
@@ -70,14 +68,14 @@ private:
         int handler = 0;
     };
 
-    void on_start(Connection& from, const ActiveMessageFrame& frame);
-    void on_data(Connection& from, const ActiveMessageDataFrame& frame);
-    void take(Connection& from, std::span<const std::byte> data);
+    void on_start(Endpoint& from, const ActiveMessageFrame& frame);
+    void on_data(Endpoint& from, const ActiveMessageDataFrame& frame);
+    void take(Endpoint& from, std::span<const std::byte> data);
 
     Engine& engine_;
     const ib_rma_host& host_;
     ObjectPool<Outgoing> pool_;
-    std::unordered_map<Connection*, Incoming> incoming_;
+    std::unordered_map<Endpoint*, Incoming> incoming_;
 };
 
 }  // namespace ib_rma

@@ -7,7 +7,7 @@ namespace ib_rma {
 Fetcher::Fetcher(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
     : zero_copy_(zero_copy), host_(host) {
     engine.handle<DataFrame, &Fetcher::on_data>(*this);
-    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
         handles_.for_each([&](Incoming& message) {
             if (&message.from() == &broken) {
                 message.failed();
@@ -22,8 +22,8 @@ Fetcher::~Fetcher() {
     handles_.for_each([](Incoming& message) { message.dropped(); });
 }
 
-void Fetcher::fetch(Connection& from, Receive& receive, const ib_rma_status& status,
-                    uint64_t sender, const Offer& offer) {
+void Fetcher::fetch(Endpoint& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
+                    const Offer& offer) {
     if (status.size == 0 || receive.buffer.size == 0) {
         send_done(from, sender);
         receive.complete(host_, status);
@@ -39,7 +39,7 @@ void Fetcher::fetch(Connection& from, Receive& receive, const ib_rma_status& sta
     }
 }
 
-void Fetcher::on_data(Connection& from, const DataFrame& frame) {
+void Fetcher::on_data(Endpoint& from, const DataFrame& frame) {
     Incoming* message = handles_.find(frame.receiver);
     if (message == nullptr) {
         from.reject("data that no receive awaits");
@@ -75,7 +75,7 @@ bool Fetcher::Incoming::start_reading() {
         region_.reset();
         return false;
     }
-    start(from_, IBV_WR_RDMA_READ, {Cursor(runs), runs_region_->lkey},
+    start(from_, Opcode::kRead, {Cursor(runs), runs_region_->lkey},
           {Cursor({offer_.runs.address, runs.size}), offer_.runs_rkey});
     return true;
 }
@@ -88,7 +88,7 @@ void Fetcher::Incoming::read_data() {
     }
     const bool is_contiguous = runs_.empty();
     start_striped(
-        from_, IBV_WR_RDMA_READ, {Cursor(place), region_.lkey()},
+        from_, Opcode::kRead, {Cursor(place), region_.lkey()},
         {Cursor(offer_.address, wanted_.size, runs_, is_contiguous ? 0 : offer_.runs.extent),
          offer_.rkey},
         region_.local_rail_keys(), is_contiguous ? offer_.rail_keys : RailKeys{});
@@ -120,7 +120,7 @@ void Fetcher::Incoming::request_frames() {
         ClearToSendFrame{header_for<ClearToSendFrame>(), sender_, handle_, wanted_.size});
 }
 
-void Fetcher::Incoming::take(Connection& from, std::span<const std::byte> data) {
+void Fetcher::Incoming::take(Endpoint& from, std::span<const std::byte> data) {
     if (&from != &from_ || data.size() > unfilled_.remaining()) {
         from.reject("data that was not asked for");
     }
@@ -142,7 +142,7 @@ void Fetcher::Incoming::failed() {
     const ib_rma_host& host = fetcher_.host_;
     Receive& receive = receive_;
     const ib_rma_status status = status_;
-    const Connection& from = from_;
+    const Endpoint& from = from_;
     release();
     receive.fail(host, status, from);
 }
@@ -154,7 +154,7 @@ void Fetcher::Incoming::dropped() noexcept {
 
 // Neither a queue nor a handle refers to the message here, so nothing else would release it.
 void Fetcher::Incoming::reject_offer(const char* what) {
-    const Connection& from = from_;
+    const Endpoint& from = from_;
     dropped();
     from.reject(what);
 }

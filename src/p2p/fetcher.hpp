@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "base/handle_table.hpp"
+#include "endpoint/engine.hpp"
+#include "endpoint/transfer.hpp"
+#include "endpoint/zero_copy.hpp"
 #include "memory/object_pool.hpp"
 #include "p2p/frames.hpp"
 #include "p2p/receive.hpp"
-#include "transport/engine.hpp"
-#include "transport/transfer.hpp"
-#include "transport/zero_copy.hpp"
 
 namespace ib_rma {
 
@@ -21,13 +21,13 @@ public:
     Fetcher& operator=(const Fetcher&) = delete;
     ~Fetcher();
 
-    void fetch(Connection& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
+    void fetch(Endpoint& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
                const Offer& offer);
 
 private:
     class Incoming final : public Transfer {
     public:
-        Incoming(Fetcher& fetcher, Connection& from, Receive& receive, const ib_rma_status& status,
+        Incoming(Fetcher& fetcher, Endpoint& from, Receive& receive, const ib_rma_status& status,
                  uint64_t sender, const Offer& offer)
             : fetcher_(fetcher),
               from_(from),
@@ -39,8 +39,8 @@ private:
 
         bool start_reading();
         void request_frames();
-        void take(Connection& from, std::span<const std::byte> data);
-        Connection& from() const { return from_; }
+        void take(Endpoint& from, std::span<const std::byte> data);
+        Endpoint& from() const { return from_; }
         void failed() override;
         void dropped() noexcept override;
 
@@ -52,7 +52,7 @@ private:
         void release() noexcept;
 
         Fetcher& fetcher_;
-        Connection& from_;
+        Endpoint& from_;
         Receive& receive_;
         ib_rma_status status_;
         uint64_t sender_;
@@ -65,7 +65,7 @@ private:
         Cursor unfilled_;
     };
 
-    void on_data(Connection& from, const DataFrame& frame);
+    void on_data(Endpoint& from, const DataFrame& frame);
 
     const ZeroCopy& zero_copy_;
     const ib_rma_host& host_;
@@ -73,7 +73,7 @@ private:
     HandleTable<Incoming> handles_;
 };
 
-inline void send_done(Connection& to, uint64_t sender) {
+inline void send_done(Endpoint& to, uint64_t sender) {
     to.send_frame(SendDoneFrame{header_for<SendDoneFrame>(), sender});
 }
 

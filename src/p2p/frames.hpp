@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "endpoint/frame.hpp"
 #include "match/envelope.hpp"
-#include "transport/frame.hpp"
 #include "verbs/rails.hpp"
 
 namespace ib_rma {

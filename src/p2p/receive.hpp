@@ -3,9 +3,9 @@
 #include <new>
 
 #include "base/layout.hpp"
+#include "endpoint/endpoint.hpp"
 #include "ib_rma/host.h"
 #include "match/matcher.hpp"
-#include "transport/connection.hpp"
 
 namespace ib_rma {
 
@@ -37,10 +37,10 @@ struct Receive : PostedNode {
         host.receive_done(storage(), &status, std::min(status.size, buffer.size));
     }
 
-    void fail(const ib_rma_host& host, const ib_rma_status& status, const Connection& from) {
+    void fail(const ib_rma_host& host, const ib_rma_status& status, const Endpoint& from) {
         release_layout();
         host.receive_failed != nullptr
-            ? host.receive_failed(storage(), &status, from.story().c_str())
+            ? host.receive_failed(storage(), &status, from.reason().c_str())
             : from.throw_failure();
     }
 

@@ -33,7 +33,7 @@ bool Receiver::cancel(Receive& receive) {
     return true;
 }
 
-inline Receive* Receiver::match(Connection& from, Envelope envelope) {
+inline Receive* Receiver::match(Endpoint& from, Envelope envelope) {
     auto* receive = static_cast<Receive*>(matcher_.match_arrival(envelope));
     if (receive != nullptr) {
         receive->is_posted = false;
@@ -42,7 +42,7 @@ inline Receive* Receiver::match(Connection& from, Envelope envelope) {
     return receive;
 }
 
-inline void Receiver::deliver_eager(Connection& from, Receive& receive, const ib_rma_status& status,
+inline void Receiver::deliver_eager(Endpoint& from, Receive& receive, const ib_rma_status& status,
                                     uint64_t sender, const std::byte* data) {
     unpack(data, receive.buffer.first(status.size));
     from.return_credit(credit_for(status.size));
@@ -53,7 +53,7 @@ inline void Receiver::deliver_eager(Connection& from, Receive& receive, const ib
 }
 
 template <class Frame>
-void Receiver::on_eager(Connection& from, const Frame& frame) {
+void Receiver::on_eager(Endpoint& from, const Frame& frame) {
     const std::span<const std::byte> data = payload_of(frame);
     const ib_rma_status status{frame.source, frame.tag, data.size()};
     uint64_t sender = 0;
@@ -67,7 +67,7 @@ void Receiver::on_eager(Connection& from, const Frame& frame) {
     }
 }
 
-void Receiver::on_announce(Connection& from, const AnnounceFrame& frame) {
+void Receiver::on_announce(Endpoint& from, const AnnounceFrame& frame) {
     if ((frame.offer.flags & Offer::kOutOfCredit) != 0) {
         from.widen_credit();
     }
@@ -82,7 +82,7 @@ void Receiver::on_announce(Connection& from, const AnnounceFrame& frame) {
     message.offer = frame.offer;
 }
 
-void Receiver::on_cancel(Connection& from, const CancelFrame& frame) {
+void Receiver::on_cancel(Endpoint& from, const CancelFrame& frame) {
     if (frame.sender == 0) {
         from.reject("the cancellation of no message");
     }
@@ -102,7 +102,7 @@ void Receiver::on_cancel(Connection& from, const CancelFrame& frame) {
         SendDoneFrame{header_for<SendDoneFrame>(0, SendDoneFrame::kCancelled), frame.sender});
 }
 
-Message& Receiver::keep(Connection& from, Envelope envelope, const ib_rma_status& status,
+Message& Receiver::keep(Endpoint& from, Envelope envelope, const ib_rma_status& status,
                         uint64_t sender) {
     Message& message = *messages_.get();
     message.envelope = envelope;
@@ -116,7 +116,7 @@ Message& Receiver::keep(Connection& from, Envelope envelope, const ib_rma_status
     return message;
 }
 
-void Receiver::keep_eager(Connection& from, Envelope envelope, const ib_rma_status& status,
+void Receiver::keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status& status,
                           uint64_t sender, const std::byte* data) {
     Message& message = keep(from, envelope, status, sender);
     if (status.size <= Message::kSmall) {
@@ -131,7 +131,7 @@ void Receiver::keep_eager(Connection& from, Envelope envelope, const ib_rma_stat
 }
 
 void Receiver::deliver(Message& claimed, Receive& receive) {
-    const Visit visit(claimed.from->handover());
+    const EngineGuard guard(claimed.from->handover());
     if (claimed.is_announced) {
         fetcher_.fetch(*claimed.from, receive, claimed.status, claimed.sender, claimed.offer);
     } else {

@@ -13,7 +13,7 @@ struct Message : UnexpectedNode {
 
     const std::byte* data() const { return status.size <= kSmall ? small.data() : large; }
 
-    Connection* from;
+    Endpoint* from;
     ib_rma_status status;
     uint64_t sender;  // 0 unless the sender waits for an answer
     bool is_announced;
@@ -77,19 +77,18 @@ private:
                 frame.tag & static_cast<int32_t>(host_.matched_tag_bits & INT32_MAX)};
     }
 
-    Receive* match(Connection& from, Envelope envelope);
-    Message& keep(Connection& from, Envelope envelope, const ib_rma_status& status,
-                  uint64_t sender);
-    void keep_eager(Connection& from, Envelope envelope, const ib_rma_status& status,
-                    uint64_t sender, const std::byte* data);
-    void deliver_eager(Connection& from, Receive& receive, const ib_rma_status& status,
+    Receive* match(Endpoint& from, Envelope envelope);
+    Message& keep(Endpoint& from, Envelope envelope, const ib_rma_status& status, uint64_t sender);
+    void keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status& status, uint64_t sender,
+                    const std::byte* data);
+    void deliver_eager(Endpoint& from, Receive& receive, const ib_rma_status& status,
                        uint64_t sender, const std::byte* data);
     void discard(Message& message) noexcept;
 
     template <class Frame>
-    void on_eager(Connection& from, const Frame& frame);
-    void on_announce(Connection& from, const AnnounceFrame& frame);
-    void on_cancel(Connection& from, const CancelFrame& frame);
+    void on_eager(Endpoint& from, const Frame& frame);
+    void on_announce(Endpoint& from, const AnnounceFrame& frame);
+    void on_cancel(Endpoint& from, const CancelFrame& frame);
 
     const ib_rma_host& host_;
     SplitMatcher matcher_;

@@ -12,7 +12,7 @@ Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& hos
     : zero_copy_(zero_copy), host_(host) {
     engine.handle<ClearToSendFrame, &Sender::on_clear_to_send>(*this);
     engine.handle<SendDoneFrame, &Sender::on_send_done>(*this);
-    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
         handles_.for_each([&](Outgoing& message) {
             if (message.awaited() == &broken) {
                 message.fail(broken);
@@ -20,15 +20,15 @@ Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& hos
         });
     });
     engine.liveness().on_review.emplace_back(
-        [this] { for_each_awaited(std::mem_fn(&Connection::watch)); });
+        [this] { for_each_awaited(std::mem_fn(&Endpoint::watch)); });
 }
 
 Sender::~Sender() {
     handles_.for_each([](Outgoing& message) { message.abandon(); });
 }
 
-bool Sender::try_send_slowly(Connection& to, const void* data, size_t size, Envelope envelope) {
-    const Visit visit(to.handover());
+bool Sender::try_send_slowly(Endpoint& to, const void* data, size_t size, Envelope envelope) {
+    const EngineGuard guard(to.handover());
     std::byte* place =
         may_go_eagerly(to, size) && to.is_clear() ? to.reserve(sizeof(EagerFrame) + size) : nullptr;
     if (place == nullptr) {
@@ -39,13 +39,13 @@ bool Sender::try_send_slowly(Connection& to, const void* data, size_t size, Enve
     return true;
 }
 
-void Sender::commit_eager(Connection& to) {
+void Sender::commit_eager(Endpoint& to) {
     ++(to.commit() ? to.counters().send_inline : to.counters().send_eager);
 }
 
-void Sender::send(Connection& to, const Buffer& data, Envelope envelope, bool synchronous,
+void Sender::send(Endpoint& to, const Buffer& data, Envelope envelope, bool synchronous,
                   void* request) {
-    const Visit visit(to.handover());
+    const EngineGuard guard(to.handover());
     Outgoing& message = *pool_.get(*this, to, data, envelope, synchronous, request);
     if (data.size > (to.is_ready() ? to.eager_limit() : to.engine().config().eager_limit)) {
         message.register_data();
@@ -61,7 +61,7 @@ void Sender::cancel(const void* request) {
     }
 }
 
-Sender::Outgoing& Sender::awaited(Connection& from, uint64_t handle) {
+Sender::Outgoing& Sender::awaited(Endpoint& from, uint64_t handle) {
     Outgoing* message = handles_.find(handle);
     if (message == nullptr || message->awaited() != &from) {
         from.reject("an answer to a message that awaits none");
@@ -69,16 +69,16 @@ Sender::Outgoing& Sender::awaited(Connection& from, uint64_t handle) {
     return *message;
 }
 
-void Sender::on_clear_to_send(Connection& from, const ClearToSendFrame& frame) {
+void Sender::on_clear_to_send(Endpoint& from, const ClearToSendFrame& frame) {
     awaited(from, frame.sender).stream(frame);
 }
 
-void Sender::on_send_done(Connection& from, const SendDoneFrame& frame) {
+void Sender::on_send_done(Endpoint& from, const SendDoneFrame& frame) {
     awaited(from, frame.sender).answered(frame);
 }
 
 // The protocol is chosen only here, at the head of the queue, when limit and credit are known.
-bool Sender::Outgoing::advance(Connection& to) {
+bool Sender::Outgoing::advance(Endpoint& to) {
     if (receiver_ != 0) {
         return stream_frames(to, DataFrame{{}, receiver_}, unsent_);
     }
@@ -188,7 +188,7 @@ void Sender::Outgoing::stream(const ClearToSendFrame& frame) {
 }
 
 void Sender::Outgoing::cancel() {
-    const Visit visit(to_.handover());
+    const EngineGuard guard(to_.handover());
     CancelHook::unlink();
     if (awaiting_) {
         to_.send_frame(CancelFrame{header_for<CancelFrame>(), handle_});
@@ -214,7 +214,7 @@ void Sender::Outgoing::finish(void (*tell_host)(void* request)) {
     tell_host(request);
 }
 
-void Sender::Outgoing::fail(Connection& to) {
+void Sender::Outgoing::fail(Endpoint& to) {
     if (is_withdrawn_) {
         abandon();
         return;
@@ -222,7 +222,7 @@ void Sender::Outgoing::fail(Connection& to) {
     const ib_rma_host& host = sender_.host_;
     void* request = request_;
     abandon();
-    host.send_failed != nullptr ? host.send_failed(request, to.story().c_str())
+    host.send_failed != nullptr ? host.send_failed(request, to.reason().c_str())
                                 : to.throw_failure();
 }
 

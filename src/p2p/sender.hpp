@@ -4,11 +4,11 @@
 #include <boost/intrusive/list.hpp>
 
 #include "base/handle_table.hpp"
+#include "endpoint/engine.hpp"
+#include "endpoint/zero_copy.hpp"
 #include "ib_rma/host.h"
 #include "memory/object_pool.hpp"
 #include "p2p/frames.hpp"
-#include "transport/engine.hpp"
-#include "transport/zero_copy.hpp"
 
 namespace ib_rma {
 
@@ -21,7 +21,7 @@ public:
     ~Sender();
 
     // Sends contiguous data eagerly, with no state of its own, if it can leave now.
-    static bool try_send(Connection& to, const void* data, size_t size, Envelope envelope) {
+    static bool try_send(Endpoint& to, const void* data, size_t size, Envelope envelope) {
         const size_t length = sizeof(EagerFrame) + size;
         if (!to.can_send_quickly(length) || !may_go_eagerly(to, size)) [[unlikely]] {
             return try_send_slowly(to, data, size, envelope);
@@ -33,17 +33,16 @@ public:
         return true;
     }
 
-    void send(Connection& to, const Buffer& data, Envelope envelope, bool synchronous,
-              void* request);
+    void send(Endpoint& to, const Buffer& data, Envelope envelope, bool synchronous, void* request);
 
     // The request then ends with no receive: as cancelled, or as sent if it is too late for that.
     void cancel(const void* request);
 
-    // Calls visit(connection) for each message that awaits its receiver's answer.
+    // Calls visit(endpoint) for each message that awaits its receiver's answer.
     template <class Visit>
     void for_each_awaited(Visit visit) const {
         handles_.for_each([&](const Outgoing& message) {
-            if (Connection* to = message.awaited()) {
+            if (Endpoint* to = message.awaited()) {
                 visit(*to);
             }
         });
@@ -56,7 +55,7 @@ private:
     // A message that had to wait, or that waits for its receiver.
     class Outgoing final : public Operation, public CancelHook {
     public:
-        Outgoing(Sender& sender, Connection& to, const Buffer& data, Envelope envelope,
+        Outgoing(Sender& sender, Endpoint& to, const Buffer& data, Envelope envelope,
                  bool synchronous, void* request)
             : sender_(sender),
               to_(to),
@@ -73,12 +72,12 @@ private:
         void answered(const SendDoneFrame& frame);
         const void* request() const { return request_; }
         void abandon() noexcept override;
-        void fail(Connection& to) override;
+        void fail(Endpoint& to) override;
         // If it awaits an answer.
-        Connection* awaited() const { return awaiting_ ? &to_ : nullptr; }
+        Endpoint* awaited() const { return awaiting_ ? &to_ : nullptr; }
 
     private:
-        bool advance(Connection& to) override;
+        bool advance(Endpoint& to) override;
         void posted() override;
         void finish(void (*tell_host)(void* request));
         bool send_eagerly();
@@ -86,7 +85,7 @@ private:
         Offer make_offer();
 
         Sender& sender_;
-        Connection& to_;
+        Endpoint& to_;
         Buffer data_;
         LayoutRef layout_;
         Envelope envelope_;
@@ -102,23 +101,22 @@ private:
         RegionLease runs_region_;
     };
 
-    static bool may_go_eagerly(const Connection& to, size_t size) {
+    static bool may_go_eagerly(const Endpoint& to, size_t size) {
         return size <= to.eager_limit() && to.has_credit(credit_for(size));
     }
     // Returns where the payload goes.
-    static std::byte* write_eager(Connection& to, std::byte* place, size_t size,
-                                  Envelope envelope) {
+    static std::byte* write_eager(Endpoint& to, std::byte* place, size_t size, Envelope envelope) {
         to.spend_credit(credit_for(size));
         return write_frame(place, EagerFrame{header_for<EagerFrame>(size, envelope.context),
                                              envelope.source, envelope.tag});
     }
-    [[gnu::noinline]] static bool try_send_slowly(Connection& to, const void* data, size_t size,
+    [[gnu::noinline]] static bool try_send_slowly(Endpoint& to, const void* data, size_t size,
                                                   Envelope envelope);
-    static void commit_eager(Connection& to);
+    static void commit_eager(Endpoint& to);
 
-    Outgoing& awaited(Connection& from, uint64_t handle);
-    void on_clear_to_send(Connection& from, const ClearToSendFrame& frame);
-    void on_send_done(Connection& from, const SendDoneFrame& frame);
+    Outgoing& awaited(Endpoint& from, uint64_t handle);
+    void on_clear_to_send(Endpoint& from, const ClearToSendFrame& frame);
+    void on_send_done(Endpoint& from, const SendDoneFrame& frame);
 
     const ZeroCopy& zero_copy_;
     const ib_rma_host& host_;

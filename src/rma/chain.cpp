@@ -94,30 +94,26 @@ uint64_t Chain::outcome(const Entry& entry, uint64_t old) {
     return old;
 }
 
-void Chain::describe(const Entry& entry, ibv_send_wr& request, uint32_t max_inline) const {
-    *request.sg_list = {address_of(data_) + entry.offset, entry.length, buffer_.lkey()};
-    request.num_sge = 1;
-    request.send_flags = 0;
+inline WorkRequest Chain::describe(const Entry& entry, Sge& piece, uint32_t max_inline) const {
+    piece = {address_of(data_) + entry.offset, entry.length, buffer_.lkey()};
+    const RemoteAddress remote{entry.address, entry.rkey};
     if (entry.verb != Verb::kAtomic) {
         const bool is_write = entry.verb == Verb::kWrite;
-        request.opcode = is_write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-        request.send_flags = is_write && entry.length <= max_inline ? IBV_SEND_INLINE : 0;
-        request.wr.rdma = {entry.address, entry.rkey};
-        return;
+        return {is_write ? Opcode::kWrite : Opcode::kRead,
+                is_write && entry.length <= max_inline,
+                {&piece, 1},
+                remote};
     }
     if (entry.operation == IB_RMA_SUM) {
-        request.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
-        request.wr.atomic = {entry.address, entry.operand, 0, entry.rkey};
-        return;
+        return {Opcode::kFetchAdd, false, {&piece, 1}, remote, entry.operand};
     }
-    request.opcode = IBV_WR_ATOMIC_CMP_AND_SWP;
     const uint64_t swap =
         entry.operation == IB_RMA_COMPARE_AND_SWAP ? entry.operand : outcome(entry, entry.expected);
-    request.wr.atomic = {entry.address, entry.expected, swap, entry.rkey};
+    return {Opcode::kCompareSwap, false, {&piece, 1}, remote, entry.expected, swap};
 }
 
-bool Chain::advance(Connection& connection) {
-    const uint32_t room = seal() ? connection.room() : 0;
+bool Chain::advance(Endpoint& endpoint) {
+    const uint32_t room = seal() ? endpoint.room() : 0;
     if (room == 0) {
         return false;
     }
@@ -125,22 +121,17 @@ bool Chain::advance(Connection& connection) {
         unposted_ = UINT32_MAX >> (kEntries - count_);
     }
     if (looping_ != 0 && !std::exchange(expects_follow_up_, true)) {
-        connection.expect_follow_up();
+        endpoint.expect_follow_up();
     }
-    // NOLINTBEGIN(*-member-init): filled as far as they are used
-    std::array<ibv_send_wr, kEntries> requests;
-    std::array<ibv_sge, kEntries> pieces;
-    // NOLINTEND(*-member-init)
-    const uint32_t max_inline = connection.max_inline();
-    uint32_t left = unposted_;
-    uint32_t count = 0;
-    for (; left != 0 && count != room; left &= left - 1, ++count) {
-        requests[count].sg_list = &pieces[count];
-        describe(entries_[std::countr_zero(left)], requests[count], max_inline);
-    }
-    unposted_ = left;
-    connection.post(std::span(requests).first(count), left == 0 ? this : nullptr);
-    return left == 0;
+    std::array<Sge, kEntries> pieces;  // NOLINT(*-member-init): filled as far as they are used
+    const uint32_t max_inline = endpoint.max_inline();
+    const auto wanted = static_cast<uint32_t>(std::popcount(unposted_));
+    endpoint.post(std::min(wanted, room), wanted <= room ? this : nullptr, [&] {
+        const int index = std::countr_zero(unposted_);
+        unposted_ &= unposted_ - 1;
+        return describe(entries_[index], pieces[index], max_inline);
+    });
+    return wanted <= room;
 }
 
 bool Chain::must_repeat(Entry& entry) const {
@@ -167,13 +158,13 @@ Operation* Chain::follow_up() {
 
 void Chain::end_follow_ups() {
     if (std::exchange(expects_follow_up_, false)) {
-        target_.connection().end_follow_ups();
+        target_.endpoint().end_follow_ups();
     }
 }
 
 void Chain::completed() {
     if (looping_ != 0 && follow_up() != nullptr) {
-        target_.connection().submit(*this);
+        target_.endpoint().submit(*this);
         return;
     }
     if (scatter_layout_ != nullptr) {

@@ -6,11 +6,11 @@
 #include <boost/intrusive/list.hpp>
 #include <optional>
 
+#include "endpoint/transfer.hpp"
+#include "endpoint/zero_copy.hpp"
 #include "rma/footprint.hpp"
 #include "rma/frames.hpp"
 #include "rma/gathering.hpp"
-#include "transport/transfer.hpp"
-#include "transport/zero_copy.hpp"
 
 namespace ib_rma::rma {
 
@@ -69,7 +69,7 @@ public:
 
     // Writes and reads go to this memory. Since an operation on it is then pending, it stays
     // attached as long as the chain takes more.
-    void aim_at(const Reach& reach) {
+    void aim_at(const RemoteRegion& reach) {
         if (reach.begin != reach_.begin || reach_.size == 0) {
             reach_ = reach;
             extensible_ = Verb::kAtomic;
@@ -149,16 +149,16 @@ private:
     static Paths path_of(const Entry& entry);
     void summarize();
     static uint64_t outcome(const Entry& entry, uint64_t old);
-    void describe(const Entry& entry, ibv_send_wr& request, uint32_t max_inline) const;
+    WorkRequest describe(const Entry& entry, Sge& piece, uint32_t max_inline) const;
     bool must_repeat(Entry& entry) const;
-    bool advance(Connection& connection) override;
+    bool advance(Endpoint& endpoint) override;
     void posted() override {}
     Operation* follow_up() override;
     void end_follow_ups();
     void completed() override;
     const char* operation() const override { return "a one-sided operation"; }
 
-    Reach reach_;
+    RemoteRegion reach_;
     std::byte* data_;
     size_t bytes_;
     size_t used_ = 0;

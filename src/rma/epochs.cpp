@@ -139,7 +139,7 @@ void Window::post(std::span<const int> origins) {
         target(rank).signal(Request::kPost);
     }
     for (const int rank : origins) {
-        context_.serve_until([&] { return target(rank).connection().is_clear(); });
+        context_.serve_until([&] { return target(rank).endpoint().is_clear(); });
     }
 }
 

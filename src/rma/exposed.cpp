@@ -20,7 +20,7 @@ namespace {
 
 std::atomic<size_t> pinned_for_windows{0};
 
-// The rest of the memlock limit is for buffers, and for the queues of connections yet to be made.
+// The rest of the memlock limit is for buffers, and for the queues of endpoints yet to be made.
 size_t allowance() {
     constexpr size_t kLeastReserve = size_t{5} << 20;
     const size_t limit = memlock_limit();
@@ -47,7 +47,7 @@ bool is_valid(const Record& record) {
         case Request::kChangeGate:
             return fetched == sizeof(uint64_t) || record.fetches == 0;
         case Request::kLookUp:
-            return fetched == sizeof(Reach);
+            return fetched == sizeof(RemoteRegion);
         case Request::kRailKeys:
             return fetched == sizeof(RailKeys);
         case Request::kForget:
@@ -208,7 +208,7 @@ void Exposed::access(int origin, const Record& record, const std::byte* operands
     }
 }
 
-Reach Exposed::look_up(int origin, uint64_t address) {
+RemoteRegion Exposed::look_up(int origin, uint64_t address) {
     Area* area = area_at(address);
     if (area == nullptr) {
         return {};

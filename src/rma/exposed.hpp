@@ -22,7 +22,7 @@ public:
         size_t bytes;
     };
     struct Area {
-        Reach reach;
+        RemoteRegion reach;
         std::unique_ptr<std::atomic<size_t>, Refund> charge;
         MemoryRegion region;
         std::unique_ptr<RailRegions> rails;  // from when an origin first asks for them
@@ -65,7 +65,7 @@ private:
     Area* area_at(uint64_t address);
     void carry_out(int origin, const Record& record, const std::byte* operands, std::byte* old);
     void access(int origin, const Record& record, const std::byte* operands, std::byte* old);
-    Reach look_up(int origin, uint64_t address);
+    RemoteRegion look_up(int origin, uint64_t address);
     RailKeys rail_keys_at(uint64_t address);
 
     const Adapter& adapter_;

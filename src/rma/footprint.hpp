@@ -18,7 +18,7 @@ inline constexpr Paths kServedReadPath = 8;
 inline constexpr Paths kServedWritePath = 16;
 
 // What an operation must wait for where they overlap. A queue pair keeps a read or an atomic
-// behind writes and atomics, and a service lane keeps its requests in order. Nothing else is sure:
+// behind writes and atomics, and a service VCI keeps its requests in order. Nothing else is sure:
 // under adaptive routing a write overtakes even a write.
 inline constexpr Paths kBeforeRead = kSidePath | kServedWritePath;
 inline constexpr Paths kBeforeAtomic = kBeforeRead | kReadPath | kServedReadPath;

@@ -1,9 +1,9 @@
-// What an origin asks of a target's service lane, and the answer.
+// What an origin asks of a target's service VCI, and the answer.
 #pragma once
 
 #include "base/layout.hpp"
+#include "endpoint/endpoint.hpp"
 #include "ib_rma/rma.h"
-#include "transport/connection.hpp"
 
 namespace ib_rma::rma {
 
@@ -13,7 +13,7 @@ inline constexpr size_t kPacketBytes = 8192;
 inline constexpr size_t kMostPulled = 65536;
 
 // Memory of a window that one key covers. Empty where the window has none.
-struct Reach {
+struct RemoteRegion {
     bool contains(Block block) const {
         const uint64_t offset = block.address - begin;
         return offset <= size && block.length <= size - offset;
@@ -28,7 +28,7 @@ struct Reach {
 enum class Request : uint8_t {
     kAccess,     // to `count` blocks; any operands follow, packed and then padded
     kAddToLock,  // adds `address`, and fetches the old word
-    kLookUp,     // fetches the Reach around `address`
+    kLookUp,     // fetches the RemoteRegion around `address`
     kRailKeys,   // fetches the RailKeys around `address`
     kForget,     // the sender has detached the region at `address`
     kPost,
@@ -69,7 +69,7 @@ struct RequestsFrame {
 };
 
 // The origin's memory, for the packed operands and results of some accesses.
-struct Loan {
+struct OriginBuffers {
     uint64_t operands;
     uint64_t results;
     uint32_t operands_key;
@@ -83,7 +83,7 @@ struct PullFrame {
     FrameHeader header;
     uint64_t window;
     uint64_t reply_to;
-    Loan loan;
+    OriginBuffers loan;
 };
 
 // The most that a frame has beyond its kPacketBytes.
@@ -97,7 +97,7 @@ struct ReplyFrame {
     uint64_t reply_to;
 };
 
-inline void send_reply(Connection& to, const RequestsFrame& request,
+inline void send_reply(Endpoint& to, const RequestsFrame& request,
                        std::span<const std::byte> data) {
     if (request.reply_to != 0) {
         to.send_frame(ReplyFrame{header_for<ReplyFrame>(data.size()), request.reply_to}, data);

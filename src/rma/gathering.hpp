@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <atomic>
 
-#include "transport/connection.hpp"
+#include "endpoint/endpoint.hpp"
 
 namespace ib_rma::rma {
 
-// Work that takes more operations while it lies in its connection's backlog. The next poll posts it
+// Work that takes more operations while it lies in its endpoint's backlog. The next poll posts it
 // from there, or the service thread if none comes. The application claims it for each addition,
 // and never keeps a claim during a wait. A new one is claimed.
 class Gathering : public Operation {
@@ -20,15 +20,15 @@ public:
     void release() { state_.store(State::kOpen, std::memory_order_release); }
 
     // Instead of the first release.
-    void offer(Connection& connection) {
+    void offer(Endpoint& endpoint) {
         is_offered_ = true;
-        connection.submit(*this);
+        endpoint.submit(*this);
         release();
     }
     // It takes no more.
-    void post(Connection& connection) {
+    void post(Endpoint& endpoint) {
         state_.store(State::kSealed, std::memory_order_release);
-        is_offered_ ? connection.post_backlog() : connection.submit(*this);
+        is_offered_ ? endpoint.post_backlog() : endpoint.submit(*this);
     }
 
 protected:

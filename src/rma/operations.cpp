@@ -18,7 +18,7 @@ constexpr size_t kLeastRdmaBlockIfPulled = 1024;
 
 constexpr size_t kWord = sizeof(uint64_t);
 
-bool suits_rdma(const Target& target, const Action& action, const Reach& reach,
+bool suits_rdma(const Target& target, const Action& action, const RemoteRegion& reach,
                 const Buffer& remote) {
     if (reach.is_pinned == 0 || remote.layout == nullptr) {
         return reach.is_pinned != 0;
@@ -40,7 +40,7 @@ bool is_evenly_aligned(const Layout& layout) {
            });
 }
 
-void use_adapter(Target& target, const Reach& reach, const Buffer& remote,
+void use_adapter(Target& target, const RemoteRegion& reach, const Buffer& remote,
                  const Accumulation& accumulation) {
     const Action& action = accumulation.action;
     Atomic change{action.operation, action.element};
@@ -68,7 +68,7 @@ template <class Piece>
 bool Window::for_each_block(Target& target, const Buffer& remote, Piece piece) {
     for (Cursor cursor(remote); cursor.remaining() != 0;) {
         const Block block = cursor.peek();
-        const Reach reach = reach_at(target, block.address);
+        const RemoteRegion reach = reach_at(target, block.address);
         if (!reach.contains({block.address, 1})) {
             return false;
         }
@@ -96,24 +96,24 @@ int Window::access(const Destination& to, const Action& action, Piece piece) {
     Buffer remote = to.buffer;
     remote.address += start;
     const Block span = remote.span();
-    const Reach reach = reach_at(*target, span.address);
+    const RemoteRegion reach = reach_at(*target, span.address);
     if (reach.contains(span) && (remote.layout == nullptr || !is_word(action.element) ||
                                  is_evenly_aligned(*remote.layout))) [[likely]] {
         piece(*target, reach, remote);
         return 0;
     }
     const bool is_padded = action.element == IB_RMA_SHORT_INT;
-    if (!for_each_block(*target, remote, [&](const Reach&, const Buffer& block) {
+    if (!for_each_block(*target, remote, [&](const RemoteRegion&, const Buffer& block) {
             return is_padded || block.size % action.element_size == 0;
         })) {
         return IB_RMA_OUT_OF_RANGE;
     }
     if (is_padded) {
         // Its blocks would cut elements in two. It is always served, and so needs no key.
-        piece(*target, Reach{}, remote);
+        piece(*target, RemoteRegion{}, remote);
         return 0;
     }
-    for_each_block(*target, remote, [&](const Reach& part, const Buffer& block) {
+    for_each_block(*target, remote, [&](const RemoteRegion& part, const Buffer& block) {
         piece(*target, part, block);
         return true;
     });
@@ -123,7 +123,7 @@ int Window::access(const Destination& to, const Action& action, Piece piece) {
 int Window::put(const Buffer& local, const Destination& to) {
     Stream stream(local);
     const Action action{.operation = IB_RMA_REPLACE, .operands = &stream};
-    return access(to, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
+    return access(to, action, [&](Target& target, const RemoteRegion& reach, const Buffer& remote) {
         if (suits_rdma(target, action, reach, remote) &&
             !(is_active() && remote.size <= kMostHeld)) {
             ++counters_.put_rdma;
@@ -138,20 +138,21 @@ int Window::put(const Buffer& local, const Destination& to) {
 int Window::get(const Buffer& local, const Destination& from) {
     Stream stream(local);
     const Action action{.operation = IB_RMA_NO_OP, .results = &stream};
-    return access(from, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
-        if (suits_rdma(target, action, reach, remote)) {
-            ++counters_.get_rdma;
-            target.read(reach, remote, stream);
-        } else {
-            ++counters_.rma_served;
-            target.serve(action, remote, false, true);
-        }
-    });
+    return access(from, action,
+                  [&](Target& target, const RemoteRegion& reach, const Buffer& remote) {
+                      if (suits_rdma(target, action, reach, remote)) {
+                          ++counters_.get_rdma;
+                          target.read(reach, remote, stream);
+                      } else {
+                          ++counters_.rma_served;
+                          target.serve(action, remote, false, true);
+                      }
+                  });
 }
 
 // An adapter's atomics exclude no CPU. So whenever origins can meet at a word, the answer may
 // depend only on what they all have in common.
-bool Window::suits_adapter(Target& target, const Reach& reach, const Buffer& remote,
+bool Window::suits_adapter(Target& target, const RemoteRegion& reach, const Buffer& remote,
                            const Accumulation& accumulation) const {
     constexpr uint32_t kNeeded = Exposure::kHasAtomics | Exposure::kWantsAtomics;
     if (!is_word(accumulation.action.element) || is_active() || reach.is_pinned == 0 ||
@@ -179,7 +180,7 @@ int Window::accumulate(const Accumulation& accumulation, const Destination& to) 
         to.buffer.size % action.element_size != 0) {
         return IB_RMA_UNDEFINED_OPERATION;
     }
-    return access(to, action, [&](Target& target, const Reach& reach, const Buffer& remote) {
+    return access(to, action, [&](Target& target, const RemoteRegion& reach, const Buffer& remote) {
         if (suits_adapter(target, reach, remote, accumulation)) {
             ++counters_.rma_adapter_atomics;
             use_adapter(target, reach, remote, accumulation);
@@ -192,9 +193,10 @@ int Window::accumulate(const Accumulation& accumulation, const Destination& to) 
 }
 
 int Window::admit(const Destination& to, bool is_put) {
-    return access(to, {IB_RMA_NO_OP}, [is_put](Target& target, const Reach&, const Buffer& remote) {
-        target.follow(Footprint(remote), is_put ? kBeforeWrite : kBeforeSideRead);
-    });
+    return access(to, {IB_RMA_NO_OP},
+                  [is_put](Target& target, const RemoteRegion&, const Buffer& remote) {
+                      target.follow(Footprint(remote), is_put ? kBeforeWrite : kBeforeSideRead);
+                  });
 }
 
 void Window::notify(int rank, void* request) {

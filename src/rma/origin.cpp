@@ -5,11 +5,11 @@
 
 namespace ib_rma::rma {
 
-bool Packet::advance(Connection& connection) {
-    std::byte* place = seal() ? connection.reserve(sizeof(RequestsFrame) + used) : nullptr;
+bool Packet::advance(Endpoint& endpoint) {
+    std::byte* place = seal() ? endpoint.reserve(sizeof(RequestsFrame) + used) : nullptr;
     if (place != nullptr) {
         put_bytes(write_frame(place, frame()), payload());
-        connection.commit();
+        endpoint.commit();
     }
     return place != nullptr;
 }
@@ -26,9 +26,9 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
       most_bytes(std::min<uint32_t>(fabric.adapter().limits().max_msg_sz, UINT16_MAX) &
                  ~(kFrameAlignment - 1)) {
     engine.handle<ReplyFrame, &Origin::on_reply>(*this);
-    engine.liveness().on_broken.emplace_back([this](Connection& broken) {
+    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
         targets.for_each([&](const Target& target) {
-            if (&target.connection() == &broken && target.awaits_reply()) {
+            if (&target.endpoint() == &broken && target.awaits_reply()) {
                 broken.throw_failure();
             }
         });
@@ -36,7 +36,7 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
     engine.liveness().on_review.emplace_back([this] {
         targets.for_each([this](const Target& target) {
             if (target.awaits_reply() || this->engine.liveness().is_idle()) {
-                target.connection().watch();
+                target.endpoint().watch();
             }
         });
     });
@@ -66,9 +66,9 @@ void Origin::free_window(Window& window) {
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the target
-void Origin::on_reply(Connection& from, const ReplyFrame& frame) {
+void Origin::on_reply(Endpoint& from, const ReplyFrame& frame) {
     Target* target = targets.find(frame.reply_to);
-    if (target == nullptr || &target->connection() != &from ||
+    if (target == nullptr || &target->endpoint() != &from ||
         !target->take_reply(payload_of(frame))) {
         from.reject("a reply that answers no RMA request");
     }

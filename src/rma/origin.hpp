@@ -31,10 +31,10 @@ public:
 
 private:
     // Once offered, it is its reply that frees it, or reports a failure.
-    bool advance(Connection& connection) override;
+    bool advance(Endpoint& endpoint) override;
     void posted() override {}
     void abandon() noexcept override {}
-    void fail(Connection& /*connection*/) override {}
+    void fail(Endpoint& /*endpoint*/) override {}
 };
 
 // Where some of a reply's data goes.
@@ -68,7 +68,7 @@ struct Notice : FifoHook {
     void* request = nullptr;
 };
 
-// What the windows of one lane share, so that each costs little.
+// What the windows of one VCI share, so that each costs little.
 class Origin {
 public:
     Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& zero_copy,
@@ -100,7 +100,7 @@ public:
     HandleTable<Target> targets;
 
 private:
-    void on_reply(Connection& from, const ReplyFrame& frame);
+    void on_reply(Endpoint& from, const ReplyFrame& frame);
 
     std::unordered_map<Window*, std::unique_ptr<Window>> windows_;
 };

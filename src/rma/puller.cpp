@@ -60,7 +60,7 @@ void Puller::release_stage(Job& job) {
     }
 }
 
-Puller::Job& Puller::enqueue(Connection& from, const RequestsFrame& frame,
+Puller::Job& Puller::enqueue(Endpoint& from, const RequestsFrame& frame,
                              std::span<const std::byte> records) {
     Job& job =
         *queues_[{&from, frame.window}].emplace_back(std::make_unique<Job>(*this, from, frame));
@@ -68,8 +68,7 @@ Puller::Job& Puller::enqueue(Connection& from, const RequestsFrame& frame,
     return job;
 }
 
-void Puller::serve(Connection& from, const RequestsFrame& frame,
-                   std::span<const std::byte> records) {
+void Puller::serve(Endpoint& from, const RequestsFrame& frame, std::span<const std::byte> records) {
     Exposed& window = find_window_(from, frame.window);
     if ((!queues_.empty() && queues_.contains({&from, frame.window})) || window.is_early(records))
         [[unlikely]] {
@@ -79,12 +78,12 @@ void Puller::serve(Connection& from, const RequestsFrame& frame,
     }
 }
 
-void Puller::apply_and_reply(Exposed& window, Connection& from, const RequestsFrame& frame,
+void Puller::apply_and_reply(Exposed& window, Endpoint& from, const RequestsFrame& frame,
                              std::span<const std::byte> records) {
     send_reply(from, frame, {reply_.data(), window.serve(frame.header.word(), records, reply_)});
 }
 
-void Puller::pull(Connection& from, const PullFrame& frame) {
+void Puller::pull(Endpoint& from, const PullFrame& frame) {
     if (stages_.empty() || frame.loan.operand_bytes > kMostPulled || frame.reply_to == 0) {
         from.reject("a malformed offer of operands");
     }
@@ -137,12 +136,12 @@ void Puller::read_operands(Job& job) {
     job.stage = free_stages_.back();
     free_stages_.pop_back();
     ++stages_held_[&job.from];
-    const Loan& loan = *job.loan;
+    const OriginBuffers& loan = *job.loan;
     if (loan.operand_bytes == 0) {
         job.finished();
         return;
     }
-    job.start(job.from, IBV_WR_RDMA_READ, within(*job.stage, 0, loan.operand_bytes),
+    job.start(job.from, Opcode::kRead, within(*job.stage, 0, loan.operand_bytes),
               {Cursor({loan.operands, loan.operand_bytes}), loan.operands_key});
 }
 
@@ -168,7 +167,7 @@ void Puller::apply_ready(Source source) {
 }
 
 void Puller::apply(std::unique_ptr<Job> job) {
-    Connection& from = job->from;
+    Endpoint& from = job->from;
     const RequestsFrame frame = job->frame;
     if (!job->loan) {
         if (!from.has_failed()) {
@@ -176,9 +175,9 @@ void Puller::apply(std::unique_ptr<Job> job) {
         }
         return;
     }
-    const Loan loan = *job->loan;
+    const OriginBuffers loan = *job->loan;
     const PinnedBuffer& stage = *job->stage;
-    // If the connection has failed, the operands may not have come.
+    // If the endpoint has failed, the operands may not have come.
     const size_t fetched =
         from.has_failed()
             ? 0
@@ -191,7 +190,7 @@ void Puller::apply(std::unique_ptr<Job> job) {
     } else {
         job->state = Job::State::kApplied;
         writing_.emplace_back(std::move(job))
-            ->start(from, IBV_WR_RDMA_WRITE, within(stage, kMostPulled, fetched),
+            ->start(from, Opcode::kWrite, within(stage, kMostPulled, fetched),
                     {Cursor({loan.results, fetched}), loan.results_key});
     }
     send_reply(from, frame, {});  // it follows the results in the queue pair

@@ -8,9 +8,9 @@
 #include <optional>
 #include <vector>
 
+#include "endpoint/transfer.hpp"
 #include "memory/pinned_buffer.hpp"
 #include "rma/exposed.hpp"
-#include "transport/transfer.hpp"
 
 namespace ib_rma::rma {
 
@@ -20,7 +20,7 @@ namespace ib_rma::rma {
 // It needs the service's lock.
 class Puller {
 public:
-    using FindWindow = std::function<Exposed&(Connection& from, uint64_t handle)>;
+    using FindWindow = std::function<Exposed&(Endpoint& from, uint64_t handle)>;
 
     explicit Puller(FindWindow find_window) : find_window_(std::move(find_window)) {}
 
@@ -28,8 +28,8 @@ public:
     bool open(const Adapter& adapter);
 
     // For records that carry their own operands. They are applied at once, unless they must wait.
-    void serve(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records);
-    void pull(Connection& from, const PullFrame& frame);
+    void serve(Endpoint& from, const RequestsFrame& frame, std::span<const std::byte> records);
+    void pull(Endpoint& from, const PullFrame& frame);
     // After the window has opened an epoch.
     void resume(uint64_t window);
 
@@ -38,29 +38,29 @@ private:
     static constexpr size_t kStagesPerOrigin = 2;
     // An origin that sleeps with no receive buffer free keeps its stages, so others may add some.
     static constexpr size_t kMostStages = 16;
-    using Source = std::pair<Connection*, uint64_t>;
+    using Source = std::pair<Endpoint*, uint64_t>;
 
     struct Job final : Transfer {
         enum class State : uint8_t { kWaiting, kReady, kApplied };
 
-        Job(Puller& owner, Connection& from, const RequestsFrame& frame)
+        Job(Puller& owner, Endpoint& from, const RequestsFrame& frame)
             : owner(owner), from(from), frame(frame) {}
         void finished() override;
         void failed() override { finished(); }
         void dropped() noexcept override {}
 
         Puller& owner;
-        Connection& from;
+        Endpoint& from;
         RequestsFrame frame;
         std::vector<std::byte> records;
-        std::optional<Loan> loan;
+        std::optional<OriginBuffers> loan;
         PinnedBuffer* stage = nullptr;  // operands, and then results
         State state = State::kWaiting;
     };
 
-    Job& enqueue(Connection& from, const RequestsFrame& frame, std::span<const std::byte> records);
+    Job& enqueue(Endpoint& from, const RequestsFrame& frame, std::span<const std::byte> records);
     bool can_apply(const Job& job) const;
-    void apply_and_reply(Exposed& window, Connection& from, const RequestsFrame& frame,
+    void apply_and_reply(Exposed& window, Endpoint& from, const RequestsFrame& frame,
                          std::span<const std::byte> records);
     bool add_stage();
     Job* next_to_stage();
@@ -75,7 +75,7 @@ private:
     bool can_grow_ = false;
     std::deque<PinnedBuffer> stages_;
     std::vector<PinnedBuffer*> free_stages_;
-    std::map<const Connection*, size_t> stages_held_;
+    std::map<const Endpoint*, size_t> stages_held_;
     std::map<Source, std::deque<std::unique_ptr<Job>>> queues_;
     std::deque<Job*> unstaged_;  // in the order of arrival, so that no job waits for a later one
     std::deque<Source> readied_;

@@ -73,8 +73,8 @@ void Target::await_room() {
 }
 
 void Target::count_request(bool wants_reply) {
-    if (connection_->has_failed()) [[unlikely]] {
-        connection_->throw_failure();
+    if (endpoint_->has_failed()) [[unlikely]] {
+        endpoint_->throw_failure();
     }
     asked_ += wants_reply ? 1 : 0;
     ++counters().rma_packets;
@@ -156,7 +156,7 @@ bool Target::can_be_pulled(const Action& action, const Buffer& remote) const {
             layout->size() >= kLeastRun * layout->runs().size());
 }
 
-void Target::ask_to_pull(const Action& action, Cursor& remote, Loan loan) {
+void Target::ask_to_pull(const Action& action, Cursor& remote, OriginBuffers loan) {
     boost::container::static_vector<Record, kPacketBytes / sizeof(Record)> records;
     Blocks blocks(remote, action);
     const size_t most = kMostPulled - kMostPulled % action.element_size;
@@ -176,9 +176,9 @@ void Target::ask_to_pull(const Action& action, Cursor& remote, Loan loan) {
     }
     const auto payload = std::as_bytes(std::span(records.data(), records.size()));
     count_request(true);
-    connection_->send_frame(PullFrame{header_for<PullFrame>(payload.size(), context_.rank),
-                                      exposure_.window, handle_, loan},
-                            payload);
+    endpoint_->send_frame(PullFrame{header_for<PullFrame>(payload.size(), context_.rank),
+                                    exposure_.window, handle_, loan},
+                          payload);
 }
 
 bool Target::lend(const Action& action, const Buffer& remote) {
@@ -192,7 +192,7 @@ bool Target::lend(const Action& action, const Buffer& remote) {
         (action.results != nullptr && !(results = lease(*action.results, Access::kRemoteWrite)))) {
         return false;
     }
-    const Loan loan{0, 0, operands ? operands->rkey : 0, results ? results->rkey : 0, 0};
+    const OriginBuffers loan{0, 0, operands ? operands->rkey : 0, results ? results->rkey : 0, 0};
     ++counters().rma_pulled;
     await_opening();
     for (Cursor cursor(remote); cursor.remaining() != 0;) {
@@ -245,7 +245,7 @@ void Target::offer_packet() {
     fetch.reply = asked_;
     fetch.packet = packet_;
     fetches_.push_back(fetch);
-    packet_->offer(*connection_);
+    packet_->offer(*endpoint_);
 }
 
 void Target::post_packet(bool wants_reply) {
@@ -254,13 +254,13 @@ void Target::post_packet(bool wants_reply) {
     }
     Packet& packet = *std::exchange(packet_, nullptr);
     if (packet.is_offered()) {
-        packet.post(*connection_);
+        packet.post(*endpoint_);
         return;
     }
     wants_reply |= packet.fetched != 0;
     packet.reply_to = wants_reply ? handle_ : 0;
     count_request(wants_reply);
-    connection_->send_frame(packet.frame(), packet.payload());
+    endpoint_->send_frame(packet.frame(), packet.payload());
     origin().packets.put(&packet);
 }
 
@@ -332,13 +332,13 @@ void Target::await_applied() {
     }
 }
 
-Reach Target::region_at(uint64_t address) {
+RemoteRegion Target::region_at(uint64_t address) {
     if (auto known = regions_.upper_bound(address);
         known != regions_.begin() && (--known)->second.contains({address, 1})) {
         return known->second;
     }
     ++counters().rma_key_lookups;
-    Reach reach;
+    RemoteRegion reach;
     ask(Request::kLookUp, address, &reach, sizeof(reach));
     await({0, asked_});
     if (!reach.contains({address, 1})) {
@@ -347,7 +347,7 @@ Reach Target::region_at(uint64_t address) {
     return regions_[reach.begin] = reach;
 }
 
-RailKeys Target::rail_keys_of(const Reach& reach) {
+RailKeys Target::rail_keys_of(const RemoteRegion& reach) {
     if (const auto known = rail_keys_.find(reach.begin); known != rail_keys_.end()) {
         return known->second;
     }

@@ -70,7 +70,7 @@ void Server::give_back(PinnedWord word) {
     }
 }
 
-Exposed& Server::window_for(Connection& from, uint64_t handle) {
+Exposed& Server::window_for(Endpoint& from, uint64_t handle) {
     Exposed* window = windows_.find(handle);
     if (window == nullptr) {
         from.reject("a request for a window that does not exist");
@@ -78,11 +78,11 @@ Exposed& Server::window_for(Connection& from, uint64_t handle) {
     return *window;
 }
 
-void Server::on_requests(Connection& from, const RequestsFrame& frame) {
+void Server::on_requests(Endpoint& from, const RequestsFrame& frame) {
     puller_.serve(from, frame, payload_of(frame));
 }
 
-void Server::on_pull(Connection& from, const PullFrame& frame) {
+void Server::on_pull(Endpoint& from, const PullFrame& frame) {
     puller_.pull(from, frame);
 }
 

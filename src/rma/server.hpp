@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "base/handle_table.hpp"
+#include "endpoint/fabric.hpp"
 #include "memory/pinned_buffer.hpp"
 #include "rma/puller.hpp"
-#include "transport/fabric.hpp"
 
 namespace ib_rma::rma {
 
@@ -36,9 +36,9 @@ public:
     std::atomic<Atomics> atomics;
 
 private:
-    Exposed& window_for(Connection& from, uint64_t handle);
-    void on_requests(Connection& from, const RequestsFrame& frame);
-    void on_pull(Connection& from, const PullFrame& frame);
+    Exposed& window_for(Endpoint& from, uint64_t handle);
+    void on_requests(Endpoint& from, const RequestsFrame& frame);
+    void on_pull(Endpoint& from, const PullFrame& frame);
 
     const Adapter& adapter_;
     Service& service_;

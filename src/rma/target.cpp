@@ -19,7 +19,7 @@ void Stream::skip(size_t bytes) {
 Target::Target(WindowContext& context, int rank, const Exposure& exposure)
     : exposure_(exposure),
       context_(context),
-      connection_(reinterpret_cast<Connection*>(
+      endpoint_(reinterpret_cast<Endpoint*>(
           context.host.connect(context.host.context, rank, &is_on_this_node_))),
       handle_(origin().targets.add(*this)),
       chain_bytes_(std::min<size_t>({Chain::kBytes, exposure.most_bytes, origin().most_bytes})),
@@ -104,7 +104,7 @@ void Target::end_operation() {
     if (chain_->is_offered()) {
         end_joining(*chain_);
     } else if (chain_pace_.gathers()) {
-        chain_->offer(*connection_);
+        chain_->offer(*endpoint_);
     } else {
         post_chain();
     }
@@ -120,7 +120,7 @@ void Target::post_chain() {
         return;
     }
     note_unread(chain->final_write());
-    chain->post(*connection_);
+    chain->post(*endpoint_);
 }
 
 void Target::note_unread(RemoteWord write) {
@@ -133,14 +133,14 @@ void Target::note_unread(RemoteWord write) {
     }
 }
 
-bool Target::move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffer& remote,
+bool Target::move_in_place(Opcode opcode, const RemoteRegion& reach, const Buffer& remote,
                            Stream& local) {
     const bool is_part = remote.size != local.buffer.size;
     if (remote.size <= kMostCopied || (is_part && local.buffer.layout != nullptr)) {
         return false;
     }
     const Buffer buffer = is_part ? Buffer{local.cursor.peek().address, remote.size} : local.buffer;
-    const bool is_read = opcode == IBV_WR_RDMA_READ;
+    const bool is_read = opcode == Opcode::kRead;
     RegionLease region =
         origin().zero_copy.lease(buffer, is_read ? Access::kLocalWrite : Access::kLocalRead);
     if (!region) {
@@ -173,16 +173,16 @@ bool Target::move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffe
         last_on_side_ = bulk.number;
     }
     ++counters().rma_zero_copy;
-    bulk.start_striped(*connection_, opcode, here, there, local_keys, remote_keys);
+    bulk.start_striped(*endpoint_, opcode, here, there, local_keys, remote_keys);
     if (is_part) {
         local.skip(remote.size);
     }
     return true;
 }
 
-void Target::write(const Reach& reach, const Buffer& remote, Stream& local) {
+void Target::write(const RemoteRegion& reach, const Buffer& remote, Stream& local) {
     follow(Footprint(remote), kBeforeWrite);
-    if (move_in_place(IBV_WR_RDMA_WRITE, reach, remote, local)) {
+    if (move_in_place(Opcode::kWrite, reach, remote, local)) {
         return;
     }
     for (Cursor cursor(remote); cursor.remaining() != 0;) {
@@ -197,9 +197,9 @@ void Target::write(const Reach& reach, const Buffer& remote, Stream& local) {
     end_operation();
 }
 
-void Target::read(const Reach& reach, const Buffer& remote, Stream& local) {
+void Target::read(const RemoteRegion& reach, const Buffer& remote, Stream& local) {
     follow(Footprint(remote), kBeforeRead);
-    if (move_in_place(IBV_WR_RDMA_READ, reach, remote, local)) {
+    if (move_in_place(Opcode::kRead, reach, remote, local)) {
         return;
     }
     Cursor cursor(remote);
@@ -222,7 +222,7 @@ void Target::read(const Reach& reach, const Buffer& remote, Stream& local) {
     end_operation();
 }
 
-void Target::read_scattered(const Reach& reach, Cursor& remote, Stream& local) {
+void Target::read_scattered(const RemoteRegion& reach, Cursor& remote, Stream& local) {
     Chain& chain = open_chain(chain_bytes_);
     chain.aim_at(reach);
     chain.scatter_to(local.cursor, local.buffer.layout);
@@ -300,7 +300,7 @@ void Target::await(Mark mark) {
 
 void Target::settle() {
     await(everything());
-    context_.serve_until([this] { return connection_->is_clear(); });
+    context_.serve_until([this] { return endpoint_->is_clear(); });
 }
 
 bool Target::retire() {

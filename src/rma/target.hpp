@@ -43,7 +43,7 @@ struct WindowContext {
             host.progress(host.context);
         }
     }
-    // The same, for what peers send to the service lane or may be waiting there for.
+    // The same, for what peers send to the service VCI or may be waiting there for.
     template <class Done>
     void serve_until(Done done) const {
         wait([&] { return done() || (origin.fabric.service().assist() && done()); });
@@ -78,7 +78,7 @@ struct Action {
 };
 
 // All that an origin has under way to one rank of a window. It is made at the first contact.
-// RDMA is in target.cpp, requests to the rank's service lane are in requests.cpp, and what keeps
+// RDMA is in target.cpp, requests to the rank's service VCI are in requests.cpp, and what keeps
 // them in order is in order.cpp.
 class Target final : public LockWord {
 public:
@@ -90,8 +90,8 @@ public:
     ~Target();
 
     Origin& origin() const { return context_.origin; }
-    Connection& connection() const { return *connection_; }
-    Counters& counters() const { return connection_->counters(); }
+    Endpoint& endpoint() const { return *endpoint_; }
+    Counters& counters() const { return endpoint_->counters(); }
     bool is_on_this_node() const { return is_on_this_node_; }
 
     // False if it overflows.
@@ -103,12 +103,12 @@ public:
         return !overflows;
     }
     // Of a window that is not dynamic.
-    Reach whole() const {
+    RemoteRegion whole() const {
         return {exposure_.address, exposure_.size, exposure_.rkey,
                 exposure_.flags & Exposure::kIsPinned};
     }
     // Of one that is. Asks the target if this is the first touch.
-    Reach region_at(uint64_t address);
+    RemoteRegion region_at(uint64_t address);
     void forget_region(uint64_t address) {
         regions_.erase(address);
         rail_keys_.erase(address);
@@ -158,8 +158,8 @@ public:
         last_read_ = owed_.work = chain.number;
         note_pending(remote.address + remote.length, kReadPath);
     }
-    void write(const Reach& reach, const Buffer& remote, Stream& local);
-    void read(const Reach& reach, const Buffer& remote, Stream& local);
+    void write(const RemoteRegion& reach, const Buffer& remote, Stream& local);
+    void read(const RemoteRegion& reach, const Buffer& remote, Stream& local);
     // Waits for room, so that the next atomic() need not. That, or finish_atomics(), must follow.
     Chain& prepare_atomic() { return open_chain(Chain::kAtomicBytes); }
     void atomic(RemoteWord remote, const Atomic& change, std::byte* old, bool ordered);
@@ -227,9 +227,9 @@ private:
     Chain& open_chain(size_t bytes);
     void post_chain();
     void note_unread(RemoteWord write);
-    bool move_in_place(ibv_wr_opcode opcode, const Reach& reach, const Buffer& remote,
+    bool move_in_place(Opcode opcode, const RemoteRegion& reach, const Buffer& remote,
                        Stream& local);
-    void read_scattered(const Reach& reach, Cursor& remote, Stream& local);
+    void read_scattered(const RemoteRegion& reach, Cursor& remote, Stream& local);
     void add_to_lock(uint64_t amount, uint64_t* old);
 
     void await_room();
@@ -238,7 +238,7 @@ private:
     void copy_to_packets(const Action& action, const Buffer& remote);
     void fill_packet(const Action& action, Cursor& remote);
     bool lend(const Action& action, const Buffer& remote);
-    void ask_to_pull(const Action& action, Cursor& remote, Loan loan);
+    void ask_to_pull(const Action& action, Cursor& remote, OriginBuffers loan);
     Fetch& expect(const Cursor& cursor, const Layout* layout, size_t size);
     void ask(Request request, uint64_t argument, void* answer, size_t size);
     void post_packet(bool wants_reply = true);
@@ -252,7 +252,7 @@ private:
     void await_opening();
     void await_applied();
     void catch_up();
-    RailKeys rail_keys_of(const Reach& reach);
+    RailKeys rail_keys_of(const RemoteRegion& reach);
 
     Chain* chain_ = nullptr;
     // Of all operations since none was pending.
@@ -261,7 +261,7 @@ private:
     Exposure exposure_;
     WindowContext& context_;
     bool is_on_this_node_ = false;
-    Connection* connection_;
+    Endpoint* endpoint_;
     uint64_t handle_;
     uint16_t chain_bytes_;
     uint16_t packet_bytes_;
@@ -293,7 +293,7 @@ private:
     uint32_t served_count_ = 0;
 
     bool is_busy_ = false;
-    std::map<uint64_t, Reach> regions_;
+    std::map<uint64_t, RemoteRegion> regions_;
     std::map<uint64_t, RailKeys> rail_keys_;
 };
 

@@ -82,7 +82,7 @@ void Window::test_atomics() {
         const bool works = self.add(-kPattern) == kPattern && self.add(0) == 0;
         verdict = works ? Server::Atomics::kWorking : Server::Atomics::kUnusable;
     } catch (...) {
-        // The lane is unusable now, and its queued work must not outlive `self`.
+        // The VCI is unusable now, and its queued work must not outlive `self`.
         origin().engine.abandon();
         throw;
     }
@@ -164,7 +164,7 @@ void Window::detach(uint64_t address) {
     }
 }
 
-Reach Window::reach_at(Target& target, uint64_t address) {
+RemoteRegion Window::reach_at(Target& target, uint64_t address) {
     if (!spec_.is_dynamic) {
         return target.whole();
     }

@@ -102,7 +102,7 @@ private:
     Exposure exposure_of(int rank) const;
     Target& target(int rank) { return targets_[rank] != nullptr ? *targets_[rank] : contact(rank); }
     Target& contact(int rank);
-    Reach reach_at(Target& target, uint64_t address);
+    RemoteRegion reach_at(Target& target, uint64_t address);
 
     bool is_active() const { return !has_locked_all_ && locks_ == 0; }
     uint64_t change(Which which, GateChange change) override;
@@ -114,7 +114,7 @@ private:
     int access(const Destination& to, const Action& action, Piece piece);
     template <class Piece>
     bool for_each_block(Target& target, const Buffer& remote, Piece piece);
-    bool suits_adapter(Target& target, const Reach& reach, const Buffer& remote,
+    bool suits_adapter(Target& target, const RemoteRegion& reach, const Buffer& remote,
                        const Accumulation& accumulation) const;
 
     std::vector<std::unique_ptr<Target>> targets_;

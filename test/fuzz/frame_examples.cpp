@@ -26,8 +26,8 @@ Packets packet(Frame frame, uint32_t word = 0, const Payload&... payload) {
     frame.header = header_for<Frame>((sizeof(payload) + ... + 0), word);
     const bool is_served =
         Frame::kType == FrameType::kRmaRequests || Frame::kType == FrameType::kRmaPull;
-    frame.header.order = is_served ? kToServiceLane : 0;
-    frame.header.order |= Frame::kType == FrameType::kRmaReply ? kFromServiceLane : 0;
+    frame.header.order = is_served ? kToServiceVci : 0;
+    frame.header.order |= Frame::kType == FrameType::kRmaReply ? kFromServiceVci : 0;
     return bytes_of(frame, payload...);
 }
 
@@ -134,7 +134,7 @@ std::vector<Example> accesses() {
                             requests(access(IB_RMA_COMPARE_AND_SWAP, IB_RMA_OPAQUE, 4), kWord),
                             requests(access(IB_RMA_NO_OP, IB_RMA_OPAQUE, 3, 8)))},
         {"signals",
-         requests(ask(Request::kAddToLock, 8), ask(Request::kLookUp, sizeof(rma::Reach)),
+         requests(ask(Request::kAddToLock, 8), ask(Request::kLookUp, sizeof(rma::RemoteRegion)),
                   ask(Request::kRailKeys, sizeof(RailKeys)), ask(Request::kForget, 0),
                   ask(Request::kPost, 0), ask(Request::kComplete, 0), ask(Request::kFence, 0))},
         {"opening", requests(ask(Request::kOpening, 0), ask(Request::kFence, 0))},

@@ -21,8 +21,8 @@ class Victim {
 public:
     Victim() {
         job_.active_room = kLargeBytes;
-        lane_.mailboxes.emplace(lane_.engine, 1);
-        lane_.receiver.match_apart(kCollectiveContext, 16);
+        vci_.mailboxes.emplace(vci_.engine, 1);
+        vci_.receiver.match_apart(kCollectiveContext, 16);
         open_window();
         job_.send(1, 0, 0, {});
         job_.wait(job_.receive(0, 1, 0, 0));
@@ -48,14 +48,14 @@ public:
             if (header.type() == static_cast<uint8_t>(kStepType)) {
                 step(static_cast<Step>(header.word() % static_cast<uint32_t>(Step::kCount)),
                      Input(packet).subspan(sizeof(header)));
-            } else if ((header.order & kToServiceLane) != 0) {
-                Service& service = lane_.fabric.service();
+            } else if ((header.order & kToServiceVci) != 0) {
+                Service& service = vci_.fabric.service();
                 const auto held = service.lock();
-                service.engine().deliver(*service.engine().connections().front(), packet);
-            } else if ((header.order & kFromServiceLane) != 0) {
-                lane_.engine.deliver(connection_of(job_.peer(0, 1, 0, kServiceLane)), packet);
+                service.engine().deliver(*service.engine().endpoints().front(), packet);
+            } else if ((header.order & kFromServiceVci) != 0) {
+                vci_.engine.deliver(endpoint_of(job_.peer(0, 1, 0, kServiceVci)), packet);
             } else {
-                lane_.engine.deliver(peer(), packet);
+                vci_.engine.deliver(peer(), packet);
             }
         } catch (const Error& error) {
             insist(std::string_view(error.what()).find("twice") == std::string_view::npos,
@@ -76,7 +76,7 @@ private:
         return layout.release();
     }
 
-    Connection& peer() { return connection_of(job_.peer(0, 1)); }
+    Endpoint& peer() { return endpoint_of(job_.peer(0, 1)); }
 
     void open_window() {
         windows_.create(job_, true);
@@ -105,9 +105,9 @@ private:
 
     void poll() {
         is_polling_ = true;
-        // Enough for the service lane to have its turn.
+        // Enough for the service VCI to have its turn.
         for (int round = 0; round < 17; ++round) {
-            lane_.fabric.poll(lane_.engine);
+            vci_.fabric.poll(vci_.engine);
         }
         is_polling_ = false;
     }
@@ -121,7 +121,7 @@ private:
             case Step::kReceiveInCollective: {
                 FakeRequest& own = job_.request(data);
                 const ib_rma_buffer place = own.buffer();
-                checked(ib_rma_post_receive(&lane_, &own.storage, &place, kCollectiveContext, 1,
+                checked(ib_rma_post_receive(&vci_, &own.storage, &place, kCollectiveContext, 1,
                                             static_cast<int32_t>(payload.size())));
                 break;
             }
@@ -129,8 +129,8 @@ private:
                 job_.send(0, 1, 0, {payload.begin(), payload.end()});
                 break;
             case Step::kUseMailbox:
-                lane_.mailboxes->of(peer()).try_receive(kCollectiveContext, data);
-                lane_.mailboxes->of(peer()).try_send(kCollectiveContext, false, data);
+                vci_.mailboxes->of(peer()).try_receive(kCollectiveContext, data);
+                vci_.mailboxes->of(peer()).try_send(kCollectiveContext, false, data);
                 break;
             case Step::kLend:
                 std::ranges::copy(payload.first(std::min(payload.size(), kLentBytes)),
@@ -146,7 +146,7 @@ private:
     LayoutRef layout_ = strided_layout();
     FakeWindows windows_{kWindowBytes, 0};
     FakeJob job_{2, small_settings()};
-    ib_rma_lane& lane_ = *job_.lane(0);
+    ib_rma_vci& vci_ = *job_.vci(0);
     PinnedBuffer lent_{job_.process(1).fabric.adapter(), kLentBytes, Access::kAll};
     std::unique_lock<std::mutex> peer_held_;
     bool is_polling_ = false;

@@ -1,14 +1,14 @@
 // The input of the target "frames": packets for rank 0 of a job, as if rank 1 had sent them.
-// A header's `order`, which only rings use, says on which connection the packet comes.
+// A header's `order`, which only rings use, says on which endpoint the packet comes.
 #pragma once
 
+#include "endpoint/frame.hpp"
 #include "test/fuzz/targets.hpp"
-#include "transport/frame.hpp"
 
 namespace ib_rma::fuzz {
 
-inline constexpr uint16_t kToServiceLane = 1;
-inline constexpr uint16_t kFromServiceLane = 2;
+inline constexpr uint16_t kToServiceVci = 1;
+inline constexpr uint16_t kFromServiceVci = 2;
 
 // A header of this type is no packet: its word is a Step that the program takes.
 inline constexpr FrameType kStepType{0};

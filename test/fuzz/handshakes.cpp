@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/bytes.hpp"
+#include "endpoint/connector.hpp"
 #include "support/softhca.hpp"
 #include "test/fuzz/targets.hpp"
-#include "transport/connector.hpp"
 
 namespace ib_rma::fuzz {
 namespace {
@@ -18,15 +18,15 @@ public:
         : cq_(adapter.create_cq(64, nullptr)),
           connector_(adapter, nullptr, wakeup_, {0, {}, std::chrono::seconds(1)}),
           stranger_(adapter, nullptr) {
-        const LaneSpec spec{
+        const VciSpec spec{
             &adapter,
             {.send_cq = cq_.get(), .recv_cq = cq_.get(), .send_depth = 4, .recv_depth = 0},
             kLeastMaxFrame,
             0};
-        connector_.add_lane(0, 0, spec);
-        connector_.add_lane(1, 0, spec);
+        connector_.add_vci(0, 0, spec);
+        connector_.add_vci(1, 0, spec);
         correct_.magic = Handshake::kMagic;
-        correct_.target_key = connector_.card().key;
+        correct_.target_key = connector_.address().key;
         correct_.source = {kStrangerKey, stranger_.qpn(), adapter.address()};
         correct_.max_frame = kLeastMaxFrame;
         correct_.port = adapter.address();
@@ -41,7 +41,7 @@ public:
         const Counters before = connector_.counters();
         while (!stranger_.receive().empty()) {
         }
-        insist(stranger_.send(connector_.card(), message), "a send buffer is free");
+        insist(stranger_.send(connector_.address(), message), "a send buffer is free");
         try {
             while (!connector_.progress()) {
             }
@@ -106,7 +106,7 @@ std::vector<Example> handshake_examples() {
         {"another-job", after_ready([](Handshake& message) { message.target_key = 2; }), 1},
         {"another-version", after_ready([](Handshake& message) { message.magic = 1; }), 1},
         {"stale-queue-pair", after_ready([](Handshake& message) { message.qpn = 1; }), 1},
-        {"no-such-lane", after_ready([](Handshake& message) { message.target_lane = 1; }), 1},
+        {"no-such-VCI", after_ready([](Handshake& message) { message.target_vci = 1; }), 1},
     };
 }
 

@@ -1,4 +1,4 @@
-// Threads on different communicators or windows use different lanes, each with its own queue pairs
+// Threads on different communicators or windows use different VCIs, each with its own queue pairs
 // and completion queue. There are more threads than VCIs, so some share one.
 //
 // RUN: on=ib,adversarial ours needs=per-vci cflags=-rdynamic
@@ -122,7 +122,7 @@ static void check_windows(int vcis) {
     }
     MPI_Barrier(MPI_COMM_WORLD);
     run_threads(access_window);
-    /* Each lane has one for messages and one to the peer's service lane, and the service lane has
+    /* Each VCI has one for messages and one to the peer's service VCI, and the service VCI has
      * one from each of the peer's. Two more are the loop on which the adapter's atomics are tried.
      */
     CHECK_COUNTED("connections", 3L * vcis + 2);

@@ -8,7 +8,7 @@
 #pragma GCC visibility push(hidden)
 
 typedef struct {
-    ib_rma_lane* lane; /* null in a job on one node */
+    ib_rma_vci* vci;   /* null in a job on one node */
     int handler_error; /* the first since the last poll */
 } MPIDI_IB_RMA_nem_t;
 
@@ -22,14 +22,14 @@ static inline void MPIDI_IB_RMA_nem_note(int mpi_errno) {
 }
 
 /* Null until first use. */
-static inline ib_rma_peer** MPIDI_IB_RMA_nem_peer_in(MPIDI_VC_t* vc) {
-    return (ib_rma_peer**)&vc->ch.netmod_area.align_helper;
+static inline ib_rma_endpoint** MPIDI_IB_RMA_nem_peer_in(MPIDI_VC_t* vc) {
+    return (ib_rma_endpoint**)&vc->ch.netmod_area.align_helper;
 }
 
-static inline ib_rma_peer* MPIDI_IB_RMA_nem_peer(MPIDI_VC_t* vc) {
-    ib_rma_peer** peer = MPIDI_IB_RMA_nem_peer_in(vc);
+static inline ib_rma_endpoint* MPIDI_IB_RMA_nem_endpoint(MPIDI_VC_t* vc) {
+    ib_rma_endpoint** peer = MPIDI_IB_RMA_nem_peer_in(vc);
     if (unlikely(*peer == NULL)) {
-        *peer = ib_rma_connect(MPIDI_IB_RMA_nem.lane, &MPIDI_IB_RMA_job.ranks[vc->pg_rank].card,
+        *peer = ib_rma_connect(MPIDI_IB_RMA_nem.vci, &MPIDI_IB_RMA_job.ranks[vc->pg_rank].address,
                                vc->pg_rank, 0);
         if (*peer == NULL) {
             MPIDI_IB_RMA_abort();

@@ -3,14 +3,14 @@
 
 MPIDI_IB_RMA_nem_t MPIDI_IB_RMA_nem;
 
-static int open_adapter(ib_rma_card* own_card) {
+static int open_adapter(ib_rma_address* own_address) {
     ib_rma_host host = {0};
     MPIDI_IB_RMA_nem_add_packet_services(&host);
     MPIDI_IB_RMA_nem_add_large_services(&host);
     MPIDI_IB_RMA_nem_add_fault_services(&host);
-    const int mpi_errno = MPIDI_IB_RMA_open_adapter(&host, 1, own_card);
+    const int mpi_errno = MPIDI_IB_RMA_open_adapter(&host, 1, own_address);
     if (mpi_errno == MPI_SUCCESS) {
-        MPIDI_IB_RMA_nem.lane = ib_rma_lane_of(MPIDI_IB_RMA_job.process, 0);
+        MPIDI_IB_RMA_nem.vci = ib_rma_vci_of(MPIDI_IB_RMA_job.process, 0);
     }
     return mpi_errno;
 }
@@ -23,14 +23,14 @@ static int get_business_card(int rank, char** text, int* room) {
 }
 
 static int init(MPIDI_PG_t* group, int rank, char** business_card, int* room) {
-    ib_rma_card card = {0};
+    ib_rma_address address = {0};
     int mpi_errno = MPIDI_IB_RMA_apply_settings();
     MPIR_ERR_CHECK(mpi_errno);
     if (MPIR_Process.num_nodes > 1) {
-        mpi_errno = open_adapter(&card);
+        mpi_errno = open_adapter(&address);
         MPIR_ERR_CHECK(mpi_errno);
     }
-    mpi_errno = MPIDI_IB_RMA_exchange_cards(&card);
+    mpi_errno = MPIDI_IB_RMA_exchange_addresses(&address);
     MPIR_ERR_CHECK(mpi_errno);
     mpi_errno = get_business_card(rank, business_card, room);
 fn_fail:
@@ -55,7 +55,7 @@ static void yield_if_idle(bool busy) {
 
 static int poll_network(int is_blocking) {
     MPIDI_IB_RMA_nem_t* state = &MPIDI_IB_RMA_nem;
-    const bool busy = state->lane != NULL && MPIDI_IB_RMA_must(ib_rma_poll(state->lane));
+    const bool busy = state->vci != NULL && MPIDI_IB_RMA_must(ib_rma_poll(state->vci));
     if (unlikely(MPIDI_IB_RMA_job.yields)) {
         yield_if_idle(busy);
     }

@@ -32,7 +32,7 @@ static int start_send(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* request_to_send, MPIR_Req
     MPIDI_IB_RMA_nem_send_bare(vc, request_to_send);
     const ib_rma_buffer data = MPIDI_IB_RMA_nem_buffer_of(request);
     const ib_rma_envelope envelope = {CONTEXT, MPIR_Process.rank, tag_of(request->handle)};
-    MPIDI_IB_RMA_must(ib_rma_send(MPIDI_IB_RMA_nem.lane, MPIDI_IB_RMA_nem_peer(vc), &data,
+    MPIDI_IB_RMA_must(ib_rma_send(MPIDI_IB_RMA_nem.vci, MPIDI_IB_RMA_nem_endpoint(vc), &data,
                                   &envelope, true, request));
     return MPI_SUCCESS;
 }
@@ -49,7 +49,7 @@ static void send_done(void* pointer) {
 
 static int start_receive(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie) {
     const ib_rma_buffer buffer = MPIDI_IB_RMA_nem_buffer_of(request);
-    MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_nem.lane, receive_in(request), &buffer,
+    MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_nem.vci, receive_in(request), &buffer,
                                           CONTEXT, vc->pg_rank, tag_of(request->ch.lmt_req_id)));
     return MPI_SUCCESS;
 }
@@ -68,9 +68,9 @@ void MPIDI_IB_RMA_nem_discard(MPIDI_VC_t* vc, MPI_Request send) {
     const ib_rma_envelope envelope = {CONTEXT, vc->pg_rank, tag_of(send)};
     ib_rma_status status;
     ib_rma_message* message = NULL;
-    if (MPIDI_IB_RMA_must(ib_rma_probe(MPIDI_IB_RMA_nem.lane, &envelope, &status, &message))) {
+    if (MPIDI_IB_RMA_must(ib_rma_probe(MPIDI_IB_RMA_nem.vci, &envelope, &status, &message))) {
         MPIR_Request* request = MPIDI_IB_RMA_nem_create_request(MPIR_REQUEST_KIND__RECV);
-        MPIDI_IB_RMA_must(ib_rma_receive_claimed(MPIDI_IB_RMA_nem.lane, receive_in(request),
+        MPIDI_IB_RMA_must(ib_rma_receive_claimed(MPIDI_IB_RMA_nem.vci, receive_in(request),
                                                  &(ib_rma_buffer){0}, message));
     }
 }

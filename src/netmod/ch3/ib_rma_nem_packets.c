@@ -25,7 +25,7 @@ static void sent(void* pointer, int handler) {
 }
 
 static bool try_send(MPIDI_VC_t* vc, const void* packet, const void* data, size_t size) {
-    return MPIDI_IB_RMA_must(ib_rma_am_try_send(MPIDI_IB_RMA_nem_peer(vc), HANDLER, packet,
+    return MPIDI_IB_RMA_must(ib_rma_am_try_send(MPIDI_IB_RMA_nem_endpoint(vc), HANDLER, packet,
                                                 PACKET_BYTES, data, size)) == IB_RMA_SENT;
 }
 
@@ -35,7 +35,7 @@ static void submit(MPIDI_VC_t* vc, const void* header, size_t header_size, ib_rm
     if (request != NULL) {
         request->ch.vc = vc;
     }
-    MPIDI_IB_RMA_must(ib_rma_am_send(MPIDI_IB_RMA_nem.lane, MPIDI_IB_RMA_nem_peer(vc), HANDLER,
+    MPIDI_IB_RMA_must(ib_rma_am_send(MPIDI_IB_RMA_nem.vci, MPIDI_IB_RMA_nem_endpoint(vc), HANDLER,
                                      header, header_size, &data, request));
 }
 

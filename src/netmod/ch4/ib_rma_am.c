@@ -18,14 +18,14 @@ static MPIR_Request* call_handler(const ib_rma_active_message* message, const vo
                                   uint32_t flags) {
     if (unlikely(message->handler >= MPIDI_AM_HANDLERS_MAX ||
                  MPIDIG_global.target_msg_cbs[message->handler] == NULL ||
-                 message->source_lane >= MPIDI_CH4_MAX_VCIS)) {
+                 message->source_vci >= MPIDI_CH4_MAX_VCIS)) {
         MPIDI_IB_RMA_abort_with(
             "an active message names a handler or a VCI that this rank lacks. Give all ranks the "
             "same build of MPI.");
     }
-    MPIDIG_AM_ATTR_SET_VCIS(flags, message->source_lane, message->target_lane);
+    MPIDIG_AM_ATTR_SET_VCIS(flags, message->source_vci, message->target_vci);
     MPIR_Request* request = NULL;
-    keep_error(message->target_lane,
+    keep_error(message->target_vci,
                MPIDIG_global.target_msg_cbs[message->handler](
                    (void*)message->header, (void*)data, (MPI_Aint)message->size, flags,
                    (flags & MPIDIG_AM_ATTR__IS_ASYNC) ? &request : NULL));
@@ -88,9 +88,9 @@ int MPIDI_IB_RMA_am_isend(int rank, MPIR_Comm* comm, int handler_id, const void*
     }
 #endif
     const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(data, count, datatype);
-    MPIDI_IB_RMA_must(ib_rma_am_send(MPIDI_IB_RMA_LANE(src_vci),
-                                     MPIDI_IB_RMA_peer(av, src_vci, dst_vci), handler_id, am_hdr,
-                                     am_hdr_sz, &buffer, sreq));
+    MPIDI_IB_RMA_must(ib_rma_am_send(MPIDI_IB_RMA_VCI(src_vci),
+                                     MPIDI_IB_RMA_endpoint(av, src_vci, dst_vci), handler_id,
+                                     am_hdr, am_hdr_sz, &buffer, sreq));
     return MPI_SUCCESS;
 }
 

@@ -41,7 +41,7 @@ static inline void set_input(call_t* call, const void* sendbuf, MPI_Aint count,
 
 static inline int run(call_t* call) {
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
-    const int left = MPIDI_IB_RMA_must(ib_rma_coll_run(MPIDI_IB_RMA_LANE(call->vci), &call->core));
+    const int left = MPIDI_IB_RMA_must(ib_rma_coll_run(MPIDI_IB_RMA_VCI(call->vci), &call->core));
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
     return left;
 }

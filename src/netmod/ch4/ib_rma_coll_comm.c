@@ -16,7 +16,7 @@ static comm_state_t* state_of(MPIR_Comm* comm) {
     return (comm_state_t*)&comm->hints[first_hint];
 }
 
-int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card) {
+int MPIDI_IB_RMA_coll_open(ib_rma_address* own_address) {
     has_mpichs_selection_file = MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0';
     if (first_hint == 0) {
         first_hint = MPIR_Comm_register_hint(0, NULL, NULL, MPIR_COMM_HINT_TYPE_INT, 0, 0);
@@ -25,7 +25,7 @@ int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card) {
         }
     }
     if (ib_rma_coll_open(MPIDI_IB_RMA_global.process, MPIR_Process.size, MPIR_CONTEXT_COLL_OFFSET,
-                         own_card) != 0) {
+                         own_address) != 0) {
         return MPIDI_IB_RMA_report_error();
     }
     return MPI_SUCCESS;
@@ -37,7 +37,7 @@ static void warn(void) {
 
 void MPIDI_IB_RMA_coll_agree(void) {
     const MPIDI_IB_RMA_rank_t* ranks = MPIDI_IB_RMA_job.ranks;
-    if (ib_rma_coll_agree(&ranks->card, MPIR_Process.size, sizeof(*ranks)) != 0 &&
+    if (ib_rma_coll_agree(&ranks->address, MPIR_Process.size, sizeof(*ranks)) != 0 &&
         MPIR_Process.rank == 0) {
         warn();
     }

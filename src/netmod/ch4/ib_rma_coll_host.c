@@ -31,7 +31,7 @@ static void return_to_core(call_t* call, int mpi_errno) {
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
 }
 
-static ib_rma_peer* peer(ib_rma_coll_call* core, int rank) {
+static ib_rma_endpoint* peer(ib_rma_coll_call* core, int rank) {
     const call_t* call = (call_t*)core;
     /* Polls do not see what arrives in slots, and would take this rank for idle. */
     MPIDI_IB_RMA_global.vcis[call->vci].idle_polls = 0;
@@ -41,7 +41,7 @@ static ib_rma_peer* peer(ib_rma_coll_call* core, int rank) {
         return NULL;
     }
 #endif
-    return MPIDI_IB_RMA_peer(av, call->vci, call->vci);
+    return MPIDI_IB_RMA_endpoint(av, call->vci, call->vci);
 }
 
 static void progress(ib_rma_coll_call* core) {

@@ -38,23 +38,23 @@ static bool program_handles_errors(void) {
 }
 
 typedef struct {
-    const char* story;
+    const char* reason;
     UT_hash_handle hh;
 } told_t;
 
 static told_t* told_stories;
 static pthread_mutex_t told_mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static void tell_once(const char* story) {
+static void tell_once(const char* reason) {
     told_t* told = NULL;
     pthread_mutex_lock(&told_mutex);
-    HASH_FIND_PTR(told_stories, &story, told);
+    HASH_FIND_PTR(told_stories, &reason, told);
     if (told == NULL) {
         told = MPL_malloc(sizeof(*told), MPL_MEM_OTHER);
         MPIR_Assertp(told != NULL);
-        told->story = story;
-        HASH_ADD_PTR(told_stories, story, told, MPL_MEM_OTHER);
-        MPIDI_IB_RMA_print(story);
+        told->reason = reason;
+        HASH_ADD_PTR(told_stories, reason, told, MPL_MEM_OTHER);
+        MPIDI_IB_RMA_print(reason);
     }
     pthread_mutex_unlock(&told_mutex);
 }
@@ -69,11 +69,11 @@ static void forget_stories(void) {
     }
 }
 
-int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* story) {
+int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* reason) {
     if (is_fatal(comm)) {
-        MPIDI_IB_RMA_abort_with(story);
+        MPIDI_IB_RMA_abort_with(reason);
     }
-    tell_once(story);
+    tell_once(reason);
     return MPIDI_IB_RMA_error_code(MPIX_ERR_PROC_FAILED,
                                    "the peer cannot be reached; see the message above");
 }
@@ -82,33 +82,33 @@ int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* story) {
 static bool find_loss(int vci, MPIR_Comm* comm, int rank, ib_rma_loss* loss) {
     const MPIDI_IB_RMA_identity_t peer =
         MPIDI_IB_RMA_identity_of(MPIDIU_comm_rank_to_av(comm, rank));
-    return ib_rma_find_loss(MPIDI_IB_RMA_LANE(vci), &peer.card, loss) && !loss->has_left;
+    return ib_rma_find_loss(MPIDI_IB_RMA_VCI(vci), &peer.address, loss) && !loss->has_left;
 }
 
 const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source) {
     ib_rma_loss loss = {0};
     if (source != MPI_ANY_SOURCE) {
-        return find_loss(vci, comm, source, &loss) ? loss.story : NULL;
+        return find_loss(vci, comm, source, &loss) ? loss.reason : NULL;
     }
     /* A wildcard goes on while anyone could still match it, if the program handles errors. */
-    const char* story = NULL;
+    const char* reason = NULL;
     int others = comm->remote_size - (comm->comm_kind == MPIR_COMM_KIND__INTRACOMM);
     for (int rank = 0; rank < comm->remote_size; rank++) {
         if (find_loss(vci, comm, rank, &loss)) {
             others--;
-            story = loss.story;
+            reason = loss.reason;
         }
     }
-    return others == 0 || is_fatal(comm) ? story : NULL;
+    return others == 0 || is_fatal(comm) ? reason : NULL;
 }
 
 static void watch(int vci, MPIR_Comm* comm, int rank) {
     const MPIDI_IB_RMA_identity_t peer =
         MPIDI_IB_RMA_identity_of(MPIDIU_comm_rank_to_av(comm, rank));
     /* A process of another job that has never talked with this one leaves without a goodbye. */
-    MPIDI_IB_RMA_must(MPIDI_IB_RMA_is_of_this_job(&peer.card, (int)peer.rank)
-                          ? ib_rma_watch(MPIDI_IB_RMA_LANE(vci), &peer.card, (int)peer.rank, vci)
-                          : ib_rma_watch_all(MPIDI_IB_RMA_LANE(vci)));
+    MPIDI_IB_RMA_must(MPIDI_IB_RMA_is_of_this_job(&peer.address, (int)peer.rank)
+                          ? ib_rma_watch(MPIDI_IB_RMA_VCI(vci), &peer.address, (int)peer.rank, vci)
+                          : ib_rma_watch_all(MPIDI_IB_RMA_VCI(vci)));
 }
 
 static void watch_source(int vci, MPIR_Comm* comm, int source) {
@@ -116,7 +116,7 @@ static void watch_source(int vci, MPIR_Comm* comm, int source) {
         watch(vci, comm, source);
         return;
     }
-    MPIDI_IB_RMA_must(ib_rma_watch_all(MPIDI_IB_RMA_LANE(vci)));
+    MPIDI_IB_RMA_must(ib_rma_watch_all(MPIDI_IB_RMA_VCI(vci)));
     const int size = comm->remote_size;
     for (int step = 1, watched = 0; step <= size && watched < WATCHED_SUCCESSORS; step++) {
         const int rank = (comm->rank + step) % size;
@@ -139,7 +139,7 @@ void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm) {
          rank++) {
         ib_rma_loss loss;
         if (find_loss(vci, comm, rank, &loss)) {
-            MPIDI_IB_RMA_abort_with(loss.story);
+            MPIDI_IB_RMA_abort_with(loss.reason);
         }
     }
 }
@@ -147,22 +147,22 @@ void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm) {
 void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern) {
     MPIR_Request* request = MPIDI_IB_RMA_request_of(posted);
     const int vci = MPIDI_Request_get_vci(request);
-    const char* story = MPIDI_IB_RMA_why_hopeless(vci, request->comm, pattern->source);
-    if (story == NULL) {
+    const char* reason = MPIDI_IB_RMA_why_hopeless(vci, request->comm, pattern->source);
+    if (reason == NULL) {
         return;
     }
     /* Not every one of MPICH's algorithms would pass the failure on to those who wait for it. */
     if (pattern->context != request->comm->recvcontext_id) {
-        MPIDI_IB_RMA_abort_with(story);
+        MPIDI_IB_RMA_abort_with(reason);
     }
-    ib_rma_cancel_receive(MPIDI_IB_RMA_LANE(vci), posted);
-    MPIDI_IB_RMA_receive_failed(posted, &(ib_rma_status){pattern->source, pattern->tag, 0}, story);
+    ib_rma_cancel_receive(MPIDI_IB_RMA_VCI(vci), posted);
+    MPIDI_IB_RMA_receive_failed(posted, &(ib_rma_status){pattern->source, pattern->tag, 0}, reason);
 }
 
 static bool has_dead_neighbours;
 
-static void peer_lost(int lane, const ib_rma_loss* loss) {
-    const bool is_of_this_job = MPIDI_IB_RMA_is_of_this_job(&loss->card, loss->rank);
+static void peer_lost(int vci, const ib_rma_loss* loss) {
+    const bool is_of_this_job = MPIDI_IB_RMA_is_of_this_job(&loss->address, loss->rank);
     MPIDI_IB_RMA_job.has_lost_ranks |= is_of_this_job;
     if (loss->has_left) {
         return;
@@ -170,9 +170,9 @@ static void peer_lost(int lane, const ib_rma_loss* loss) {
     /* A process of another job may have disconnected long ago. */
     if (is_of_this_job) {
         if (!program_handles_errors()) {
-            MPIDI_IB_RMA_abort_with(loss->story);
+            MPIDI_IB_RMA_abort_with(loss->reason);
         }
-        tell_once(loss->story);
+        tell_once(loss->reason);
         /* From now on calls that name it come to the netmod, which can fail them. */
         MPIDI_av_entry_t* av = &MPIDIU_get_av(0, loss->rank);
         has_dead_neighbours |= av->is_local;
@@ -180,26 +180,26 @@ static void peer_lost(int lane, const ib_rma_loss* loss) {
     }
     /* What waits inside MPICH's own protocols cannot be made to fail. */
     if (MPIDI_IB_RMA_global.uses_generic_protocols) {
-        MPIDI_IB_RMA_abort_with(loss->story);
+        MPIDI_IB_RMA_abort_with(loss->reason);
     }
     MPIDI_IB_RMA_global.has_shortcuts = false;
-    MPIDI_IB_RMA_global.vcis[lane].has_losses = true;
-    MPIDI_IB_RMA_global.vcis[lane].waits_to_review = WAITS_PER_REVIEW;
-    ib_rma_each_posted(MPIDI_IB_RMA_LANE(lane), MPIDI_IB_RMA_end_if_hopeless);
+    MPIDI_IB_RMA_global.vcis[vci].has_losses = true;
+    MPIDI_IB_RMA_global.vcis[vci].waits_to_review = WAITS_PER_REVIEW;
+    ib_rma_each_posted(MPIDI_IB_RMA_VCI(vci), MPIDI_IB_RMA_end_if_hopeless);
 }
 
 static void note_death(int rank) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     if (!job->is_networked) {
-        char story[200];
-        (void)snprintf(story, sizeof(story),
+        char reason[200];
+        (void)snprintf(reason, sizeof(reason),
                        "rank %d is lost: the launcher reports that its process has died. A job on "
                        "one node cannot go on without it.",
                        rank);
-        MPIDI_IB_RMA_abort_with(story);
+        MPIDI_IB_RMA_abort_with(reason);
     }
     job->has_lost_ranks = true;
-    MPIDI_IB_RMA_must(ib_rma_declare_lost(job->process, &job->ranks[rank].card, rank,
+    MPIDI_IB_RMA_must(ib_rma_declare_lost(job->process, &job->ranks[rank].address, rank,
                                           "the launcher reports that its process has died."));
 }
 
@@ -253,16 +253,16 @@ static void watch_next_rank(void) {
     }
 }
 
-static void review(int lane, bool is_idle) {
-    MPIDI_IB_RMA_global.vcis[lane].waits_to_review = WAITS_PER_REVIEW;
-    ib_rma_each_posted(MPIDI_IB_RMA_LANE(lane), watch_posted);
+static void review(int vci, bool is_idle) {
+    MPIDI_IB_RMA_global.vcis[vci].waits_to_review = WAITS_PER_REVIEW;
+    ib_rma_each_posted(MPIDI_IB_RMA_VCI(vci), watch_posted);
     if (has_dead_neighbours) {
-        MPIDI_IB_RMA_end_waits_for_neighbours(lane);
+        MPIDI_IB_RMA_end_waits_for_neighbours(vci);
     }
     if (is_idle && MPIDI_IB_RMA_global.uses_generic_protocols) {
-        watch_source(lane, MPIR_Process.comm_world, MPI_ANY_SOURCE);
+        watch_source(vci, MPIR_Process.comm_world, MPI_ANY_SOURCE);
     }
-    if (lane == 0) {
+    if (vci == 0) {
         watch_next_rank();
         MPIDI_IB_RMA_ask_launcher();
     }

@@ -10,8 +10,8 @@
 #pragma GCC visibility push(hidden)
 
 typedef struct {
-    _Alignas(MPL_CACHELINE_SIZE) ib_rma_lane* lane; /* null while no adapter is open */
-    int handler_error;                              /* of an active message, until progress ends */
+    _Alignas(MPL_CACHELINE_SIZE) ib_rma_vci* core; /* null while no adapter is open */
+    int handler_error;                             /* of an active message, until progress ends */
     unsigned idle_polls;
     int waits_to_review; /* see ib_rma_faults.c */
     bool has_losses;
@@ -33,11 +33,11 @@ typedef struct {
 
 extern MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 
-#define MPIDI_IB_RMA_LANE(vci) (MPIDI_IB_RMA_global.vcis[vci].lane)
+#define MPIDI_IB_RMA_VCI(vci) (MPIDI_IB_RMA_global.vcis[vci].core)
 #define MPIDI_IB_RMA_AV(av) ((av)->netmod.ib_rma)
 
-int MPIDI_IB_RMA_coll_open(ib_rma_card* own_card);
-void MPIDI_IB_RMA_coll_agree(void); /* once the cards are exchanged */
+int MPIDI_IB_RMA_coll_open(ib_rma_address* own_address);
+void MPIDI_IB_RMA_coll_agree(void); /* once the addresses are exchanged */
 void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host);
 void MPIDI_IB_RMA_free_spares(void);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
@@ -47,14 +47,14 @@ void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host);
 
 /* It has no padding, and travels as it is. */
 typedef struct {
-    ib_rma_card card;
+    ib_rma_address address;
     int64_t rank; /* in its own job */
 } MPIDI_IB_RMA_identity_t;
 
 enum { MPIDI_IB_RMA_NOTE_HANDLER = MPIDI_AM_HANDLERS_MAX };
 
 MPIDI_IB_RMA_identity_t MPIDI_IB_RMA_identity_of(const MPIDI_av_entry_t* av);
-/* Returns once all ranks of the communicator have a card. */
+/* Returns once all ranks of the communicator have an address. */
 int MPIDI_IB_RMA_have_adapters_opened(MPIR_Comm* comm);
 void MPIDI_IB_RMA_note_arrived(const ib_rma_active_message* message);
 void MPIDI_IB_RMA_forget_notes(void);
@@ -63,14 +63,14 @@ void MPIDI_IB_RMA_forget_strangers(void);
 /* ---- Lost peers. All but the first two need the VCI's lock. */
 
 /* Ends the job, unless the communicator's errors are handled. */
-int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* story);
+int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* reason);
 void MPIDI_IB_RMA_ask_launcher(void);
 int MPIDI_IB_RMA_leave_despite_losses(void);
-/* The story of the loss for which no message can come from `source` any more, or null. */
+/* The reason of the loss for which no message can come from `source` any more, or null. */
 const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source);
 void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern);
 void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,
-                                 const char* story);
+                                 const char* reason);
 void MPIDI_IB_RMA_end_waits_for_neighbours(int vci);
 /* For each round of a wait, while the VCI has waits_to_review. */
 void MPIDI_IB_RMA_review_wait(int vci, MPIR_Comm* comm, int source);
@@ -100,13 +100,14 @@ static inline MPIDI_IB_RMA_vcis_t MPIDI_IB_RMA_vcis_of(int side, MPIR_Comm* comm
     return vcis;
 }
 
-ib_rma_peer* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_lane);
+ib_rma_endpoint* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_vci);
 
-static inline ib_rma_peer* MPIDI_IB_RMA_peer(MPIDI_av_entry_t* av, int vci, int remote_lane) {
-    if (likely(vci == 0 && remote_lane == 0 && MPIDI_IB_RMA_AV(av).peer != NULL)) {
+static inline ib_rma_endpoint* MPIDI_IB_RMA_endpoint(MPIDI_av_entry_t* av, int vci,
+                                                     int remote_vci) {
+    if (likely(vci == 0 && remote_vci == 0 && MPIDI_IB_RMA_AV(av).peer != NULL)) {
         return MPIDI_IB_RMA_AV(av).peer;
     }
-    return MPIDI_IB_RMA_connect(av, vci, remote_lane);
+    return MPIDI_IB_RMA_connect(av, vci, remote_vci);
 }
 
 ib_rma_buffer MPIDI_IB_RMA_derived_buffer(const void* address, MPI_Aint count,

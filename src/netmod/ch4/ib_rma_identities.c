@@ -8,10 +8,10 @@ typedef struct {
     identity_t identity;
     uint64_t gpid;
     const MPIDI_av_entry_t* av;
-    UT_hash_handle by_card, by_av;
+    UT_hash_handle by_address, by_av;
 } stranger_t;
 
-static stranger_t* strangers_by_card;
+static stranger_t* strangers_by_address;
 static stranger_t* strangers_by_av;
 static pthread_mutex_t strangers_mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -19,7 +19,7 @@ identity_t MPIDI_IB_RMA_identity_of(const MPIDI_av_entry_t* av) {
     const uintptr_t rank =
         ((uintptr_t)av - (uintptr_t)MPIDI_global.avt_mgr.av_table0->table) / sizeof(*av);
     if (likely(rank < (uintptr_t)MPIR_Process.size)) {
-        return (identity_t){MPIDI_IB_RMA_job.ranks[rank].card, (int64_t)rank};
+        return (identity_t){MPIDI_IB_RMA_job.ranks[rank].address, (int64_t)rank};
     }
     stranger_t* stranger = NULL;
     pthread_mutex_lock(&strangers_mutex);
@@ -31,10 +31,10 @@ identity_t MPIDI_IB_RMA_identity_of(const MPIDI_av_entry_t* av) {
 
 void MPIDI_IB_RMA_forget_strangers(void) {
     HASH_CLEAR(by_av, strangers_by_av);
-    stranger_t* stranger = strangers_by_card;
-    HASH_CLEAR(by_card, strangers_by_card);
+    stranger_t* stranger = strangers_by_address;
+    HASH_CLEAR(by_address, strangers_by_address);
     while (stranger != NULL) {
-        stranger_t* next = stranger->by_card.next;
+        stranger_t* next = stranger->by_address.next;
         MPL_free(stranger);
         stranger = next;
     }
@@ -72,12 +72,13 @@ int MPIDI_IB_RMA_get_local_upids(MPIR_Comm* comm, int** local_upid_size, char** 
 }
 
 static bool find_gpid(const identity_t* identity, uint64_t* gpid) {
-    if (MPIDI_IB_RMA_is_of_this_job(&identity->card, (int)identity->rank)) {
+    if (MPIDI_IB_RMA_is_of_this_job(&identity->address, (int)identity->rank)) {
         *gpid = MPIDIU_GPID_CREATE(0, identity->rank);
         return true;
     }
     stranger_t* stranger = NULL;
-    HASH_FIND(by_card, strangers_by_card, &identity->card.words[0], sizeof(uint64_t), stranger);
+    HASH_FIND(by_address, strangers_by_address, &identity->address.words[0], sizeof(uint64_t),
+              stranger);
     if (stranger != NULL) {
         *gpid = stranger->gpid;
     }
@@ -90,8 +91,8 @@ static uint64_t add_stranger(const identity_t* identity, int table, int index) {
     *stranger = (stranger_t){.identity = *identity,
                              .gpid = MPIDIU_GPID_CREATE(table, index),
                              .av = &MPIDIU_get_av(table, index)};
-    HASH_ADD(by_card, strangers_by_card, identity.card.words[0], sizeof(uint64_t), stranger,
-             MPL_MEM_ADDRESS);
+    HASH_ADD(by_address, strangers_by_address, identity.address.words[0], sizeof(uint64_t),
+             stranger, MPL_MEM_ADDRESS);
     HASH_ADD(by_av, strangers_by_av, av, sizeof(void*), stranger, MPL_MEM_ADDRESS);
     return stranger->gpid;
 }

@@ -11,18 +11,18 @@ _Static_assert(sizeof(MPIDI_IB_RMA_rank_t) == 48 && sizeof(MPIDI_IB_RMA_addr_t) 
 
 MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 
-static int open_adapter(ib_rma_card* own_card) {
+static int open_adapter(ib_rma_address* own_address) {
     ib_rma_host host = {0};
     MPIDI_IB_RMA_add_p2p_services(&host);
     MPIDI_IB_RMA_add_am_services(&host);
     MPIDI_IB_RMA_add_fault_services(&host);
-    const int mpi_errno = MPIDI_IB_RMA_open_adapter(&host, MPIDI_global.n_total_vcis, own_card);
+    const int mpi_errno = MPIDI_IB_RMA_open_adapter(&host, MPIDI_global.n_total_vcis, own_address);
     if (mpi_errno != MPI_SUCCESS) {
         return mpi_errno;
     }
     MPL_atomic_write_barrier(); /* other threads may be polling */
     for (int vci = 0; vci < MPIDI_global.n_total_vcis; vci++) {
-        MPIDI_IB_RMA_LANE(vci) = ib_rma_lane_of(MPIDI_IB_RMA_job.process, vci);
+        MPIDI_IB_RMA_VCI(vci) = ib_rma_vci_of(MPIDI_IB_RMA_job.process, vci);
     }
     MPIDI_IB_RMA_global.process = MPIDI_IB_RMA_job.process;
     return MPI_SUCCESS;
@@ -33,7 +33,7 @@ static bool open_on_demand(void) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     pthread_mutex_lock(&mutex);
     const bool is_open =
-        job->process != NULL || open_adapter(&job->ranks[MPIR_Process.rank].card) == MPI_SUCCESS;
+        job->process != NULL || open_adapter(&job->ranks[MPIR_Process.rank].address) == MPI_SUCCESS;
     if (is_open) {
         MPL_atomic_store_int(&job->flags[MPIR_Process.rank], ADAPTER_OPEN);
     }
@@ -130,14 +130,14 @@ int MPIDI_IB_RMA_init_local(int* tag_bits) {
 }
 
 int MPIDI_IB_RMA_init_world(void) {
-    ib_rma_card card = {0};
+    ib_rma_address address = {0};
     int mpi_errno = compare_vcis();
     MPIR_ERR_CHECK(mpi_errno);
-    mpi_errno = needs_network() ? open_adapter(&card) : MPI_SUCCESS;
+    mpi_errno = needs_network() ? open_adapter(&address) : MPI_SUCCESS;
     MPIR_ERR_CHECK(mpi_errno);
-    mpi_errno = MPIDI_IB_RMA_coll_open(&card);
+    mpi_errno = MPIDI_IB_RMA_coll_open(&address);
     MPIR_ERR_CHECK(mpi_errno);
-    mpi_errno = MPIDI_IB_RMA_exchange_cards(&card);
+    mpi_errno = MPIDI_IB_RMA_exchange_addresses(&address);
     MPIR_ERR_CHECK(mpi_errno);
     if (MPIDI_IB_RMA_job.is_networked) {
         MPIDI_IB_RMA_coll_agree();
@@ -176,14 +176,14 @@ int MPIDI_IB_RMA_mpi_finalize_hook(void) {
     return mpi_errno;
 }
 
-ib_rma_peer* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_lane) {
+ib_rma_endpoint* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_vci) {
     const MPIDI_IB_RMA_identity_t identity = MPIDI_IB_RMA_identity_of(av);
-    ib_rma_peer* peer =
-        ib_rma_connect(MPIDI_IB_RMA_LANE(vci), &identity.card, (int)identity.rank, remote_lane);
+    ib_rma_endpoint* peer =
+        ib_rma_connect(MPIDI_IB_RMA_VCI(vci), &identity.address, (int)identity.rank, remote_vci);
     if (peer == NULL) {
         MPIDI_IB_RMA_abort();
     }
-    if (vci == 0 && remote_lane == 0) {
+    if (vci == 0 && remote_vci == 0) {
         MPIDI_IB_RMA_AV(av).peer = peer;
     }
     return peer;
@@ -191,8 +191,8 @@ ib_rma_peer* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_lane
 
 int MPIDI_IB_RMA_progress(int vci, int* made_progress) {
     MPIDI_IB_RMA_vci_t* state = &MPIDI_IB_RMA_global.vcis[vci];
-    if (likely(state->lane != NULL)) {
-        *made_progress |= MPIDI_IB_RMA_must(ib_rma_poll(state->lane));
+    if (likely(state->core != NULL)) {
+        *made_progress |= MPIDI_IB_RMA_must(ib_rma_poll(state->core));
     } else {
         open_if_wanted();
         if (vci == 0) {
@@ -210,7 +210,7 @@ int MPIDI_IB_RMA_progress(int vci, int* made_progress) {
 void* MPIDI_IB_RMA_mpi_alloc_mem(MPI_Aint size, MPIR_Info* info) {
     void* memory = MPIDIG_mpi_alloc_mem(size, info);
     if (memory != NULL && MPIDI_IB_RMA_global.process != NULL && size >= LEAST_PINNED_BYTES) {
-        /* With one lane the registration cache has no lock of its own. */
+        /* With one VCI the registration cache has no lock of its own. */
         MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(0).lock);
         ib_rma_pin(MPIDI_IB_RMA_global.process, memory, size);
         MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(0).lock);

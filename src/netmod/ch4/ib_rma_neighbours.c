@@ -2,7 +2,7 @@
 #include "ib_rma_request.h"
 
 /* Null if the rank lives. */
-static const char* story_of(int vci, MPIR_Comm* comm, int rank) {
+static const char* reason_of(int vci, MPIR_Comm* comm, int rank) {
     return rank >= 0 && rank < comm->remote_size ? MPIDI_IB_RMA_why_hopeless(vci, comm, rank)
                                                  : NULL;
 }
@@ -20,15 +20,15 @@ static void end_if_hopeless(MPIR_Request* request, int vci) {
     const int peer = is_posted    ? MPIDIG_REQUEST(request, u.recv.source)
                      : is_receive ? request->status.MPI_SOURCE
                                   : MPIDIG_REQUEST(request, u.send.dest);
-    const char* story = story_of(vci, request->comm, peer);
-    if (story == NULL) {
+    const char* reason = reason_of(vci, request->comm, peer);
+    if (reason == NULL) {
         return;
     }
     /* MPICH cannot take back a transfer that has begun, nor fail every collective. */
     if (!is_posted || MPIDIG_REQUEST(request, u.recv.context_id) != request->comm->recvcontext_id) {
-        MPIDI_IB_RMA_abort_with(story);
+        MPIDI_IB_RMA_abort_with(reason);
     }
-    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, story);
+    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, reason);
     MPIDIG_mpi_cancel_recv(request);
 #endif
 }

@@ -42,9 +42,9 @@ static void send_done(void* request) {
     MPIDI_Request_complete_fast(request);
 }
 
-static void send_failed(void* pending, const char* story) {
+static void send_failed(void* pending, const char* reason) {
     MPIR_Request* request = pending;
-    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, story);
+    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, reason);
     send_done(request);
 }
 
@@ -115,9 +115,9 @@ static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, s
 }
 
 void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,
-                                 const char* story) {
+                                 const char* reason) {
     MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
-    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, story);
+    request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, reason);
     receive_done(receive, &(ib_rma_status){status->source, status->tag, 0}, 0);
 }
 
@@ -133,7 +133,7 @@ void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host) {
 
 static __attribute__((noinline)) MPIR_Request* send_with_request(
     const void* buf, MPI_Aint count, MPI_Datatype datatype, int tag, MPIR_Comm* comm,
-    int context_offset, ib_rma_peer* peer, bool synchronous, int vci) {
+    int context_offset, ib_rma_endpoint* peer, bool synchronous, int vci) {
     const ib_rma_buffer data = MPIDI_IB_RMA_buffer(buf, count, datatype);
     const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank, tag};
     MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
@@ -141,7 +141,7 @@ static __attribute__((noinline)) MPIR_Request* send_with_request(
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
     MPIR_Comm_add_ref(comm);
     MPIDI_IB_RMA_must(
-        ib_rma_send(MPIDI_IB_RMA_LANE(vci), peer, &data, &envelope, synchronous, request));
+        ib_rma_send(MPIDI_IB_RMA_VCI(vci), peer, &data, &envelope, synchronous, request));
     return request;
 }
 
@@ -165,7 +165,7 @@ static __attribute__((noinline)) int send_generically(
 }
 
 static inline MPIR_Request* start_send(const void* buf, MPI_Aint count, MPI_Datatype datatype,
-                                       int tag, MPIR_Comm* comm, int attr, ib_rma_peer* peer,
+                                       int tag, MPIR_Comm* comm, int attr, ib_rma_endpoint* peer,
                                        int vci) {
     const int context_offset = MPIR_PT2PT_ATTR_CONTEXT_OFFSET(attr);
     const bool synchronous = MPIR_PT2PT_ATTR_GET_SYNCFLAG(attr);
@@ -193,7 +193,7 @@ int MPIDI_IB_RMA_mpi_isend(const void* buf, MPI_Aint count, MPI_Datatype datatyp
             send_generically(buf, count, datatype, rank, tag, comm, attr, addr, vcis, req_p);
     } else {
         *req_p = start_send(buf, count, datatype, tag, comm, attr,
-                            MPIDI_IB_RMA_peer(addr, vcis.sender, vcis.receiver), vcis.sender);
+                            MPIDI_IB_RMA_endpoint(addr, vcis.sender, vcis.receiver), vcis.sender);
     }
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vcis.sender).lock);
     return mpi_errno;
@@ -206,7 +206,7 @@ int MPIDI_IB_RMA_mpi_cancel_send(MPIR_Request* sreq) {
     if (!MPIR_Request_is_complete(sreq)) {
         const int vci = MPIDI_Request_get_vci(sreq);
         MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
-        MPIDI_IB_RMA_must(ib_rma_cancel_send(MPIDI_IB_RMA_LANE(vci), sreq));
+        MPIDI_IB_RMA_must(ib_rma_cancel_send(MPIDI_IB_RMA_VCI(vci), sreq));
         MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
     }
     return MPI_SUCCESS;
@@ -218,11 +218,11 @@ static MPIR_Request* post_receive(void* buf, MPI_Aint count, MPI_Datatype dataty
     MPIR_Request* request = MPIDI_IB_RMA_create_receive(comm, vci);
     ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(request)->receive;
     int outcome = IB_RMA_POSTED;
-    if (likely(MPIDI_IB_RMA_LANE(vci) != NULL)) {
+    if (likely(MPIDI_IB_RMA_VCI(vci) != NULL)) {
         const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
         const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, rank, tag};
         MPIDI_IB_RMA_state_of(request)->element_size = element_size_of(&buffer, datatype);
-        outcome = MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_LANE(vci), receive, &buffer,
+        outcome = MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_VCI(vci), receive, &buffer,
                                                         pattern.context, rank, tag));
         if (unlikely(MPIDI_IB_RMA_global.vcis[vci].has_losses) && outcome == IB_RMA_POSTED) {
             MPIDI_IB_RMA_end_if_hopeless(receive, &pattern);
@@ -271,7 +271,7 @@ int MPIDI_IB_RMA_mpi_cancel_recv(MPIR_Request* rreq, bool is_blocking) {
     static const ib_rma_receive never_posted;
     if (!MPIR_Request_is_complete(rreq) &&
         (memcmp(receive, &never_posted, sizeof(never_posted)) == 0 ||
-         ib_rma_cancel_receive(MPIDI_IB_RMA_LANE(MPIDI_Request_get_vci(rreq)), receive))) {
+         ib_rma_cancel_receive(MPIDI_IB_RMA_VCI(MPIDI_Request_get_vci(rreq)), receive))) {
         MPIR_STATUS_SET_CANCEL_BIT(rreq->status, TRUE);
         MPIR_STATUS_SET_COUNT(rreq->status, 0);
         MPIDI_Request_complete_fast(rreq);
@@ -285,21 +285,21 @@ static int after_miss(int vci, MPIR_Comm* comm, int source) {
     if (unlikely(state->waits_to_review > 0)) {
         MPIDI_IB_RMA_review_wait(vci, comm, source);
     }
-    const char* story = state->has_losses ? MPIDI_IB_RMA_why_hopeless(vci, comm, source) : NULL;
-    return story != NULL ? MPIDI_IB_RMA_loss_error(comm, story) : MPI_SUCCESS;
+    const char* reason = state->has_losses ? MPIDI_IB_RMA_why_hopeless(vci, comm, source) : NULL;
+    return reason != NULL ? MPIDI_IB_RMA_loss_error(comm, reason) : MPI_SUCCESS;
 }
 
 static int probe_natively(int source, int tag, MPIR_Comm* comm, int context_offset, int vci,
                           int* flag, MPIR_Request** message, MPI_Status* status) {
     *flag = 0;
-    if (MPIDI_IB_RMA_LANE(vci) == NULL) {
+    if (MPIDI_IB_RMA_VCI(vci) == NULL) {
         return MPI_SUCCESS;
     }
     const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, source, tag};
     ib_rma_status found;
     ib_rma_message* claimed = NULL;
     *flag = MPIDI_IB_RMA_must(
-        ib_rma_probe(MPIDI_IB_RMA_LANE(vci), &pattern, &found, message != NULL ? &claimed : NULL));
+        ib_rma_probe(MPIDI_IB_RMA_VCI(vci), &pattern, &found, message != NULL ? &claimed : NULL));
     if (!*flag) {
         return after_miss(vci, comm, source);
     }
@@ -357,7 +357,7 @@ int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
         const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
         MPIDI_IB_RMA_request_state_t* state = MPIDI_IB_RMA_state_of(message);
         state->element_size = element_size_of(&buffer, datatype);
-        MPIDI_IB_RMA_must(ib_rma_receive_claimed(MPIDI_IB_RMA_LANE(vci), &state->receive, &buffer,
+        MPIDI_IB_RMA_must(ib_rma_receive_claimed(MPIDI_IB_RMA_VCI(vci), &state->receive, &buffer,
                                                  state->claimed));
     }
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);

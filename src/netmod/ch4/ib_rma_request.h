@@ -68,7 +68,7 @@ static inline void MPIDI_IB_RMA_end_receive(MPIR_Request* request) {
 static inline MPIR_Request* MPIDI_IB_RMA_reuse_receive(MPIR_Comm* comm) {
     MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
     if (unlikely(global->spare_count == 0)) {
-        ib_rma_count_receive_request(MPIDI_IB_RMA_LANE(0));
+        ib_rma_count_receive_request(MPIDI_IB_RMA_VCI(0));
         return MPIDI_IB_RMA_create_receive(comm, 0);
     }
     MPIR_Request* request = global->spares[--global->spare_count];

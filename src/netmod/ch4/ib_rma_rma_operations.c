@@ -10,10 +10,10 @@ _Static_assert(MPI_NO_OP - MPI_MAX == IB_RMA_NO_OP && MPI_MINLOC - MPI_MAX == IB
 #define TARGET target_rank, target_disp, target_count, target_datatype
 
 static MPIR_Win* generic(MPIR_Win* win) {
-    ib_rma_lane* lane = MPIDI_IB_RMA_LANE(MPIDI_WIN(win, am_vci));
-    if (lane != NULL) {
+    ib_rma_vci* core = MPIDI_IB_RMA_VCI(MPIDI_WIN(win, am_vci));
+    if (core != NULL) {
         ENTER_WINDOW(win);
-        ib_rma_count_rma_fallback(lane);
+        ib_rma_count_rma_fallback(core);
         EXIT_WINDOW(win);
     }
     return win;

@@ -20,11 +20,11 @@ void MPIDI_IB_RMA_window_progress(void* context) {
     MPID_THREAD_CS_YIELD(VCI, MPIDI_VCI(vci).lock);
 }
 
-static ib_rma_peer* connect_rank(void* context, int rank, bool* on_this_node) {
+static ib_rma_endpoint* connect_rank(void* context, int rank, bool* on_this_node) {
     MPIR_Win* win = context;
     MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(win->comm_ptr, rank);
     *on_this_node = rank == win->comm_ptr->rank || MPIDIU_av_is_local(av);
-    return MPIDI_IB_RMA_connect(av, MPIDI_WIN(win, am_vci), IB_RMA_SERVICE_LANE);
+    return MPIDI_IB_RMA_connect(av, MPIDI_WIN(win, am_vci), IB_RMA_SERVICE_VCI);
 }
 
 static void request_done(void* request) {
@@ -92,7 +92,7 @@ static int make_native(MPIR_Win* win) {
     ib_rma_exposures all;
     ENTER_WINDOW(win);
     WINDOW(win) =
-        ib_rma_window_create(MPIDI_IB_RMA_LANE(MPIDI_WIN(win, am_vci)), &spec, &host, &all);
+        ib_rma_window_create(MPIDI_IB_RMA_VCI(MPIDI_WIN(win, am_vci)), &spec, &host, &all);
     int mpi_errno = MPIDI_IB_RMA_leave(win, WINDOW(win) != NULL ? 0 : IB_RMA_ERROR);
     /* Shared memory's accumulates would exclude neither the adapter nor the service thread. */
     MPIDI_WIN(win, winattr) |= WINDOW_IS_NATIVE | MPIDI_WINATTR_ACCU_NO_SHM;

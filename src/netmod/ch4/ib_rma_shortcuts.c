@@ -75,7 +75,7 @@ SHORTCUT MPIR_Request* try_to_send(const void* buf, int count, MPI_Datatype data
                         comm->rank, tag));
     if (unlikely(request == NULL)) {
         /* A rank that only sends never polls otherwise, and so frees no slot of its send queue. */
-        MPIDI_IB_RMA_must(ib_rma_poll(MPIDI_IB_RMA_LANE(0)));
+        MPIDI_IB_RMA_must(ib_rma_poll(MPIDI_IB_RMA_VCI(0)));
     }
     return request;
 }
@@ -89,7 +89,7 @@ SHORTCUT MPIR_Request* try_to_post(void* buf, int count, MPI_Datatype datatype, 
     }
     MPIR_Request* request = MPIDI_IB_RMA_reuse_receive(comm);
     const ib_rma_buffer buffer = {(uintptr_t)buf, size_of(count, datatype), NULL};
-    MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_LANE(0),
+    MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_VCI(0),
                                           &MPIDI_IB_RMA_state_of(request)->receive, &buffer,
                                           comm->recvcontext_id, source, tag));
     return request;

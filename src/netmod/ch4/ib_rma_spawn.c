@@ -53,10 +53,11 @@ static int send_note(int kind, int tag, const void* data, int size) {
         memcpy(note.data, data, size);
     }
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(0).lock);
-    ib_rma_lane* lane = MPIDI_IB_RMA_LANE(0);
-    ib_rma_peer* peer = ib_rma_connect(lane, &attempt.partner.card, (int)attempt.partner.rank, 0);
+    ib_rma_vci* vci = MPIDI_IB_RMA_VCI(0);
+    ib_rma_endpoint* peer =
+        ib_rma_connect(vci, &attempt.partner.address, (int)attempt.partner.rank, 0);
     if (peer != NULL) {
-        MPIDI_IB_RMA_must(ib_rma_am_send(lane, peer, MPIDI_IB_RMA_NOTE_HANDLER, &note, sizeof(note),
+        MPIDI_IB_RMA_must(ib_rma_am_send(vci, peer, MPIDI_IB_RMA_NOTE_HANDLER, &note, sizeof(note),
                                          &(ib_rma_buffer){0}, NULL));
     }
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(0).lock);
@@ -80,10 +81,10 @@ static bool take_note(int kinds, int tag, note_t* note) {
 
 /* Null unless the partner is lost. */
 static const char* watch_partner(void) {
-    ib_rma_lane* lane = MPIDI_IB_RMA_LANE(0);
+    ib_rma_vci* vci = MPIDI_IB_RMA_VCI(0);
     ib_rma_loss loss;
-    MPIDI_IB_RMA_must(ib_rma_watch(lane, &attempt.partner.card, (int)attempt.partner.rank, 0));
-    return ib_rma_find_loss(lane, &attempt.partner.card, &loss) ? loss.story : NULL;
+    MPIDI_IB_RMA_must(ib_rma_watch(vci, &attempt.partner.address, (int)attempt.partner.rank, 0));
+    return ib_rma_find_loss(vci, &attempt.partner.address, &loss) ? loss.reason : NULL;
 }
 
 /* A timeout of 0 waits for ever. Leaves the note's kind 0 if the partner is lost. */
@@ -132,8 +133,8 @@ int MPIDI_IB_RMA_dynamic_send(uint64_t remote_gpid, int tag, const void* buf, in
     }
     attempt.partner = MPIDI_IB_RMA_identity_of(
         &MPIDIU_get_av(MPIDIU_GPID_GET_AVTID(remote_gpid), MPIDIU_GPID_GET_LPID(remote_gpid)));
-    /* A card starts with a random key. */
-    attempt.ticket = MPIDI_IB_RMA_job.ranks[MPIR_Process.rank].card.words[0] +
+    /* An address starts with a random key. */
+    attempt.ticket = MPIDI_IB_RMA_job.ranks[MPIR_Process.rank].address.words[0] +
                      MPL_atomic_fetch_add_int(&attempts, 1);
     int mpi_errno = send_note(KNOCK, tag, NULL, 0);
     if (mpi_errno != MPI_SUCCESS) {

@@ -51,18 +51,18 @@ int MPIDI_IB_RMA_error_code(int class, const char* text) {
                                 "**ib_rma", "**ib_rma %s", text);
 }
 
-int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int lanes, ib_rma_card* own_card) {
+int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int vcis, ib_rma_address* own_address) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
-    if (ib_rma_open(host, MPIR_Process.rank, MPIR_Process.size, lanes, &job->process) != 0) {
+    if (ib_rma_open(host, MPIR_Process.rank, MPIR_Process.size, vcis, &job->process) != 0) {
         return MPIDI_IB_RMA_report_error();
     }
-    ib_rma_own_card(job->process, own_card);
+    ib_rma_own_address(job->process, own_address);
     return MPI_SUCCESS;
 }
 
-int MPIDI_IB_RMA_exchange_cards(const ib_rma_card* own_card) {
+int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
-    MPIDI_IB_RMA_rank_t own = {.card = *own_card};
+    MPIDI_IB_RMA_rank_t own = {.address = *own_address};
     ib_rma_own_placement(&own.placement);
     const size_t size = MPIR_Process.size;
     const size_t flag_bytes = MPIR_Process.num_nodes == 1 ? size * sizeof(*job->flags) : 0;
@@ -82,7 +82,7 @@ int MPIDI_IB_RMA_exchange_cards(const ib_rma_card* own_card) {
     MPIR_ERR_CHECK(mpi_errno);
     job->is_networked = job->process != NULL;
     job->yields = ib_rma_should_yield(&job->ranks->placement, MPIR_Process.size, sizeof(own));
-    if (job->is_networked && ib_rma_meet_neighbours(job->process, &job->ranks->card,
+    if (job->is_networked && ib_rma_meet_neighbours(job->process, &job->ranks->address,
                                                     MPIR_Process.size, sizeof(own)) != 0) {
         mpi_errno = MPIDI_IB_RMA_report_error();
     }
@@ -90,25 +90,25 @@ fn_fail:
     return mpi_errno;
 }
 
-static bool is_anyone(const ib_rma_card* card, int rank) {
+static bool is_anyone(const ib_rma_address* address, int rank) {
     return true;
 }
 
-static bool is_of_another_job(const ib_rma_card* card, int rank) {
-    return !MPIDI_IB_RMA_is_of_this_job(card, rank);
+static bool is_of_another_job(const ib_rma_address* address, int rank) {
+    return !MPIDI_IB_RMA_is_of_this_job(address, rank);
 }
 
 static bool await_all_ranks(int* mpi_errno) {
     const MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     const int next = (MPIR_Process.rank + 1) % MPIR_Process.size;
     const ib_rma_barrier barrier = {MPIR_pmi_barrier, MPIDI_IB_RMA_is_of_this_job,
-                                    &job->ranks[next].card, next};
+                                    &job->ranks[next].address, next};
     ib_rma_loss absentee;
     if (MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, &barrier, mpi_errno, &absentee))) {
         return true;
     }
     if (!absentee.has_left) {
-        (job->tolerates_losses ? MPIDI_IB_RMA_print : MPIDI_IB_RMA_abort_with)(absentee.story);
+        (job->tolerates_losses ? MPIDI_IB_RMA_print : MPIDI_IB_RMA_abort_with)(absentee.reason);
     }
     return false;
 }

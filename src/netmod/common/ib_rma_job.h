@@ -12,7 +12,7 @@
 #pragma GCC visibility push(hidden)
 
 typedef struct {
-    ib_rma_card card;
+    ib_rma_address address;
     ib_rma_placement placement;
 } MPIDI_IB_RMA_rank_t;
 
@@ -35,16 +35,16 @@ const char* MPIDI_IB_RMA_key(const char* topic, int rank, char key[static MPIDI_
 
 /* Start-up, in this order. Only a job that needs no network may leave out the second. */
 int MPIDI_IB_RMA_apply_settings(void);
-int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int lanes, ib_rma_card* own_card);
-int MPIDI_IB_RMA_exchange_cards(const ib_rma_card* own_card);
+int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int vcis, ib_rma_address* own_address);
+int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address);
 
 /* Waits until no rank needs this one, and closes the adapter. */
 int MPIDI_IB_RMA_leave_job(void);
 
-/* A card's first word names its process. The others have padding, so copies may differ. */
-static inline bool MPIDI_IB_RMA_is_of_this_job(const ib_rma_card* card, int rank) {
+/* An address's first word names its process. The others have padding, so copies may differ. */
+static inline bool MPIDI_IB_RMA_is_of_this_job(const ib_rma_address* address, int rank) {
     return rank >= 0 && rank < MPIR_Process.size &&
-           card->words[0] == MPIDI_IB_RMA_job.ranks[rank].card.words[0];
+           address->words[0] == MPIDI_IB_RMA_job.ranks[rank].address.words[0];
 }
 
 /* Follows each poll if the job yields. `idle_polls` starts at 0. */
@@ -66,7 +66,7 @@ _Noreturn void MPIDI_IB_RMA_abort(void) __attribute__((cold));
 /* An error code of this class, for a short text. */
 int MPIDI_IB_RMA_error_code(int class, const char* text);
 
-/* For failures that leave a lane unusable. */
+/* For failures that leave a VCI unusable. */
 static inline int MPIDI_IB_RMA_must(int result) {
     if (unlikely(result == IB_RMA_ERROR)) {
         MPIDI_IB_RMA_abort();

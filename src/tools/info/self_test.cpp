@@ -53,10 +53,10 @@ std::string run_self_test() {
     ib_rma_process* opened = nullptr;
     must(ib_rma_settings_load() == 0 && ib_rma_open(&host, 0, 1, 1, &opened) == 0);
     const std::unique_ptr<ib_rma_process, void (*)(ib_rma_process*)> process(opened, ib_rma_close);
-    ib_rma_lane* lane = ib_rma_lane_of(opened, 0);
-    ib_rma_card card{};
-    ib_rma_own_card(opened, &card);
-    ib_rma_peer* self = ib_rma_connect(lane, &card, 0, 0);
+    ib_rma_vci* vci = ib_rma_vci_of(opened, 0);
+    ib_rma_address address{};
+    ib_rma_own_address(opened, &address);
+    ib_rma_endpoint* self = ib_rma_connect(vci, &address, 0, 0);
     must(self != nullptr);
 
     for (size_t words = 1; words <= kMostWords; words *= 2) {
@@ -66,11 +66,11 @@ std::string run_self_test() {
         const ib_rma_buffer destination{address_of(received.data()), size, nullptr};
         const ib_rma_envelope envelope{};
         exchange = {};
-        must(ib_rma_post_receive(lane, &exchange.receive, &destination, 0, 0, 0) != IB_RMA_ERROR &&
-             ib_rma_send(lane, self, &source, &envelope, false, &exchange) == 0);
+        must(ib_rma_post_receive(vci, &exchange.receive, &destination, 0, 0, 0) != IB_RMA_ERROR &&
+             ib_rma_send(vci, self, &source, &envelope, false, &exchange) == 0);
         const auto deadline = std::chrono::steady_clock::now() + kPatience;
         while (!exchange.sent || !exchange.received) {
-            must(ib_rma_poll(lane) != IB_RMA_ERROR);
+            must(ib_rma_poll(vci) != IB_RMA_ERROR);
             if (std::chrono::steady_clock::now() > deadline) {
                 fail("a message of ", size, " bytes did not arrive. Try ibv_rc_pingpong here.");
             }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "transport/fabric.hpp"
+#include "endpoint/fabric.hpp"
 #include "tuning/selector.hpp"
 #include "verbs/memlock.hpp"
 #include "verbs/port_probe.hpp"

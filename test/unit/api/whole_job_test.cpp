@@ -118,15 +118,15 @@ TEST_CASE("so does every verbs call in turn, once or for good", "[.][every-failu
     fail_in_turn("ibv_reg_mr", "+");
 }
 
-// Ranks 0 and 1 on one lane. Rank 2 never polls, so only its service thread can serve it.
-void work_on_lane(FakeJob& job, int lane, FakeWindows& windows, int rounds) {
+// Ranks 0 and 1 on one VCI. Rank 2 never polls, so only its service thread can serve it.
+void work_on_vci(FakeJob& job, int vci, FakeWindows& windows, int rounds) {
     const std::array<double, 1> one{1};
     for (int round = 0; round < rounds; ++round) {
         const int from = round % 2;
         FakeRequest sent;
         FakeRequest received;
         sent.data = pattern(round % 4 == 0 ? 20000 : 100, round);
-        // Fresh pages, whose release the monitor reports while other lanes use the cache.
+        // Fresh pages, whose release the monitor reports while other VCIs use the cache.
         const size_t size = sent.data.size();
         void* pages =
             mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -134,13 +134,13 @@ void work_on_lane(FakeJob& job, int lane, FakeWindows& windows, int rounds) {
         const ib_rma_buffer data = sent.buffer();
         const ib_rma_buffer place{address_of(pages), size, nullptr};
         const ib_rma_envelope envelope{0, from, round};
-        checked(ib_rma_send(job.lane(from, lane), job.peer(from, 1 - from, lane, lane), &data,
+        checked(ib_rma_send(job.vci(from, vci), job.peer(from, 1 - from, vci, vci), &data,
                             &envelope, false, &sent));
-        checked(ib_rma_post_receive(job.lane(1 - from, lane), &received.storage, &place, 0, from,
-                                    round));
+        checked(
+            ib_rma_post_receive(job.vci(1 - from, vci), &received.storage, &place, 0, from, round));
         while (!sent.done || !received.done) {
-            checked(ib_rma_poll(job.lane(0, lane)));
-            checked(ib_rma_poll(job.lane(1, lane)));
+            checked(ib_rma_poll(job.vci(0, vci)));
+            checked(ib_rma_poll(job.vci(1, vci)));
         }
         require(std::memcmp(pages, sent.data.data(), size) == 0, "a wrong message");
         munmap(pages, size);
@@ -153,26 +153,26 @@ void work_on_lane(FakeJob& job, int lane, FakeWindows& windows, int rounds) {
     }
 }
 
-TEST_CASE("lanes work at once on several threads, beside the library's own", "[threads]") {
-    constexpr int kLanes = 3;
+TEST_CASE("VCIs work at once on several threads, beside the library's own", "[threads]") {
+    constexpr int kVcis = 3;
     constexpr int kRounds = 48;
     std::deque<FakeWindows> windows;
-    FakeJob job(3, Settings(), kLanes);
-    for (int lane = 0; lane < kLanes; ++lane) {
-        windows.emplace_back(sizeof(double), lane).create(job);
+    FakeJob job(3, Settings(), kVcis);
+    for (int vci = 0; vci < kVcis; ++vci) {
+        windows.emplace_back(sizeof(double), vci).create(job);
         windows.back().polled = 2;
     }
     std::vector<std::future<void>> workers;
-    workers.reserve(kLanes);
-    for (int lane = 0; lane < kLanes; ++lane) {
-        workers.push_back(std::async(std::launch::async, work_on_lane, std::ref(job), lane,
-                                     std::ref(windows[lane]), kRounds));
+    workers.reserve(kVcis);
+    for (int vci = 0; vci < kVcis; ++vci) {
+        workers.push_back(std::async(std::launch::async, work_on_vci, std::ref(job), vci,
+                                     std::ref(windows[vci]), kRounds));
     }
     for (auto& worker : workers) {
         worker.get();
     }
-    CHECK(job.counters(0).rma_served == kLanes * kRounds);
-    CHECK(job.counters(1).rendezvous_read == kLanes * kRounds / 4);
+    CHECK(job.counters(0).rma_served == kVcis * kRounds);
+    CHECK(job.counters(1).rendezvous_read == kVcis * kRounds / 4);
     CHECK(job.counters(2).service_wakeups > 0);
     for (FakeWindows& window : windows) {
         window.free();
@@ -190,9 +190,9 @@ TEST_CASE("the core keeps nothing for a rank that it has not contacted", "[scale
         const size_t before = heap();
         const ib_rma_host host{};
         ib_rma_process* process = nullptr;
-        ib_rma_card card{};
+        ib_rma_address address{};
         REQUIRE(ib_rma_open(&host, 0, job_size, 1, &process) == 0);
-        checked(ib_rma_coll_open(process, job_size, 1, &card));
+        checked(ib_rma_coll_open(process, job_size, 1, &address));
         const size_t grown = heap() - before;
         ib_rma_coll_close();
         ib_rma_close(process);

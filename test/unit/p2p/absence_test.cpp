@@ -82,7 +82,7 @@ TEST_CASE("a long active message leaves while its sender is away", "[p2p][absenc
     FakeJob job(2, {});
     FakeRequest& sent = job.request(pattern(4 << 20, 1));
     const ib_rma_buffer data = sent.buffer();
-    checked(ib_rma_am_send(job.lane(0), job.peer(0, 1), 0, nullptr, 0, &data, &sent));
+    checked(ib_rma_am_send(job.vci(0), job.peer(0, 1), 0, nullptr, 0, &data, &sent));
     job.poll_until([&] { return !job.active_messages.empty(); }, {1});
     CHECK((job.wait(*job.active_messages[0], {1}).data == sent.data));
     CHECK_FALSE(sent.done);
@@ -105,7 +105,7 @@ TEST_CASE("both threads take turns at an engine, and lose nothing", "[p2p][absen
         requests.push_back(&job.receive(1 - from, from, IB_RMA_ANY_TAG, content(i).size()));
         requests.push_back(&job.send(from, 1 - from, i, content(i), i % 7 == 0));
         if (random() % 40 == 0) {
-            checked(ib_rma_poll(job.lane(static_cast<int>(random() % 2))));
+            checked(ib_rma_poll(job.vci(static_cast<int>(random() % 2))));
         } else if (random() % 20 == 0) {
             std::this_thread::sleep_for(std::chrono::microseconds(random() % 1000));
         }

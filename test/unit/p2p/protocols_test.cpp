@@ -172,8 +172,8 @@ TEST_CASE("a send is cancelled unless it has been matched", "[p2p][cancel]") {
         if (is_matched) {
             CHECK((job.wait(job.receive(1, 0, 0, size)).data == pattern(size, 2)));
         }
-        checked(ib_rma_cancel_send(job.lane(0), &sent));
-        checked(ib_rma_cancel_send(job.lane(0), &sent));
+        checked(ib_rma_cancel_send(job.vci(0), &sent));
+        checked(ib_rma_cancel_send(job.vci(0), &sent));
         REQUIRE(job.wait(sent).cancelled == !is_matched);
         CHECK_FALSE(job.wait(before).cancelled);
         deliver(job, 0, 1, pattern(size, 3));
@@ -191,7 +191,7 @@ TEST_CASE("a send that has not left is cancelled at once", "[p2p][cancel]") {
     }
     FakeRequest& sent = job.send(0, 1, 0, Bytes(GENERATE(8, 100000)));
     job.send(0, 1, 0, pattern(8, 50));
-    checked(ib_rma_cancel_send(job.lane(0), &sent));
+    checked(ib_rma_cancel_send(job.vci(0), &sent));
     REQUIRE((sent.done && sent.cancelled));
     for (int i = 0; i <= 50; ++i) {
         REQUIRE((job.wait(job.receive(1, 0, 0, 8)).data == pattern(8, i)));
@@ -216,7 +216,7 @@ TEST_CASE("peers that sleep on full queues do not stall one that is awake", "[p2
     }
     for (int i = 0; i < 40 * kSleepers; ++i) {
         job.send(0, 2 + i % kSleepers, 0, Bytes(600));
-        checked(ib_rma_poll(job.lane(0)));
+        checked(ib_rma_poll(job.vci(0)));
     }
     for (int i = 0; i < 100; ++i) {
         job.send(0, 1, 0, pattern(600, i));
@@ -231,7 +231,7 @@ TEST_CASE("active messages of any size keep their order", "[p2p]") {
     for (size_t i = 0; i < sizes.size(); ++i) {
         FakeRequest& sent = job.request(pattern(sizes[i], i));
         const ib_rma_buffer data = sent.buffer();
-        checked(ib_rma_am_send(job.lane(0), job.peer(0, 1), static_cast<int>(i), header.data(),
+        checked(ib_rma_am_send(job.vci(0), job.peer(0, 1), static_cast<int>(i), header.data(),
                                header.size(), &data, &sent));
     }
     job.poll_until([&] { return job.active_messages.size() == sizes.size(); });

@@ -188,7 +188,7 @@ TEST_CASE("lock_all gets past a rank that takes exclusive locks one after anothe
         checked(ib_rma_unlock(windows.at(1), 3));
         checked(ib_rma_unlock(windows.at(1), 2));
     });
-    // Rank 0's service lane has answered once the writer has come to the gate.
+    // Rank 0's service VCI has answered once the writer has come to the gate.
     const auto has_answered = [&] {
         Service& service = job.process(0).fabric.service();
         const auto held = service.lock();

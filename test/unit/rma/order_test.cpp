@@ -140,7 +140,7 @@ public:
     }
     // Without any call, so only by the adapters and the service threads.
     void await_memory() {
-        const Clock::time_point deadline = Clock::now() + std::chrono::seconds(30);
+        const Clock::time_point deadline = Clock::system().now() + std::chrono::seconds(30);
         Bytes seen(memory_.size());
         // The kernel copies, since ThreadSanitizer would take a load for a race.
         const iovec to{seen.data(), seen.size()};

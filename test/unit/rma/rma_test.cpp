@@ -72,13 +72,13 @@ TEST_CASE("hints spare a window its lock word, and shorten what ranks tell each 
         spec.ranks = 1;
         spec.*hint = true;
         const ib_rma_window_host host{
-            &job, [](void* context) { ib_rma_poll(static_cast<FakeJob*>(context)->lane(0)); },
+            &job, [](void* context) { ib_rma_poll(static_cast<FakeJob*>(context)->vci(0)); },
             [](void* context, int, bool*) {
-                return static_cast<FakeJob*>(context)->peer(0, 0, 0, IB_RMA_SERVICE_LANE);
+                return static_cast<FakeJob*>(context)->peer(0, 0, 0, IB_RMA_SERVICE_VCI);
             },
             nullptr};
         ib_rma_exposures all{};
-        ib_rma_window* window = ib_rma_window_create(job.lane(0), &spec, &host, &all);
+        ib_rma_window* window = ib_rma_window_create(job.vci(0), &spec, &host, &all);
         REQUIRE(window != nullptr);
         Exposure told{};
         std::memcpy(&told, all.records, all.size);

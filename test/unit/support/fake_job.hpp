@@ -64,31 +64,31 @@ struct FakeRequest {
 // One at a time, since the host's callbacks have no context.
 class FakeJob {
 public:
-    FakeJob(int size, const Settings& settings, int lanes = 1) : processes_(size) {
+    FakeJob(int size, const Settings& settings, int vcis = 1) : processes_(size) {
         current_ = this;
         const Settings before = std::exchange(current_settings(), settings);
         const ib_rma_host host = make_host();
         for (int rank = 0; rank < size; ++rank) {
             ib_rma_process* process = nullptr;
-            if (ib_rma_open(&host, rank, size, lanes, &process) != 0) {
+            if (ib_rma_open(&host, rank, size, vcis, &process) != 0) {
                 current_settings() = before;
                 throw Error(ib_rma_error());
             }
             processes_[rank].reset(process);
-            ib_rma_own_card(process, &cards_.emplace_back());
+            ib_rma_own_address(process, &addresses_.emplace_back());
         }
         current_settings() = before;
     }
 
     int size() const { return static_cast<int>(processes_.size()); }
     ib_rma_process& process(int rank) { return *processes_[rank]; }
-    ib_rma_lane* lane(int rank, int index = 0) { return ib_rma_lane_of(&process(rank), index); }
-    ib_rma_peer* peer(int from, int to, int index = 0, int remote_lane = 0) {
-        ib_rma_peer* found = ib_rma_connect(lane(from, index), &cards_[to], to, remote_lane);
+    ib_rma_vci* vci(int rank, int index = 0) { return ib_rma_vci_of(&process(rank), index); }
+    ib_rma_endpoint* peer(int from, int to, int index = 0, int remote_vci = 0) {
+        ib_rma_endpoint* found = ib_rma_connect(vci(from, index), &addresses_[to], to, remote_vci);
         checked(found != nullptr ? 0 : IB_RMA_ERROR);
         return found;
     }
-    const std::vector<ib_rma_card>& cards() const { return cards_; }
+    const std::vector<ib_rma_address>& addresses() const { return addresses_; }
     Counters counters(int rank) { return processes_[rank]->fabric.counters(); }
     void close(int rank) { processes_[rank].reset(); }
 
@@ -111,7 +111,7 @@ public:
     void start_send(int from, int to, int tag, FakeRequest& own, const ib_rma_buffer& data,
                     bool synchronous = false) {
         const ib_rma_envelope envelope{0, from, tag};
-        checked(ib_rma_send(lane(from), peer(from, to), &data, &envelope, synchronous, &own));
+        checked(ib_rma_send(vci(from), peer(from, to), &data, &envelope, synchronous, &own));
     }
 
     FakeRequest& receive(int at, int source, int tag, size_t capacity) {
@@ -120,7 +120,7 @@ public:
         return own;
     }
     void start_receive(int at, int source, int tag, FakeRequest& own, const ib_rma_buffer& place) {
-        checked(ib_rma_post_receive(lane(at), &own.storage, &place, 0, source, tag));
+        checked(ib_rma_post_receive(vci(at), &own.storage, &place, 0, source, tag));
     }
 
     // Polls some ranks, or else all. Throws if the condition does not come true.
@@ -130,11 +130,11 @@ public:
             ranks.resize(processes_.size());
             std::iota(ranks.begin(), ranks.end(), 0);
         }
-        const Clock::time_point deadline = Clock::now() + std::chrono::seconds(60);
+        const Clock::time_point deadline = Clock::system().now() + std::chrono::seconds(60);
         while (!condition()) {
             int busy = 0;
             for (const int rank : ranks) {
-                busy += checked(ib_rma_poll(lane(rank)));
+                busy += checked(ib_rma_poll(vci(rank)));
             }
             rest_if_idle(busy, deadline);
         }
@@ -144,7 +144,7 @@ public:
         if (busy != 0) {
             return;
         }
-        if (Clock::now() > deadline) {
+        if (Clock::system().now() > deadline) {
             fail("the job is stuck");
         }
         std::this_thread::yield();
@@ -206,7 +206,7 @@ private:
 
     static inline FakeJob* current_ = nullptr;
     std::deque<FakeRequest> requests_;  // outlive the processes
-    std::vector<ib_rma_card> cards_;
+    std::vector<ib_rma_address> addresses_;
     std::vector<std::unique_ptr<ib_rma_process, Close>> processes_;
 };
 

@@ -1,4 +1,4 @@
-// A window over all ranks of a FakeJob, on one lane, for one thread at a time or one for each rank.
+// A window over all ranks of a FakeJob, on one VCI, for one thread at a time or one for each rank.
 #pragma once
 
 #include "ib_rma/rma.h"
@@ -9,7 +9,7 @@ namespace ib_rma {
 // The job must close before this goes, unless free() has been called.
 class FakeWindows {
 public:
-    FakeWindows(size_t bytes, int lane) : bytes_(bytes), lane_(lane) {}
+    FakeWindows(size_t bytes, int vci) : bytes_(bytes), vci_(vci) {}
 
     void create(FakeJob& job, bool no_locks = false) {
         job_ = &job;
@@ -29,8 +29,7 @@ public:
                 spec.node_gate = spec.keeps_node_gate ? &gates_.emplace_back() : &gates_.back();
             }
             const ib_rma_window_host host{&own, progress, connect, [](void*) {}};
-            own.window =
-                ib_rma_window_create(job.lane(rank, lane_), &spec, &host, &exposures[rank]);
+            own.window = ib_rma_window_create(job.vci(rank, vci_), &spec, &host, &exposures[rank]);
             checked(own.window != nullptr ? 0 : IB_RMA_ERROR);
         }
         for (size_t to = 0; to < ranks_.size(); ++to) {
@@ -61,7 +60,7 @@ public:
         const ib_rma_target target{to, at_byte, {0, data.size(), nullptr}};
         checked(ib_rma_get(at(from), &origin, &target));
     }
-    // No adapter adds doubles, so the target's service lane does. `old` may be empty.
+    // No adapter adds doubles, so the target's service VCI does. `old` may be empty.
     void add(int from, int to, std::span<const double> terms, std::span<double> old = {}) {
         ib_rma_accumulation sum{};
         sum.origin = buffer_of(terms.data(), terms.size_bytes());
@@ -90,24 +89,24 @@ private:
     static void progress(void* context) {
         const Rank& own = *static_cast<Rank*>(context);
         FakeWindows& all = *own.all;
-        int busy = all.polled == 0 ? checked(ib_rma_poll(all.job_->lane(own.rank, all.lane_))) : 0;
+        int busy = all.polled == 0 ? checked(ib_rma_poll(all.job_->vci(own.rank, all.vci_))) : 0;
         for (int rank = 0; rank < all.polled; ++rank) {
-            busy += checked(ib_rma_poll(all.job_->lane(rank, all.lane_)));
+            busy += checked(ib_rma_poll(all.job_->vci(rank, all.vci_)));
         }
         FakeJob::rest_if_idle(busy, all.deadline_);
     }
-    static ib_rma_peer* connect(void* context, int rank, bool* on_this_node) {
+    static ib_rma_endpoint* connect(void* context, int rank, bool* on_this_node) {
         const Rank& own = *static_cast<Rank*>(context);
         *on_this_node = rank == own.rank;
-        return own.all->job_->peer(own.rank, rank, own.all->lane_, IB_RMA_SERVICE_LANE);
+        return own.all->job_->peer(own.rank, rank, own.all->vci_, IB_RMA_SERVICE_VCI);
     }
 
     FakeJob* job_ = nullptr;
     size_t bytes_;
-    int lane_;
+    int vci_;
     std::deque<Rank> ranks_;
     std::deque<uint64_t> gates_;
-    Clock::time_point deadline_ = Clock::now() + std::chrono::minutes(2);
+    Clock::time_point deadline_ = Clock::system().now() + std::chrono::minutes(2);
 };
 
 }  // namespace ib_rma

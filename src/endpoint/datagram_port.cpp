@@ -1,0 +1,95 @@
+#include "endpoint/datagram_port.hpp"
+
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "verbs/words.hpp"
+
+namespace ib_rma {
+namespace {
+
+constexpr uint32_t kQueueKey = 0x69627231;
+constexpr uint32_t kSends = 64;
+constexpr uint32_t kReceives = 256;
+constexpr size_t kRouteHeader = sizeof(ibv_grh);
+// Holds any packet of the least MTU.
+constexpr size_t kReceiveBytes = 320;
+static_assert(sizeof(Handshake) <= 256);
+
+}  // namespace
+
+DatagramPort::DatagramPort(const Adapter& adapter, ibv_comp_channel* channel)
+    : adapter_(adapter),
+      cq_(adapter.create_cq(kSends + kReceives, channel)),
+      receives_(adapter, kReceives, kReceiveBytes),
+      send_memory_(adapter, kSends * sizeof(Handshake)),
+      qp_(adapter
+              .create_ud_qp(
+                  {.send_cq = cq(), .recv_cq = cq(), .send_depth = kSends, .recv_depth = kReceives},
+                  kQueueKey)
+              .qp),
+      free_sends_(kSends) {
+    std::iota(free_sends_.begin(), free_sends_.end(), 0);
+    receives_.start(nullptr, qp_.get());
+}
+
+bool DatagramPort::send(const ProcessAddress& peer, const Handshake& message) {
+    if (free_sends_.empty()) {
+        return false;
+    }
+    AddressHandle& route = routes_[peer.key];
+    if (!route) {
+        route = adapter_.create_ah(peer.port);
+    }
+    const uint32_t slot = free_sends_.back();
+    std::byte* place = send_memory_.data() + slot * sizeof(message);
+    std::memcpy(place, &message, sizeof(message));
+
+    ibv_sge buffer{address_of(place), sizeof(message), send_memory_.lkey()};
+    ibv_send_wr request{};
+    request.wr_id = slot;
+    request.sg_list = &buffer;
+    request.num_sge = 1;
+    request.opcode = IBV_WR_SEND;
+    request.send_flags = IBV_SEND_SIGNALED;
+    request.wr.ud = {route.get(), peer.ud_qpn, kQueueKey};
+    ibv_send_wr* refused = nullptr;
+    if (const int error = ibv_post_send(qp_.get(), &request, &refused); error != 0) {
+        fail(adapter_.describe(), " on ", host_name(),
+             " refused a handshake packet: ", errno_text(error),
+             ". Look for adapter faults in dmesg.");
+    }
+    free_sends_.pop_back();
+    return true;
+}
+
+std::span<const std::byte> DatagramPort::receive() {
+    for (;;) {
+        if (lent_ != nullptr) {
+            std::exchange(lent_, nullptr)->repost();
+        }
+        ibv_wc completion{};
+        const int count = ibv_poll_cq(cq(), 1, &completion);
+        if (count == 0) {
+            return {};
+        }
+        if (count < 0 || completion.status != IBV_WC_SUCCESS) {
+            fail("the handshake queue pair on ", adapter_.describe(), " on ", host_name(),
+                 " failed: ", count < 0 ? "it cannot be polled" : status_text(completion.status),
+                 ". Look for adapter faults in dmesg.");
+        }
+        if (completion.wr_id < kSends) {
+            free_sends_.push_back(static_cast<uint32_t>(completion.wr_id));
+            continue;
+        }
+        lent_ = &ReceiveQueue::Slot::of(completion);
+        if (completion.byte_len > kRouteHeader) {
+            return {lent_->data() + kRouteHeader, completion.byte_len - kRouteHeader};
+        }
+    }
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+
+#include "endpoint/fabric.hpp"
+
+namespace ib_rma {
+
+using ConnectionTest = std::function<bool(const Connection&)>;
+
+// Those on which the peer should hear of this process's end.
+std::vector<Endpoint*> endpoints_to_close(Fabric& fabric, const ConnectionTest& concerns);
+
+// Lets a process close its adapter while some peers go on: their adapters get all that was sent to
+// them, and then a goodbye, which spares them a timeout. It needs no call from any of them.
+void say_goodbye(Fabric& fabric, const ConnectionTest& concerns);
+
+}  // namespace ib_rma

@@ -1,0 +1,160 @@
+#include "endpoint/fabric.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <thread>
+
+#include "verbs/memlock.hpp"
+
+namespace ib_rma {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+
+CacheConfig cache_config(const Settings& settings, const Job& job) {
+    return {.enabled = settings.reg_cache,
+            .max_bytes = settings.reg_cache_max_bytes,
+            .max_entries = static_cast<size_t>(settings.reg_cache_max_entries),
+            .thread_safe = job.vcis > 1};
+}
+
+EngineConfig service_config(const Settings& settings) {
+    return {.vci = kServiceVci,
+            .inline_limit = static_cast<uint32_t>(settings.inline_limit),
+            .receive_buffers = 64,
+            .send_buffers = 16,
+            .send_depth = static_cast<uint32_t>(settings.send_queue_depth)};
+}
+
+EngineConfig vci_config(const Settings& settings, const Job& job, int vci) {
+    // Half of the limit is shared out among all who could connect, and half goes to those who ask.
+    const size_t half_share = settings.unexpected_limit / 2 / job.vcis;
+    const size_t frame = round_up(settings.eager_limit + kFrameOverhead, kCacheLine);
+    return {.vci = static_cast<uint8_t>(vci),
+            .max_frame = std::clamp(static_cast<uint32_t>(frame), kLeastMaxFrame, kMostMaxFrame),
+            .eager_limit = static_cast<uint32_t>(settings.eager_limit),
+            .inline_limit = static_cast<uint32_t>(settings.inline_limit),
+            .receive_buffers = static_cast<uint32_t>(settings.receive_buffers),
+            .send_buffers = 64,
+            .send_depth = static_cast<uint32_t>(settings.send_queue_depth),
+            .rings = static_cast<uint32_t>(settings.rings),
+            .ring_size = std::bit_floor(settings.ring_size),
+            .initial_credit = half_share / job.size / job.vcis,
+            .spare_credit = half_share,
+            .probe_interval = std::chrono::seconds(settings.probe_interval)};
+}
+
+const Adapter& with_room_to_start(const Adapter& adapter, const Settings& settings,
+                                  const Job& job) {
+    check_room_to_start(settings, job, adapter.limits().max_srq_wr);
+    return adapter;
+}
+
+}  // namespace
+
+void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives) {
+    // Handshake buffers, and the queues that a driver pins.
+    constexpr size_t kOtherBytes = 512 * kKiB;
+    const auto buffer_bytes = [&](const EngineConfig& config) {
+        const uint32_t receives = std::min(config.receive_buffers, most_receives);
+        return size_t{config.max_frame} * (receives + config.send_buffers);
+    };
+    const size_t needed = kOtherBytes + buffer_bytes(service_config(settings)) +
+                          job.vcis * buffer_bytes(vci_config(settings, job, 0));
+    if (needed > memlock_limit()) {
+        fail("cannot pin communication buffers on host ", host_name(), ". ", memlock_advice(needed),
+             ". Or lower MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS.");
+    }
+}
+
+AdapterConfig adapter_config(const Settings& settings) {
+    return {.adapter = settings.adapter,
+            .port = settings.port,
+            .gid_index = settings.gid_index,
+            .pkey = settings.pkey,
+            .service_level = settings.service_level,
+            .traffic_class = settings.traffic_class};
+}
+
+Fabric::Fabric(const Settings& settings, const Job& job)
+    : adapter_(adapter_config(settings)),
+      rails_(adapter_, adapter_config(settings), settings.rails - 1, settings.stripe_min),
+      cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job), &rails_),
+      channel_(adapter_.create_channel()),
+      connector_(adapter_, channel_.get(), wakeup_,
+                 {job.rank, std::chrono::seconds(settings.connect_timeout),
+                  std::chrono::seconds(settings.peer_timeout)}),
+      service_(adapter_, rails_, connector_, channel_.get(), wakeup_, service_config(settings)) {
+    for (int vci = 0; vci < job.vcis; ++vci) {
+        engines_.push_back(std::make_unique<Engine>(adapter_, connector_,
+                                                    vci_config(settings, job, vci), nullptr));
+        if (Engine& engine = *engines_.back(); !rails_.adapters().empty()) {
+            engine.stripes =
+                stripes_.emplace_back(std::make_unique<Stripes>(engine, rails_, connector_)).get();
+        }
+    }
+    service_.start();
+}
+
+void Fabric::poll_all(Clock::duration pause) {
+    bool busy = false;
+    for (const auto& engine : engines_) {
+        busy |= poll(*engine);
+    }
+    if (!busy) {
+        std::this_thread::sleep_for(pause);
+    }
+}
+
+bool Fabric::assist(Engine& engine) {
+    const uint64_t polls = engine.polls();
+    bool shook_hands = false;
+    if (polls % kPollsPerAssist == 0) {
+        engine.liveness().attend();
+        cache_.collect();
+        shook_hands = connector_.try_progress();
+    }
+    if (service_.serve()) {
+        engine.last_served_poll = polls;
+        engine.assist_mask = 0;
+        return true;
+    }
+    if (polls - engine.last_served_poll > kEagerPolls) {
+        engine.assist_mask = kPollsPerAssist - 1;
+    }
+    return shook_hands;
+}
+
+Counters Fabric::counters() {
+    Counters total = connector_.counters();
+    for (const auto& engine : engines_) {
+        const auto held = engine->handover().lock();
+        total += engine->counters();
+    }
+    {
+        const auto held = service_.lock();
+        total += service_.engine().counters();
+    }
+    const CacheStatistics& cache = cache_.statistics();
+    total.reg_cache_hits = cache.hits;
+    total.reg_cache_misses = cache.misses;
+    total.reg_cache_uncached = cache.uncached;
+    total.reg_cache_evictions = cache.evictions;
+    total.reg_cache_invalidations = cache.invalidations;
+    total.reg_cache_failures = cache.failures;
+    return total;
+}
+
+void Fabric::shut_down() noexcept {
+    service_.stop();
+    connector_.close();
+    service_.engine().abandon();
+    for (const auto& engine : engines_) {
+        engine->abandon();
+    }
+    for (const auto& stripes : stripes_) {
+        stripes->abandon();
+    }
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "endpoint/service.hpp"
+#include "endpoint/stripes.hpp"
+#include "memory/registration_cache.hpp"
+
+namespace ib_rma {
+
+struct Job {
+    int rank = 0;
+    int size = 1;
+    int vcis = 1;  // engines for the application, which different threads may drive at once
+};
+
+AdapterConfig adapter_config(const Settings& settings);
+// Says at once how much must be pinned in all, where each registration could tell only of itself.
+void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives);
+
+// One process's presence on the network.
+class Fabric {
+public:
+    // Throws NoAdapter if there is none.
+    Fabric(const Settings& settings, const Job& job);
+    Fabric(const Fabric&) = delete;
+    Fabric& operator=(const Fabric&) = delete;
+    ~Fabric() { shut_down(); }
+
+    const Adapter& adapter() const { return adapter_; }
+    const Rails& rails() const { return rails_; }
+    RegistrationCache& cache() { return cache_; }
+    const ProcessAddress& address() const { return connector_.address(); }
+    Connector& connector() { return connector_; }
+    int vcis() const { return static_cast<int>(engines_.size()); }
+    Engine& engine(int vci) { return *engines_[vci]; }
+    Service& service() { return service_; }
+    Counters counters();
+
+    // True if anything happened.
+    bool poll(Engine& engine) {
+        bool busy = engine.poll();
+        if (engine.stripes_under_way != 0) [[unlikely]] {
+            busy |= engine.stripes->poll();
+        }
+        return (engine.polls() & engine.assist_mask) == 0 ? assist(engine) || busy : busy;
+    }
+    // For a caller that has all VCIs to itself. Sleeps for `pause` if there was nothing to do.
+    void poll_all(Clock::duration pause);
+
+    // Stops all traffic and abandons queued work, so that the layers above can go.
+    void shut_down() noexcept;
+
+private:
+    // One request is usually followed by another, so for this long every poll looks for it.
+    static constexpr uint64_t kEagerPolls = 1024;
+
+    bool assist(Engine& engine);
+
+    bool program_had_threads_ = LibraryThread::program_has_threads();
+    Adapter adapter_;
+    Rails rails_;
+    DriverThreads driver_threads_{program_had_threads_};
+    RegistrationCache cache_;
+    CompletionChannel channel_;
+    Wakeup wakeup_;
+    Connector connector_;
+    std::vector<std::unique_ptr<Engine>> engines_;
+    std::vector<std::unique_ptr<Stripes>> stripes_;
+    Service service_;
+};
+
+}  // namespace ib_rma

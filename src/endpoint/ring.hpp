@@ -1,0 +1,186 @@
+// The two ends of an eager ring: memory at the receiver that one sender fills by RDMA write.
+//
+// Every free word of a ring holds kEmptyWord, and a packet that contains that word goes through
+// the receive queue instead. So each word of a packet marks its own arrival, with no encoding,
+// and the adapter may place the words in any order. A copy that ascends byte by byte tears words,
+// so the packet's last byte marks its arrival too. A packet never wraps: one that starts near the
+// end runs on into a margin.
+//
+// An adapter that places data out of order, as under adaptive routing, may place a write again
+// after it has been read, when a packet before it is repeated. In space that had been emptied, it
+// would be read again a lap later. Only a later receive completion rules that out. So unless the
+// adapter promises order, the reader empties only what such a completion has *settled*, and the
+// writer sends a packet through the receive queue after each quarter of the ring.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/error.hpp"
+#include "endpoint/frame.hpp"
+
+namespace ib_rma {
+
+// As a header it has an invalid type; as a double or an integer it is no value in common use.
+inline constexpr uint64_t kEmptyWord = 0xf5f7'a9ff'5c3e'd1b7;
+inline constexpr auto kEmptyWordBytes = std::bit_cast<std::array<uint8_t, 8>>(kEmptyWord);
+inline constexpr size_t kMaxRingPacket = 2048;
+
+static_assert(std::endian::native == std::endian::little, "a header's type must be its fifth byte");
+
+// Positions count bytes since the ring began, without the margin.
+constexpr uint64_t ring_position_after(uint64_t position, size_t padded_length, uint64_t mask) {
+    return std::min(position + padded_length, (position | mask) + 1);
+}
+
+class RingWriter {
+public:
+    void open(const RingOfferFrame& offer) {
+        address_ = offer.address;
+        mask_ = offer.size - 1;
+        position_ = 0;
+        limit_ = offer.size;
+        in_order_ = offer.header.word() != 0;
+        settle();
+    }
+    void close() { address_ = position_ = limit_ = 0; }
+    void add_room(uint32_t bytes) { limit_ += address_ != 0 ? bytes : 0; }
+    // A packet has gone through the receive queue.
+    void settle() { settled_ = position_; }
+    bool needs_settling() const { return address_ != 0 && !in_order_; }
+
+    bool accepts(const std::byte* packet, size_t padded_length) const {
+        // The word after the packet must be free too: the reader looks there next.
+        if (position_ + padded_length >= limit_ || padded_length > kMaxRingPacket) {
+            return false;
+        }
+        if (packet[padded_length - 1] == std::byte{kEmptyWordBytes.back()}) [[unlikely]] {
+            return false;
+        }
+        if (in_order_) {
+            return true;
+        }
+        if (position_ + padded_length - settled_ > (mask_ + 1) / 4) [[unlikely]] {
+            return false;
+        }
+        for (size_t at = sizeof(FrameHeader); at + sizeof(uint64_t) < padded_length;
+             at += sizeof(uint64_t)) {
+            if (std::memcmp(packet + at, &kEmptyWord, sizeof(uint64_t)) == 0) [[unlikely]] {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    bool has_room(size_t padded_length) const { return position_ + padded_length < limit_; }
+
+    // Returns the packet's remote address.
+    uint64_t claim(size_t padded_length) {
+        const uint64_t address = address_ + (position_ & mask_);
+        position_ = ring_position_after(position_, padded_length, mask_);
+        return address;
+    }
+
+private:
+    uint64_t address_ = 0;
+    uint64_t mask_ = 0;
+    uint64_t position_ = 0;
+    uint64_t limit_ = 0;
+    uint64_t settled_ = 0;
+    bool in_order_ = false;
+};
+
+class RingReader {
+public:
+    static constexpr size_t footprint(size_t size) { return size + kMaxRingPacket; }
+
+    RingReader() = default;
+    RingReader(std::byte* memory, size_t size, bool in_order)
+        : words_(reinterpret_cast<uint64_t*>(memory)),
+          mask_(size - 1),
+          settled_(in_order ? UINT64_MAX : 0),
+          in_order_(in_order) {
+        std::fill_n(words_, footprint(size) / sizeof(uint64_t), kEmptyWord);
+    }
+
+    // The next packet, if all of it is here and just `order` queued packets came before it.
+    const FrameHeader* peek(uint16_t order) const {
+        const uint64_t* first = words_ + (position_ & mask_) / sizeof(uint64_t);
+        // The type lies behind the length and the order.
+        if (is_empty(first, offsetof(FrameHeader, type_and_word))) [[likely]] {
+            return nullptr;
+        }
+        const auto* header = reinterpret_cast<const FrameHeader*>(first);
+        if (header->order != order) {
+            return nullptr;
+        }
+        if (header->length < sizeof(FrameHeader) || header->length > kMaxRingPacket) [[unlikely]] {
+            fail("a packet in an eager ring has the impossible length ", header->length);
+        }
+        const uint64_t* last = first + (header->length - 1) / sizeof(uint64_t);
+        if (is_empty(last, sizeof(uint64_t) - 1)) {
+            return nullptr;
+        }
+        for (const uint64_t* word = in_order_ ? last : first + 1; word < last; ++word) {
+            if (is_empty(word)) {
+                return nullptr;
+            }
+        }
+        return header;
+    }
+
+    void consume(const FrameHeader& packet) {
+        newest_ = position_;
+        position_ = ring_position_after(position_, packet.padded_length(), mask_);
+    }
+
+    // A packet that was sent after all those consumed has come through the receive queue.
+    void settle() { settled_ = std::max(settled_, position_); }
+
+    uint64_t position() const { return position_; }
+    size_t size() const { return mask_ + 1; }
+    size_t reclaimable() const { return std::min(newest_, settled_) - cleaned_; }
+
+    // Empties what has been read and returns its size. The newest packet stays: an adapter that
+    // copies in overlapping pieces may store a word of it again after it has been seen whole.
+    uint32_t reclaim() {
+        const auto bytes = static_cast<uint32_t>(reclaimable());
+        for (const uint64_t until = cleaned_ + bytes; cleaned_ != until;) {
+            const uint64_t end = std::min(until, (cleaned_ | mask_) + 1);
+            const size_t margin = (end & mask_) == 0 ? kMaxRingPacket : 0;
+            empty(words_ + (cleaned_ & mask_) / sizeof(uint64_t),
+                  (end - cleaned_ + margin) / sizeof(uint64_t));
+            cleaned_ = end;
+        }
+        return bytes;
+    }
+
+private:
+    // At -O2, std::fill_n spends three instructions on each word.
+    static void empty(uint64_t* words, size_t count) {
+#pragma GCC unroll 8
+        for (size_t index = 0; index < count; ++index) {
+            words[index] = kEmptyWord;
+        }
+    }
+    static bool is_empty(const uint64_t* word) {
+        return __atomic_load_n(word, __ATOMIC_ACQUIRE) == kEmptyWord;
+    }
+    static bool is_empty(const uint64_t* word, size_t byte) {
+        return __atomic_load_n(reinterpret_cast<const uint8_t*>(word) + byte, __ATOMIC_ACQUIRE) ==
+               kEmptyWordBytes[byte];
+    }
+
+    uint64_t* words_ = nullptr;
+    uint64_t mask_ = 0;
+    uint64_t position_ = 0;
+    uint64_t newest_ = 0;
+    uint64_t settled_ = 0;
+    uint64_t cleaned_ = 0;
+    bool in_order_ = false;
+};
+
+}  // namespace ib_rma

@@ -1,0 +1,108 @@
+#include "endpoint/ring_set.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace ib_rma {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A sender is busy if it sends kPromotionPackets within this time.
+constexpr Clock::duration kPromotionTime = 1s;
+// How long a ring may be idle while a busy sender goes without.
+constexpr Clock::duration kContendedIdleTime = 20ms;
+
+}  // namespace
+
+std::unique_ptr<Ring> RingSet::take_ring() {
+    if (!spare_.empty()) {
+        auto ring = std::move(spare_.back());
+        spare_.pop_back();
+        return ring;
+    }
+    if (active_.size() >= most_) {
+        return nullptr;
+    }
+    try {
+        auto ring = std::make_unique<Ring>();
+        ring->memory = PinnedBuffer(adapter_, RingReader::footprint(size_), Access::kRemoteWrite);
+        return ring;
+    } catch (const Error&) {
+        most_ = static_cast<uint32_t>(active_.size());  // the receive queue serves the others
+        return nullptr;
+    }
+}
+
+void RingSet::consider(Endpoint& sender) {
+    sender.ring_candidacy_ = 0;
+    const Clock::time_point now = Clock::system().now();
+    if (now - std::exchange(sender.candidate_since_, now) > kPromotionTime) {
+        return;
+    }
+    auto ring = take_ring();
+    if (!ring) {
+        demote_idle(kContendedIdleTime);
+        return;
+    }
+    const bool in_order = sender.connection().places_in_order;
+    ring->reader = RingReader(ring->memory.data(), size_, in_order);
+    ring->sender = &sender;
+    ring->alarm = size_ / 4;
+    ring->revoked = false;
+    ring->reviewed_position = 0;
+    ring->active_at = now;
+    sender.ring_ = active_.emplace_back(std::move(ring)).get();
+    ++sender.counters().ring_promotions;
+    const PinnedBuffer& memory = sender.ring_->memory;
+    sender.send_frame(RingOfferFrame{header_for<RingOfferFrame>(0, in_order ? 1 : 0),
+                                     address_of(memory.data()), memory.rkey(),
+                                     static_cast<uint32_t>(size_)});
+}
+
+void RingSet::demote_idle(Clock::duration idle_for) {
+    const Clock::time_point now = Clock::system().now();
+    for (const auto& ring : active_) {
+        if (ring->reviewed_position != ring->reader.position()) {
+            ring->reviewed_position = ring->reader.position();
+            ring->active_at = now;
+        } else if (!ring->revoked && now - ring->active_at > idle_for) {
+            // It is polled until the sender, who may be writing right now, lets go.
+            ring->revoked = true;
+            ring->sender->send_frame(RingRevokeFrame{});
+        }
+    }
+}
+
+void RingSet::on_offer(Endpoint& endpoint, const RingOfferFrame& offer) {
+    if (!std::has_single_bit(offer.size) || offer.size < 4 * kMaxRingPacket) {
+        endpoint.reject("a ring of an impossible size");
+    }
+    endpoint.ring_writer_.open(offer);
+    endpoint.request_.wr.rdma.rkey = offer.rkey;
+}
+
+void RingSet::on_revoke(Endpoint& endpoint) {
+    endpoint.ring_writer_.close();
+    endpoint.send_frame(RingReleaseFrame{});
+}
+
+void RingSet::on_release(Endpoint& endpoint) {
+    if (endpoint.ring_ == nullptr || !endpoint.ring_->revoked) {
+        endpoint.reject("the release of a ring that was not asked for");
+    }
+    take_back(endpoint);
+}
+
+void RingSet::take_back(Endpoint& sender) {
+    const auto found = std::ranges::find(active_, std::exchange(sender.ring_, nullptr),
+                                         &std::unique_ptr<Ring>::get);
+    // A peer that has left may still write. Deregistering the ring makes sure that it cannot.
+    if (!sender.has_failed()) {
+        spare_.push_back(std::move(*found));
+    }
+    active_.erase(found);
+    ++sender.counters().ring_demotions;
+}
+
+}  // namespace ib_rma

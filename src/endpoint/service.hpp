@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "endpoint/engine.hpp"
+#include "verbs/rails.hpp"
+
+namespace ib_rma {
+
+// The thread that answers while the application does not poll: handshakes, asynchronous events,
+// the backlogs of lent engines, and the frames of an engine of its own, which no point-to-point
+// traffic can reach. It sleeps in the kernel between them. Handlers of that engine run on either
+// thread, under lock().
+class Service {
+public:
+    Service(const Adapter& adapter, const Rails& rails, Connector& connector,
+            ibv_comp_channel* channel, const Wakeup& wakeup, const EngineConfig& config);
+    Service(const Service&) = delete;
+    Service& operator=(const Service&) = delete;
+    ~Service() { stop(); }
+
+    void start();
+    void stop() noexcept;
+
+    [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+    Engine& engine() { return engine_; }  // under lock()
+
+    // For an application thread that polls anyway: serves what is there, unless the service thread
+    // is at it. Throws what went wrong on that thread.
+    bool serve();
+    // The same, and handshakes too.
+    bool assist() {
+        const bool shook_hands = connector_.try_progress();
+        return serve() || shook_hands;
+    }
+
+private:
+    void run();
+    void serve_until_stopped();
+    void sleep(std::optional<Clock::duration> longest);
+    void take_notifications();
+
+    const Adapter& adapter_;
+    std::vector<const Adapter*> all_adapters_;
+    Connector& connector_;
+    ibv_comp_channel* channel_;
+    const Wakeup& wakeup_;
+    std::mutex mutex_;
+    Engine engine_;
+    bool engine_armed_ = false;
+    bool connector_armed_ = false;
+    std::atomic<bool> application_served_{false};
+    std::atomic<bool> stopping_{false};
+    std::atomic<bool> failed_{false};
+    std::string failure_;  // valid once failed_
+    std::thread thread_;
+};
+
+}  // namespace ib_rma

@@ -1,0 +1,113 @@
+#include "endpoint/stripes.hpp"
+
+#include <boost/container/static_vector.hpp>
+
+namespace ib_rma {
+
+Stripes::Stripes(Engine& first, const Rails& rails, Connector& connector)
+    : first_(first), least_bytes_(rails.least_bytes()) {
+    scratch_.emplace_back(first.adapter(), 1);
+    for (const auto& adapter : rails.adapters()) {
+        const EngineConfig config{.vci = first.config().vci,
+                                  .rail = static_cast<uint8_t>(engines_.size() + 1),
+                                  .send_depth = first.config().send_depth};
+        scratch_.emplace_back(*adapter, 1);
+        engines_.push_back(std::make_unique<Engine>(*adapter, connector, config, nullptr));
+    }
+}
+
+size_t Stripes::share_out(Transfer& whole, const RailKeys& local, const RailKeys& remote) {
+    const size_t size = whole.remote_.cursor.remaining();
+    if (size < least_bytes_) {
+        return size;
+    }
+    const Connection& connection = whole.endpoint_->connection();
+    boost::container::static_vector<Route, kMostFurtherRails> routes;
+    for (size_t rail = 0; rail < std::min(local.count, remote.count); ++rail) {
+        try {
+            // The other end only lends its memory, so any VCI will do there.
+            Endpoint& endpoint = engines_[rail]->connect(connection.peer, connection.rank, 0);
+            if (!endpoint.has_failed()) {
+                routes.push_back(
+                    {&endpoint, local.keys[rail], remote.keys[rail], &scratch_[rail + 1]});
+            }
+        } catch (const Error&) {
+            ++first_.counters().rail_fallbacks;
+        }
+    }
+    constexpr size_t kCacheLine = 64;
+    const size_t share = size / (routes.size() + 1) / kCacheLine * kCacheLine;
+    size_t left = size;
+    for (const Route& route : routes) {
+        left -= share;
+        pool_.get(*this, whole, left, share)->take(route);
+    }
+    first_.counters().rail_transfers += left != size ? 1 : 0;
+    return left;
+}
+
+bool Stripes::poll() {
+    bool busy = false;
+    for (const auto& engine : engines_) {
+        busy |= engine->poll();
+    }
+    return busy;
+}
+
+void Stripes::abandon() noexcept {
+    for (const auto& engine : engines_) {
+        engine->abandon();
+    }
+}
+
+Stripes::Stripe::Stripe(Stripes& owner, Transfer& whole, size_t offset, size_t length)
+    : owner_(owner),
+      whole_(whole),
+      local_{whole.local_.cursor.peek().address + offset, length},
+      remote_{whole.remote_.cursor.peek().address + offset, length} {
+    ++whole.parts_;
+    ++owner.first_.stripes_under_way;
+}
+
+void Stripes::Stripe::take(const Route& route) {
+    route_ = route;
+    must_read_back_ = whole_.opcode_ == Opcode::kWrite;
+    start(*route.endpoint, whole_.opcode_, {Cursor(local_), route.lkey},
+          {Cursor(remote_), route.rkey});
+}
+
+void Stripes::Stripe::finished() {
+    if (std::exchange(must_read_back_, false)) {
+        start(*route_.endpoint, Opcode::kRead,
+              {Cursor({address_of(route_.scratch->data()), 1}), route_.scratch->lkey()},
+              {Cursor({remote_.address + remote_.size - 1, 1}), route_.rkey});
+        return;
+    }
+    if (route_.endpoint != whole_.endpoint_) {
+        owner_.first_.counters().rail_bytes += local_.size;
+    }
+    release().end_part(Outcome::kFinished);
+}
+
+// Two rails may be on networks that do not meet. Reading or writing a part twice does no harm.
+void Stripes::Stripe::failed() {
+    if (route_.endpoint == whole_.endpoint_) {
+        release().end_part(Outcome::kFailed);
+        return;
+    }
+    ++owner_.first_.counters().rail_fallbacks;
+    take({whole_.endpoint_, whole_.local_.key, whole_.remote_.key, owner_.scratch_.data()});
+}
+
+void Stripes::Stripe::dropped() noexcept {
+    release().abandon();
+}
+
+Transfer& Stripes::Stripe::release() noexcept {
+    Transfer& whole = whole_;
+    --owner_.first_.stripes_under_way;
+    owner_.pool_.put(this);
+    return whole;
+}
+
+}  // namespace ib_rma

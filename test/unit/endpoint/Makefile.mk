@@ -1,0 +1,6 @@
+unit_tests_SOURCES += \
+    test/unit/endpoint/adaptive_routing_test.cpp \
+    test/unit/endpoint/missing_routes_test.cpp \
+    test/unit/endpoint/overrun_test.cpp \
+    test/unit/endpoint/silence_test.cpp \
+    test/unit/endpoint/endpoint_test.cpp
