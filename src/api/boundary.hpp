@@ -15,7 +15,7 @@
 
 // NOLINTBEGIN(readability-identifier-naming): C names these
 struct ib_rma_vci {
-    ib_rma_vci(ib_rma_process& owner, int index);
+    ib_rma_vci(ib_rma_process& owner, int index, const ib_rma::Settings& settings);
 
     ib_rma::Fabric& fabric;
     ib_rma::Engine& engine;

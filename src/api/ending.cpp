@@ -74,11 +74,11 @@ void stop_watching(Fabric& fabric) {
 }
 
 // Tells peers, once each, that this process will post no more receives.
-class ClosingNotices {
+class FinalizingNotices {
 public:
     void send(Endpoint& to) {
         if (told_.insert(&to).second) {
-            to.send_frame(ClosingFrame{});
+            to.send_frame(FinalizingFrame{});
         }
     }
 
@@ -121,7 +121,7 @@ private:
         }
         // One that has given up may be waiting for this rank to receive, and hold up the ring.
         for (Endpoint* peer : endpoints_to_close(fabric_, [](const Connection&) { return true; })) {
-            if (peer->peer_is_closing()) {
+            if (peer->peer_is_finalizing) {
                 notices_.send(*peer);
             }
         }
@@ -138,7 +138,7 @@ private:
     }
 
     Fabric& fabric_;
-    ClosingNotices notices_;
+    FinalizingNotices notices_;
     Clock::time_point greet_at_ = Clock::system().now() + kLongWait;
     const LostPeer* absentee_ = nullptr;
     Clock::time_point sure_at_ = Clock::time_point::max();
@@ -148,7 +148,7 @@ private:
 bool watch_receivers(ib_rma_process& process, const ConnectionTest& concerns) {
     bool found = false;
     const auto watch = [&](Endpoint& to) {
-        if (!to.has_failed() && !to.peer_is_closing() && concerns(to.connection())) {
+        if (!to.has_failed() && !to.peer_is_finalizing && concerns(to.connection())) {
             to.watch();
             found = true;
         }
@@ -188,7 +188,7 @@ int ib_rma_finish_sends(ib_rma_process* process, bool (*concerns)(const ib_rma_a
     return guarded([&] {
         stop_watching(process->fabric);
         const ConnectionTest test = std::bind_front(is_among, concerns);
-        ClosingNotices notices;
+        FinalizingNotices notices;
         while (watch_receivers(*process, test)) {
             // Processes that have given up on each other's messages must not wait in a circle.
             for (Endpoint* endpoint : endpoints_to_close(process->fabric, test)) {

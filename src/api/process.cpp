@@ -15,13 +15,13 @@ ib_rma_loss ib_rma::to_loss(const LostPeer& loss) {
             loss.has_left};
 }
 
-ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index)
+ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index, const Settings& settings)
     : fabric(owner.fabric),
       engine(fabric.engine(index)),
       sender(engine, owner.zero_copy, owner.host),
       receiver(engine, owner.zero_copy, owner.host),
       active_messages(engine, owner.host),
-      rma(fabric, engine, owner.rma_server, owner.zero_copy, current_settings()) {
+      rma(fabric, engine, owner.rma_server, owner.zero_copy, settings) {
     Liveness& liveness = engine.liveness();
     const ib_rma_host& host = owner.host;
     liveness.on_lost = [&host, index](const LostPeer& lost) {
@@ -42,7 +42,7 @@ ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& serv
                                const Job& job)
     : host(services), fabric(settings, job), zero_copy(fabric.cache(), fabric.adapter(), settings) {
     for (int index = 0; index < job.vcis; ++index) {
-        vcis.push_back(std::make_unique<ib_rma_vci>(*this, index));
+        vcis.push_back(std::make_unique<ib_rma_vci>(*this, index, settings));
     }
 }
 

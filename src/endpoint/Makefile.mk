@@ -1,39 +1,33 @@
 libib_rma_core_la_SOURCES += \
-    src/endpoint/lost_peers.hpp \
     src/endpoint/completion_budget.hpp \
-    src/endpoint/endpoint.cpp \
-    src/endpoint/endpoint.hpp \
-    src/endpoint/endpoint_failure.cpp \
+    src/endpoint/connection.hpp \
     src/endpoint/connector.cpp \
     src/endpoint/connector.hpp \
-    src/endpoint/datagram_port.cpp \
-    src/endpoint/datagram_port.hpp \
+    src/endpoint/credit.hpp \
+    src/endpoint/disconnect.cpp \
+    src/endpoint/disconnect.hpp \
+    src/endpoint/endpoint.cpp \
+    src/endpoint/endpoint.hpp \
+    src/endpoint/endpoint_state.cpp \
     src/endpoint/engine.cpp \
     src/endpoint/engine.hpp \
     src/endpoint/fabric.cpp \
     src/endpoint/fabric.hpp \
-    src/endpoint/disconnect.cpp \
-    src/endpoint/disconnect.hpp \
     src/endpoint/frame.hpp \
     src/endpoint/handover.cpp \
     src/endpoint/handover.hpp \
     src/endpoint/handshake.cpp \
     src/endpoint/handshake.hpp \
-    src/endpoint/keepalive.cpp \
-    src/endpoint/keepalive.hpp \
-    src/endpoint/connection.hpp \
     src/endpoint/liveness.cpp \
     src/endpoint/liveness.hpp \
+    src/endpoint/lost_peers.hpp \
     src/endpoint/missing_routes.hpp \
-    src/endpoint/receive_queue.cpp \
-    src/endpoint/receive_queue.hpp \
     src/endpoint/ring.hpp \
     src/endpoint/ring_set.cpp \
     src/endpoint/ring_set.hpp \
-    src/endpoint/roll_call.cpp \
-    src/endpoint/roll_call.hpp \
     src/endpoint/send_buffers.cpp \
     src/endpoint/send_buffers.hpp \
+    src/endpoint/send_queue.hpp \
     src/endpoint/service.cpp \
     src/endpoint/service.hpp \
     src/endpoint/stripes.cpp \

@@ -1,152 +1,128 @@
 #include "endpoint/engine.hpp"
 
-#include <algorithm>
-#include <bit>
-
-#include "base/error.hpp"
-#include "verbs/words.hpp"
-
 namespace ib_rma {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Without an SRQ: buffers for each endpoint, and how many endpoints can fill theirs at once.
-constexpr uint32_t kOwnReceiveBuffers = 16;
-constexpr uint32_t kConnectionsWithoutSrq = 1024;
-
-constexpr int kCompletionsPerPoll = 16;
 constexpr size_t kRingPacketsPerPoll = 64;
 constexpr uint64_t kPollsPerRingReview = 256;
 constexpr Clock::duration kRingIdleTime = 1s;
 
-EngineConfig within_limits(EngineConfig config, const DeviceLimits& limits) {
-    config.send_depth = std::min(config.send_depth, limits.max_qp_wr);
-    config.eager_limit = std::min(config.eager_limit, config.max_frame - kFrameOverhead);
-    if (config.receive_buffers == 0) {
-        return config;
-    }
-    config.receive_buffers = limits.has_srq ? std::min(config.receive_buffers, limits.max_srq_wr)
-                                            : kOwnReceiveBuffers * kConnectionsWithoutSrq;
-    config.receive_buffers = std::min(config.receive_buffers, limits.max_cqe / 2);
-    return config;
-}
-
-uint32_t completion_entries(const EngineConfig& config, const DeviceLimits& limits) {
+InterfaceConfig interface_config(const EngineConfig& config, const ConnectorConfig& connector) {
     // Most requests of the other engines are signalled anyway.
     const bool carries_messages = config.rail == 0 && config.vci != kServiceVci;
-    const uint32_t for_quotas = carries_messages ? 4096 : 512;
-    // Drivers add an entry and round up to a power of two, so the rest is free.
-    const uint32_t needed = config.receive_buffers + CompletionBudget::kMostShared + for_quotas;
-    return std::min(std::bit_ceil(needed + 1) - 1, limits.max_cqe);
+    return {.receive_buffers = config.receive_buffers,
+            .buffer_size = config.max_frame,
+            .send_depth = config.send_depth,
+            .send_completions = CompletionBudget::kMostShared + (carries_messages ? 4096 : 512),
+            .inline_limit = config.inline_limit,
+            .has_events = config.vci == kServiceVci,
+            .peer_timeout = connector.peer_timeout};
 }
 
 }  // namespace
 
-Engine::Engine(const Adapter& adapter, Connector& connector, const EngineConfig& config,
-               ibv_comp_channel* channel)
+Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& config)
     : state_(*this, config.vci != kServiceVci ? &connector.handovers() : nullptr),
-      adapter_(adapter),
+      adapter_(transport.adapter()),
       connector_(connector),
-      config_(within_limits(config, adapter.limits())),
-      cq_(adapter.create_cq(completion_entries(config_, adapter.limits()), channel)),
-      budget_(completion_entries(config_, adapter.limits()) - config_.receive_buffers,
-              config_.send_depth),
-      spare_credit_(config.spare_credit),
-      send_buffers_(adapter, config.max_frame, config.send_buffers),
-      rings_(adapter, config.rings, config.ring_size) {
-    if (adapter.limits().has_srq && config_.receive_buffers != 0) {
-        shared_receives_ =
-            std::make_unique<ReceiveQueue>(adapter, config_.receive_buffers, config.max_frame);
-        srq_ = adapter.create_srq(config_.receive_buffers);
-        shared_receives_->start(srq_.get(), nullptr);
-    }
+      config_(config),
+      interface_(transport.open_interface(interface_config(config, connector.config()))),
+      resources{{interface_->send_completions(), interface_->send_depth()},
+                {adapter_, config.max_frame, config.send_buffers},
+                config.spare_credit},
+      rings_(adapter_, clock(), config.rings, config.ring_size) {
+    config_.eager_limit = std::min(config.eager_limit, config.max_frame - kFrameOverhead);
     handlers_.fill({[](void*, Endpoint& from, const FrameHeader&) {
                         from.reject("a frame of an unknown type");
                     },
                     nullptr});
+    const auto accept = [](void*, Endpoint& from, const auto& frame) { from.accept(frame); };
+    set_handler<CreditFrame>(nullptr, accept);
+    set_handler<CloseFrame>(nullptr, accept);
+    set_handler<FinalizingFrame>(
+        nullptr, [](void*, Endpoint& from, const auto&) { from.peer_is_finalizing = true; });
     handle<BatchFrame, &Engine::on_batch>(*this);
-    handle<CreditFrame, &Engine::on_credit>(*this);
-    handle<ClosingFrame, &Engine::on_closing>(*this);
-    handle<GoodbyeFrame, &Engine::on_goodbye>(*this);
-    handle<RingOfferFrame, &Engine::on_ring_offer>(*this);
-    handle<RingRevokeFrame, &Engine::on_ring_revoke>(*this);
-    handle<RingReleaseFrame, &Engine::on_ring_release>(*this);
-
-    const QueuePairConfig queue_pair{
-        .send_cq = cq(),
-        .recv_cq = cq(),
-        .srq = srq_.get(),
-        .send_depth = config_.send_depth,
-        .recv_depth = std::min(kOwnReceiveBuffers, config_.receive_buffers),
-        .send_sge = std::min(kMaxSge, adapter.limits().max_sge),
-        .inline_bytes = config.inline_limit};
-    connector.handovers().make_room_for_engine();
-    connector.add_vci(config.rail, config.vci,
-                      {&adapter, queue_pair, config.max_frame, config.initial_credit});
+    handle<GoodbyeFrame, &Liveness::on_goodbye>(liveness_);
+    handle<RingOfferFrame, &RingSet::on_offer>(rings_);
+    handle<RingRevokeFrame, &RingSet::on_revoke>(rings_);
+    handle<RingReleaseFrame, &RingSet::on_release>(rings_);
+    connector.add_engine(config.rail, config.vci,
+                         {&adapter_, interface_.get(), config.max_frame, config.initial_credit});
 }
 
-Endpoint& Engine::connect(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
-    // Only the first call for a peer takes the connector's lock.
+Endpoint* Engine::find(const ProcessAddress& peer, uint8_t remote_vci) const {
     const auto found = by_peer_.find({peer.key, remote_vci});
-    return found != by_peer_.end()
-               ? *found->second
-               : adopt(connector_.open(peer, rank, config_.rail, config_.vci, remote_vci));
+    return found != by_peer_.end() ? found->second : nullptr;
+}
+
+// Only the first call for a peer takes the connector's lock.
+Endpoint& Engine::connect(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
+    Endpoint* known = find(peer, remote_vci);
+    return known != nullptr
+               ? *known
+               : adopt(connector_.open({peer, rank, config_.rail, config_.vci, remote_vci}));
 }
 
 Endpoint& Engine::adopt(Connection& connection) {
     const EngineGuard guard(handover());
-    const auto index = static_cast<uint32_t>(endpoints_.size());
-    Endpoint& endpoint =
-        *endpoints_.emplace_back(std::make_unique<Endpoint>(*this, connection, index));
-    by_qpn_[connection.qp->qp_num] = by_peer_[{connection.peer.key, connection.remote_vci}] =
-        &endpoint;
+    Endpoint& endpoint = *endpoints_.emplace_back(std::make_unique<Endpoint>(*this, connection));
+    by_peer_[{connection.peer.key, connection.remote_vci}] = &endpoint;
     if (const LostPeer* loss = liveness_.loss_of(connection.peer.key)) {
         endpoint.fail(*loss);
     }
     return endpoint;
 }
 
-Endpoint& Engine::endpoint_of(uint32_t qpn) {
-    Endpoint*& recent = recent_[qpn % recent_.size()];
-    if (recent == nullptr || recent->qp_->qp_num != qpn) [[unlikely]] {
-        const auto found = by_qpn_.find(qpn);
-        recent = found != by_qpn_.end() ? found->second : &adopt(connector_.connection_of(qpn));
-    }
-    return *recent;
+inline Endpoint& Engine::endpoint_of(uint32_t qpn) {
+    const KnownQueuePair& recent = recent_[qpn % recent_.size()];
+    return recent.qpn == qpn ? *recent.endpoint : look_up(qpn);
 }
 
-inline std::span<const ibv_wc> Engine::read_completions(std::span<ibv_wc> room) {
-    const int count = ibv_poll_cq(cq(), static_cast<int>(room.size()), room.data());
-    if (count < 0) [[unlikely]] {
-        fail("cannot poll a completion queue of ", adapter_.describe(), " on ", host_name(),
-             ". Look for adapter faults in dmesg.");
+[[gnu::noinline]] Endpoint& Engine::look_up(uint32_t qpn) {
+    Endpoint*& known = by_qpn_[qpn];
+    if (known == nullptr) {
+        Connection& connection = connector_.connection_of(config_.rail, qpn);
+        Endpoint* found = find(connection.peer, connection.remote_vci);
+        known = found != nullptr ? found : &adopt(connection);
     }
-    return room.first(count);
+    recent_[qpn % recent_.size()] = {qpn, known};
+    return *known;
 }
 
-[[gnu::always_inline]] inline void Engine::take(const ibv_wc& completion) {
-    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+void Engine::forget_queue_pair(uint32_t qpn) {
+    by_qpn_.erase(qpn);
+    recent_[qpn % recent_.size()] = {};
+}
+
+[[gnu::always_inline]] inline void Engine::take(const WorkCompletion& completion) {
+    if (completion.status != 0) [[unlikely]] {
         take_failure(completion);
-    } else if (!is_send(completion)) {
-        receive(completion);
-    } else {
-        Endpoint& to = sender_of(completion);
-        to.retire(sequence_of(completion));
-        while (Completion* done = to.take_completed()) {
-            done->completed();
+        return;
+    }
+    Endpoint& endpoint = endpoint_of(completion.qpn);
+    if (completion.is_receive) {
+        ++receives_;
+        if (!endpoint.has_failed()) [[likely]] {
+            deliver(endpoint, completion.packet);
         }
+        return;
+    }
+    endpoint.retire(completion.sequence);
+    while (Completion* done = endpoint.sends().take_completed()) {
+        done->completed();
     }
 }
 
 bool Engine::poll() {
     const EngineGuard guard(handover());
     const uint64_t polls = ++state_.polls;
-    bool busy = !waiting_.empty() && resume_waiting();
+    bool busy = !resources.waiting.empty() && resume_waiting();
     if (!rings_.active().empty()) {
         bool arrived = false;
         for (const auto& ring : rings_.active()) {
-            if (ring->reader.peek(ring->sender->queued_received_) != nullptr) {
+            if (ring->reader.peek(ring->sender->queued_received) != nullptr) {
                 arrived = drain_ring(*ring, kRingPacketsPerPoll);
             }
         }
@@ -162,82 +138,95 @@ bool Engine::poll() {
     return poll_completions() || busy;
 }
 
-bool Engine::resume_waiting() {
-    bool busy = is_behind_;
+bool Engine::poll_completions() {
+    return with_implementation(*interface_, [this](auto& interface) {
+        return interface.poll([this](const WorkCompletion& completion)
+                                  __attribute__((always_inline)) { take(completion); });
+    });
+}
+
+void Engine::poll_all_arrived() {
+    const EngineGuard guard(handover());
     catch_up();
+    // A peer that goes on sending cannot keep it here.
+    for (int64_t left = 2 * int64_t{interface_->send_completions() + config_.receive_buffers};
+         left > 0 && poll_completions(); left -= Interface::kCompletionsPerPoll) {
+    }
+}
+
+bool Engine::resume_waiting() {
+    bool busy = catch_up();
+    std::vector<Endpoint*>& waiting = resources.waiting;
     // By index, since what an operation does once posted can add to the list.
-    for (size_t i = 0; i < waiting_.size();) {
-        Endpoint& endpoint = *waiting_[i];
-        if (endpoint.connection_.state == Connection::State::kFailed && !endpoint.has_failed()) {
-            liveness_.break_off(endpoint, endpoint.connection_.failure);
+    for (size_t i = 0; i < waiting.size();) {
+        Endpoint& endpoint = *waiting[i];
+        if (endpoint.connection().state == PeerState::kFailed && !endpoint.has_failed()) {
+            liveness_.break_off(endpoint, endpoint.connection().failure);
         }
         busy |= endpoint.resume();
-        if (!endpoint.backlog_.empty() || endpoint.follow_ups_ != 0) {
+        if (endpoint.stays_waiting()) {
             ++i;
         } else {
-            endpoint.in_waiting_list_ = false;
-            waiting_[i] = waiting_.back();
-            waiting_.pop_back();
+            waiting[i] = waiting.back();
+            waiting.pop_back();
         }
     }
     return busy;
 }
 
 bool Engine::post_backlogs() {
+    IB_RMA_ASSERT(handover().is_lent() && !resources.waiting.empty());
     is_behind_ = true;
-    std::array<ibv_wc, kCompletionsPerPoll> room;  // NOLINT(*-member-init): an output
     // It ends, since no receive buffer is posted again.
-    for (auto some = read_completions(room); !some.empty(); some = read_completions(room)) {
-        for (const ibv_wc& completion : some) {
-            if (completion.status != IBV_WC_SUCCESS || !is_send(completion)) {
-                unread_.push_back(completion);
+    for (WorkCompletion completion; interface_->poll_one(completion);) {
+        if (completion.status != 0 || completion.is_receive) {
+            unread_.push_back(completion);
+            continue;
+        }
+        Endpoint& to = endpoint_of(completion.qpn);
+        to.retire(completion.sequence);
+        while (Completion* done = to.sends().take_completed()) {
+            if (done->only_frees_buffer()) {
+                done->completed();
+            } else if (Operation* more = done->follow_up()) {
+                to.push_backlog(*more);
             } else {
-                Endpoint& to = sender_of(completion);
-                to.retire(sequence_of(completion));
-                while (Completion* done = to.take_completed()) {
-                    if (done->only_frees_buffer()) {
-                        done->completed();
-                    } else if (Operation* more = done->follow_up()) {
-                        to.push_backlog(*more);
-                    } else {
-                        unreported_.push_back(*done);
-                    }
-                }
+                unreported_.push_back(*done);
             }
         }
     }
     const uint64_t before = counters().work_requests;
-    for (Endpoint* endpoint : waiting_) {
+    for (Endpoint* endpoint : resources.waiting) {
         endpoint->resume();
     }
     counters().backlog_served += counters().work_requests - before;
     return counters().work_requests != before;
 }
 
-void Engine::catch_up_slowly() {
+bool Engine::catch_up_slowly() {
     while (!put_off_.empty()) {
-        Operation& operation = put_off_.front();
-        put_off_.pop_front();
-        operation.posted();
+        take_front(put_off_).posted();
     }
     while (!unreported_.empty()) {
-        Completion& completion = unreported_.front();
-        unreported_.pop_front();
-        completion.completed();
+        take_front(unreported_).completed();
     }
     while (!unread_.empty()) {
-        const ibv_wc completion = unread_.front();
+        const WorkCompletion completion = unread_.front();
         unread_.pop_front();
         take(completion);
+        if (completion.is_receive) {
+            interface_->repost(completion);
+        }
     }
     is_behind_ = false;
+    return true;
 }
 
 bool Engine::drain_ring(Ring& ring, size_t most) {
     Endpoint& from = *ring.sender;
     size_t count = 0;
     for (; count < most; ++count) {
-        const FrameHeader* packet = ring.reader.peek(from.queued_received_);
+        const FrameHeader* packet = ring.reader.peek(from.queued_received);
         if (packet == nullptr) {
             break;
         }
@@ -252,80 +241,42 @@ bool Engine::drain_ring(Ring& ring, size_t most) {
     return count != 0;
 }
 
-bool Engine::poll_completions() {
-    std::array<ibv_wc, kCompletionsPerPoll> room;  // NOLINT(*-member-init): an output
-    const std::span<const ibv_wc> completions = read_completions(room);
-    for (const ibv_wc& completion : completions) {
-        take(completion);
-    }
-    return !completions.empty();
-}
-
-void Engine::poll_all_arrived() {
-    const EngineGuard guard(handover());
-    catch_up();
-    for (int left = cq_->cqe; left > 0 && poll_completions(); left -= kCompletionsPerPoll) {
-    }
-}
-
-void Engine::receive(const ibv_wc& completion) {
-    Endpoint& from = endpoint_of(completion.qp_num);
-    ReceiveQueue::Slot& slot = ReceiveQueue::Slot::of(completion);
-    ++receives_;
-    if (!from.has_failed()) [[likely]] {
-        deliver(from, {slot.data(), completion.byte_len});
-    }
-    slot.repost();
-}
-
 void Engine::deliver(Endpoint& from, std::span<const std::byte> packet) {
     const auto& header = *reinterpret_cast<const FrameHeader*>(packet.data());
     if (packet.size() < sizeof(header) || header.padded_length() != packet.size()) [[unlikely]] {
         from.reject("a packet whose length differs from its header's");
     }
-    if (from.ring_ != nullptr) {
+    if (Ring* ring = from.rings.incoming) {
         // Its completion shows that every earlier write of the queue pair is in memory.
-        drain_ring(*from.ring_, SIZE_MAX);
-        from.ring_->reader.settle();
+        drain_ring(*ring, SIZE_MAX);
+        ring->reader.settle();
     } else if (header.length <= kMaxRingPacket && config_.rings != 0 &&
-               from.connection_.remote_vci != kServiceVci) {
+               from.connection().remote_vci != kServiceVci) {
         rings_.note_small_packet(from);
     }
-    ++from.queued_received_;
+    ++from.queued_received;
     dispatch(from, header);
 }
 
-void Engine::take_failure(const ibv_wc& completion) {
-    const bool was_send = is_send(completion);
-    Endpoint& endpoint = was_send ? sender_of(completion) : endpoint_of(completion.qp_num);
-    if (!was_send && srq_) {
-        ReceiveQueue::Slot::of(completion).repost();
+[[gnu::cold]] void Engine::take_failure(WorkCompletion completion) {
+    Endpoint& endpoint = endpoint_of(completion.qpn);
+    if (completion.is_signalled) {
+        endpoint.retire(completion.sequence);
     }
-    if ((completion.wr_id & kSignalledBit) != 0) {
-        endpoint.retire(sequence_of(completion));
+    // After the first, the rest of its work is being flushed.
+    if (!endpoint.has_failed() && !endpoint.is_closed_at_both_ends()) {
+        liveness_.on_failure(endpoint, completion);
     }
-    if (endpoint.has_failed()) {
-        return;  // the rest of its work is being flushed
-    }
-    liveness_.break_off(
-        endpoint, concat(was_send ? endpoint.operation_at(sequence_of(completion)) : "a receive",
-                         " failed on the connection from ", endpoint.describe(), ": ",
-                         status_text(completion.status), ".",
-                         adapter_.is_port_down()
-                             ? " This host's own port is down: see its cable and the kernel log."
-                             : ""));
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): handlers are members
-void Engine::on_closing(Endpoint& from, const ClosingFrame& /*frame*/) {
-    from.peer_is_closing_ = true;
-}
-
-void Engine::on_goodbye(Endpoint& from, const GoodbyeFrame& /*frame*/) {
-    connector_.lost_peers().add({from.connection().peer, from.connection().rank,
-                                 concat("the connection from ", from.describe(),
-                                        " is closed: that rank has called MPI_Finalize."),
-                                 true});
+void Engine::fail(Endpoint& endpoint, const LostPeer& cause) {
+    if (endpoint.rings.incoming != nullptr) {
+        drain_ring(*endpoint.rings.incoming, SIZE_MAX);
+    }
+    endpoint.fail(cause);
+    if (endpoint.rings.incoming != nullptr) {
+        rings_.take_back(endpoint);
+    }
 }
 
 void Engine::on_batch(Endpoint& from, const BatchFrame& batch) {
@@ -342,32 +293,9 @@ void Engine::on_batch(Endpoint& from, const BatchFrame& batch) {
     }
 }
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): handlers are members
-void Engine::on_credit(Endpoint& from, const CreditFrame& frame) {
-    from.accept(frame);
-}
-
-void Engine::on_ring_offer(Endpoint& from, const RingOfferFrame& frame) {
-    RingSet::on_offer(from, frame);
-}
-
-void Engine::on_ring_revoke(Endpoint& from, const RingRevokeFrame& /*frame*/) {
-    RingSet::on_revoke(from);
-}
-// NOLINTEND(readability-convert-member-functions-to-static)
-
-void Engine::on_ring_release(Endpoint& from, const RingReleaseFrame& frame) {
-    // It would take the ring away from under the loop that reads it.
-    if (const Ring* ring = from.ring_;
-        ring != nullptr && address_of(&frame) - address_of(ring->memory.data()) <
-                               RingReader::footprint(ring->reader.size())) {
-        from.reject("the release of a ring inside that ring");
-    }
-    rings_.on_release(from);
-}
-
 void Engine::abandon() noexcept {
-    waiting_.clear();
+    const EngineGuard guard(handover());
+    resources.waiting.clear();
     const auto abandon = [](auto* work) { work->abandon(); };
     put_off_.clear_and_dispose(abandon);
     unreported_.clear_and_dispose(abandon);

@@ -7,7 +7,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "endpoint/completion_budget.hpp"
 #include "endpoint/connector.hpp"
 #include "endpoint/endpoint.hpp"
 #include "endpoint/liveness.hpp"
@@ -19,6 +18,7 @@ class Stripes;
 
 // What a receive buffer has beyond the eager limit, for the fixed part of a frame.
 inline constexpr uint32_t kFrameOverhead = 64;
+inline constexpr uint64_t kPollsPerAssist = 16;
 
 struct EngineConfig {
     uint8_t vci = 0;
@@ -36,49 +36,73 @@ struct EngineConfig {
     std::chrono::milliseconds probe_interval{};
 };
 
-inline constexpr uint64_t kPollsPerAssist = 16;
+// Between an endpoint's reserve() and its commit().
+struct PacketInHand {
+    SendBuffer* buffer = nullptr;  // unless it goes inline
+    size_t length = 0;
+    bool takes_credit = false;
+    alignas(64) std::array<std::byte, kMaxInline> inline_data{};
+};
 
-// A completion queue, its buffers and its endpoints: all that one thread at a time needs in order
-// to communicate. Engines share no lock on the data path.
+// What the endpoints of one engine share.
+struct EndpointResources {
+    CompletionBudget completions;
+    SendBufferPool send_buffers;
+    size_t spare_credit;
+    std::vector<Endpoint*>
+        waiting{};  // NOLINT(*-redundant-member-init): with a backlog, or closing
+    PacketInHand packet{};
+};
+
+// An interface of a transport, its endpoints, and the progress that gives their frames to the
+// protocols: what UCP calls a worker. Each VCI has one. Engines share no lock on the data path.
 class Engine {
 public:
-    // `channel` may be null.
-    Engine(const Adapter& adapter, Connector& connector, const EngineConfig& config,
-           ibv_comp_channel* channel);
+    Engine(Transport& transport, Connector& connector, const EngineConfig& config);
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;
     ~Engine() = default;
 
     const Adapter& adapter() const { return adapter_; }
-    const Clock& clock() const { return Clock::system(); }
+    const Clock& clock() const { return connector_.clock(); }
     const EngineConfig& config() const { return config_; }
+    Connector& connector() const { return connector_; }
+    Interface& interface() const { return *interface_; }
+    EngineState& state() { return state_; }
     Counters& counters() { return state_.counters; }
     uint64_t polls() const { return state_.polls; }
+    uint64_t arrivals() const { return state_.counters.ring_received + receives_; }
     Handover& handover() { return state_.handover; }
-    ibv_cq* cq() const { return cq_.get(); }
     Liveness& liveness() { return liveness_; }
     const std::vector<std::unique_ptr<Endpoint>>& endpoints() const { return endpoints_; }
 
-    // Usable at once: what is sent waits until the connection is ready. `rank` is for error
-    // messages.
+    // Usable at once: what is sent waits until it is connected. `rank` is for error messages.
     Endpoint& connect(const ProcessAddress& peer, int rank, uint8_t remote_vci);
+    Endpoint* find(const ProcessAddress& peer, uint8_t remote_vci) const;
 
-    // Has owner.*Method(Connection&, const Frame&) called for each such frame, which is valid for
+    // Has owner.*Method(Endpoint&, const Frame&) called for each such frame, which is valid for
     // that call. It may send, but must not poll.
     template <class Frame, auto Method, class Owner>
     void handle(Owner& owner) {
-        handlers_[static_cast<size_t>(Frame::kType)] = {
-            [](void* self, Endpoint& from, const FrameHeader& header) {
-                if (header.length < sizeof(Frame)) [[unlikely]] {
-                    from.reject("a frame that is too short for its type");
-                }
-                (static_cast<Owner*>(self)->*Method)(from, reinterpret_cast<const Frame&>(header));
-            },
-            &owner};
+        set_handler<Frame>(&owner, [](void* self, Endpoint& from, const Frame& frame) {
+            (static_cast<Owner*>(self)->*Method)(from, frame);
+        });
     }
 
     // True if anything happened.
     bool poll();
+    // Takes every completion that is there, where poll() takes a few.
+    void poll_all_arrived();
+    // Checks a packet that has arrived, and gives its frames to their handlers.
+    void deliver(Endpoint& from, std::span<const std::byte> packet);
+    // Delivers what is left in its ring, and then fails it.
+    void fail(Endpoint& endpoint, const LostPeer& cause);
+    void forget_queue_pair(uint32_t qpn);
+    // Drops all queued work, once the queue pairs are gone.
+    void abandon() noexcept;
+
+    // All that the service thread does with a lent engine. True if anything left.
+    bool post_backlogs();
     // For an operation's posted(). If true, this is the service thread, and posted() comes again in
     // the application's next poll.
     bool put_off(Operation& operation) {
@@ -87,13 +111,53 @@ public:
         }
         return state_.handover.is_lent();
     }
-    // Takes every completion that is there, where poll() takes a few.
-    void poll_all_arrived();
-    // Drops all queued work, once the queue pairs are gone.
-    void abandon() noexcept;
-    // Checks a packet that has arrived, and gives its frames to their handlers.
-    void deliver(Endpoint& from, std::span<const std::byte> packet);
+    // Does what the service thread has left for the application. True if it has been here.
+    bool catch_up() { return is_behind_ && catch_up_slowly(); }
 
+private:
+    struct Handler {
+        void (*call)(void* self, Endpoint& from, const FrameHeader& header);
+        void* self;
+    };
+    struct KnownQueuePair {
+        uint32_t qpn = 0;  // which is never that of an RC queue pair
+        Endpoint* endpoint = nullptr;
+    };
+
+    template <class Frame, class Lambda>
+    void set_handler(void* owner, Lambda /*without_captures*/) {
+        handlers_[static_cast<size_t>(Frame::kType)] = {
+            [](void* self, Endpoint& from, const FrameHeader& header) {
+                if (header.length < sizeof(Frame)) [[unlikely]] {
+                    from.reject("a frame that is too short for its type");
+                }
+                Lambda()(self, from, reinterpret_cast<const Frame&>(header));
+            },
+            owner};
+    }
+    void dispatch(Endpoint& from, const FrameHeader& header) {
+        const Handler& handler = handlers_[header.type()];
+        handler.call(handler.self, from, header);
+    }
+    Endpoint& adopt(Connection& connection);
+    Endpoint& endpoint_of(uint32_t qpn);
+    Endpoint& look_up(uint32_t qpn);
+    bool resume_waiting();
+    bool catch_up_slowly();
+    bool drain_ring(Ring& ring, size_t most);
+    bool poll_completions();
+    void take(const WorkCompletion& completion);
+    void take_failure(WorkCompletion completion);
+    void on_batch(Endpoint& from, const BatchFrame& batch);
+
+    EngineState state_;
+    const Adapter& adapter_;
+    Connector& connector_;
+    EngineConfig config_;
+    std::unique_ptr<Interface> interface_;
+
+public:
+    EndpointResources resources;
     Stripes* stripes = nullptr;  // if there are further adapters
     size_t stripes_under_way = 0;
     // Polls whose number has none of these bits also look at the service VCI.
@@ -101,87 +165,20 @@ public:
     uint64_t last_served_poll = 0;
 
 private:
-    friend class Endpoint;
-    friend class Handover;
-    friend class Liveness;
-    friend class RollCall;
-
-    struct Handler {
-        void (*call)(void* self, Endpoint& from, const FrameHeader& header);
-        void* self;
-    };
-
-    // The wr_id of a receive is an address, so it has neither of these bits. Only a wr_id tells
-    // whether a request that failed was signalled.
-    static constexpr uint64_t kSendBit = 1;
-    static constexpr uint64_t kSignalledBit = 2;
-    static uint64_t send_id(uint32_t index, uint64_t sequence) {
-        return sequence << 32 | uint64_t{index} << 2 | kSendBit;
-    }
-    static bool is_send(const ibv_wc& completion) { return (completion.wr_id & kSendBit) != 0; }
-    static uint32_t sequence_of(const ibv_wc& completion) {
-        return static_cast<uint32_t>(completion.wr_id >> 32);
-    }
-
-    void dispatch(Endpoint& from, const FrameHeader& header) {
-        const Handler& handler = handlers_[header.type()];
-        handler.call(handler.self, from, header);
-    }
-    Endpoint& adopt(Connection& connection);
-    Endpoint& endpoint_of(uint32_t qpn);
-    Endpoint& sender_of(const ibv_wc& completion) {
-        return *endpoints_[static_cast<uint32_t>(completion.wr_id) >> 2];
-    }
-    bool resume_waiting();
-    // All that the service thread does with a lent engine. True if anything left.
-    bool post_backlogs();
-    // Does what that has left for the application.
-    void catch_up() {
-        if (is_behind_) [[unlikely]] {
-            catch_up_slowly();
-        }
-    }
-    void catch_up_slowly();
-    bool drain_ring(Ring& ring, size_t most);
-    std::span<const ibv_wc> read_completions(std::span<ibv_wc> room);
-    bool poll_completions();
-    void take(const ibv_wc& completion);
-    void receive(const ibv_wc& completion);
-    void take_failure(const ibv_wc& completion);
-
-    void on_batch(Endpoint& from, const BatchFrame& batch);
-    void on_credit(Endpoint& from, const CreditFrame& frame);
-    void on_closing(Endpoint& from, const ClosingFrame& frame);
-    void on_goodbye(Endpoint& from, const GoodbyeFrame& frame);
-    void on_ring_offer(Endpoint& from, const RingOfferFrame& frame);
-    void on_ring_revoke(Endpoint& from, const RingRevokeFrame& frame);
-    void on_ring_release(Endpoint& from, const RingReleaseFrame& frame);
-
-    EngineState state_;
-    const Adapter& adapter_;
-    Connector& connector_;
-    EngineConfig config_;
-    CompletionQueue cq_;
-    CompletionBudget budget_;
-    size_t spare_credit_;
-    std::unique_ptr<ReceiveQueue> shared_receives_;
-    SharedReceiveQueue srq_;
-    SendBufferPool send_buffers_;
     RingSet rings_;
     std::vector<std::unique_ptr<Endpoint>> endpoints_;
-    std::unordered_map<uint32_t, Endpoint*> by_qpn_;
     using PeerVci = std::pair<uint64_t, uint8_t>;
     std::unordered_map<PeerVci, Endpoint*, boost::hash<PeerVci>> by_peer_;
-    std::array<Endpoint*, 256> recent_{};  // by the low bits of the queue pair's number
-    std::vector<Endpoint*> waiting_;       // not empty while is_behind_
-    bool is_behind_ = false;
-    Fifo<Operation> put_off_;
-    Fifo<Completion> unreported_;
-    std::deque<ibv_wc> unread_;
+    std::unordered_map<uint32_t, Endpoint*> by_qpn_;
+    std::array<KnownQueuePair, 256> recent_{};  // by the low bits of the number
     std::array<Handler, 256> handlers_{};
     uint64_t receives_ = 0;
     Liveness liveness_{*this};
-    alignas(64) std::array<std::byte, kMaxInline> staging_{};
+
+    bool is_behind_ = false;  // and then some endpoint is waiting
+    Fifo<Operation> put_off_;
+    Fifo<Completion> unreported_;
+    std::deque<WorkCompletion> unread_;
 };
 
 }  // namespace ib_rma

@@ -50,6 +50,20 @@ const Adapter& with_room_to_start(const Adapter& adapter, const Settings& settin
     return adapter;
 }
 
+std::vector<std::unique_ptr<Transport>> open_transports(const Adapter& first, const Rails& rails,
+                                                        const Platform& platform) {
+    const auto open = [&](const Adapter& adapter) -> std::unique_ptr<Transport> {
+        return platform.open_transport ? platform.open_transport(adapter)
+                                       : std::make_unique<VerbsTransport>(adapter);
+    };
+    std::vector<std::unique_ptr<Transport>> transports;
+    transports.push_back(open(first));
+    for (const auto& adapter : rails.adapters()) {
+        transports.push_back(open(*adapter));
+    }
+    return transports;
+}
+
 }  // namespace
 
 void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives) {
@@ -80,20 +94,23 @@ Fabric::Fabric(const Settings& settings, const Job& job)
     : adapter_(adapter_config(settings)),
       rails_(adapter_, adapter_config(settings), settings.rails - 1, settings.stripe_min),
       cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job), &rails_),
-      channel_(adapter_.create_channel()),
-      connector_(adapter_, channel_.get(), wakeup_,
+      transports_(open_transports(adapter_, rails_, job.platform)),
+      connector_(*transports_.front(), *job.platform.clock, wakeup_,
                  {job.rank, std::chrono::seconds(settings.connect_timeout),
                   std::chrono::seconds(settings.peer_timeout)}),
-      service_(adapter_, rails_, connector_, channel_.get(), wakeup_, service_config(settings)) {
+      service_(transports_, connector_, wakeup_, service_config(settings)) {
     for (int vci = 0; vci < job.vcis; ++vci) {
-        engines_.push_back(std::make_unique<Engine>(adapter_, connector_,
-                                                    vci_config(settings, job, vci), nullptr));
-        if (Engine& engine = *engines_.back(); !rails_.adapters().empty()) {
-            engine.stripes =
-                stripes_.emplace_back(std::make_unique<Stripes>(engine, rails_, connector_)).get();
+        Engine& engine = *engines_.emplace_back(std::make_unique<Engine>(
+            *transports_.front(), connector_, vci_config(settings, job, vci)));
+        if (transports_.size() > 1) {
+            stripes_.push_back(std::make_unique<Stripes>(engine, std::span(transports_).subspan(1),
+                                                         rails_.least_bytes()));
+            engine.stripes = stripes_.back().get();
         }
     }
-    service_.start();
+    if (job.platform.has_service_thread) {
+        service_.start();
+    }
 }
 
 void Fabric::poll_all(Clock::duration pause) {
@@ -147,7 +164,7 @@ Counters Fabric::counters() {
 
 void Fabric::shut_down() noexcept {
     service_.stop();
-    connector_.close();
+    connector_.shut_down();
     service_.engine().abandon();
     for (const auto& engine : engines_) {
         engine->abandon();

@@ -10,17 +10,25 @@
 
 namespace ib_rma {
 
+// What a test replaces, to run several processes on one thread and in a time of its own.
+struct Platform {
+    const Clock* clock = &Clock::system();
+    std::function<std::unique_ptr<Transport>(const Adapter&)> open_transport;  // if not the best
+    bool has_service_thread = true;  // or else the test calls Service::work()
+};
+
 struct Job {
     int rank = 0;
     int size = 1;
     int vcis = 1;  // engines for the application, which different threads may drive at once
+    Platform platform{};
 };
 
 AdapterConfig adapter_config(const Settings& settings);
 // Says at once how much must be pinned in all, where each registration could tell only of itself.
 void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives);
 
-// One process's presence on the network.
+// All that one process has on the network: adapters, transports, the connector and the engines.
 class Fabric {
 public:
     // Throws NoAdapter if there is none.
@@ -64,7 +72,7 @@ private:
     Rails rails_;
     DriverThreads driver_threads_{program_had_threads_};
     RegistrationCache cache_;
-    CompletionChannel channel_;
+    std::vector<std::unique_ptr<Transport>> transports_;  // by rail
     Wakeup wakeup_;
     Connector connector_;
     std::vector<std::unique_ptr<Engine>> engines_;

@@ -11,13 +11,14 @@ namespace ib_rma {
 
 // Each layer defines the frames of its own types. All ranks of a job run the same library.
 enum class FrameType : uint8_t {
-    // transport
+    // endpoint
     kBatch = 1,
     kCredit,
     kRingOffer,
     kRingRevoke,
     kRingRelease,
-    kClosing,
+    kClose,
+    kFinalizing,
     kGoodbye,
     // p2p
     kEager,
@@ -88,7 +89,8 @@ struct BareFrame {
 
 using BatchFrame = BareFrame<FrameType::kBatch>;
 using RingRevokeFrame = BareFrame<FrameType::kRingRevoke>;
-using ClosingFrame = BareFrame<FrameType::kClosing>;
+using CloseFrame = BareFrame<FrameType::kClose>;
+using FinalizingFrame = BareFrame<FrameType::kFinalizing>;
 using GoodbyeFrame = BareFrame<FrameType::kGoodbye>;
 using RingReleaseFrame = BareFrame<FrameType::kRingRelease>;
 

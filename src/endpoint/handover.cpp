@@ -26,7 +26,7 @@ void Handover::lend() noexcept {
     is_lent_ = was_lent_ = true;
     if (!std::exchange(is_attended_, true)) {
         seen_polls_ = engine_.polls();
-        moved_at_ = Clock::system().now();
+        moved_at_ = engine_.clock().now();
         handovers_->request(*this);
     }
 }
@@ -71,10 +71,10 @@ void HandoverQueue::attend(bool after_handshake) {
         attended_.insert(attended_.end(), requests_.begin(), requests_.end());
         requests_.clear();
         has_requests_ = false;
-    } else if (!due_ || (!after_handshake && Clock::system().now() < *due_)) {
+    } else if (!due_ || (!after_handshake && clock_.now() < *due_)) {
         return;
     }
-    const Clock::time_point now = Clock::system().now();
+    const Clock::time_point now = clock_.now();
     due_.reset();
     std::erase_if(attended_, [&](Handover* handover) {
         const std::optional<Clock::time_point> next = handover->attend(now);

@@ -4,8 +4,6 @@
 // service thread, and the next call takes it back. Both steps lock the mutex that the service
 // thread holds while it works, so each thread sees all that the other wrote. Only the application
 // writes is_lent_, so while there is no backlog it takes no lock and needs no atomic operation.
-//
-// The lock of a Handover comes before that of the HandoverQueue.
 #pragma once
 
 #include <atomic>
@@ -14,7 +12,7 @@
 #include <optional>
 #include <vector>
 
-#include "endpoint/connection.hpp"
+#include "base/clock.hpp"
 #include "endpoint/wakeup.hpp"
 
 namespace ib_rma {
@@ -24,7 +22,7 @@ class Engine;
 
 class Handover {
 public:
-    // With no deputy, the engine is never lent.
+    // With no queue, the engine is never lent.
     Handover(Engine& engine, HandoverQueue* handovers) : engine_(engine), handovers_(handovers) {}
 
     bool is_lent() const { return is_lent_; }
@@ -43,22 +41,22 @@ private:
     std::optional<Clock::time_point> attend(Clock::time_point now);
 
     bool is_lent_ = false;
-    uint32_t visits_ = 0;
+    uint32_t guards_ = 0;
     Engine& engine_;
     HandoverQueue* handovers_;
 
-    std::mutex mutex_;
-    bool is_attended_ = false;  // the deputy will come again unasked
+    std::mutex mutex_;          // before those of the HandoverQueue and the Connector
+    bool is_attended_ = false;  // the service thread will come again unasked
     bool was_lent_ = false;     // since it last came
     uint64_t seen_polls_ = 0;
     Clock::time_point moved_at_;
 };
 
-// The application's thread uses the engine while this lives. Visits nest, and span no wait.
+// The application's thread uses the engine while this lives. Guards nest, and span no wait.
 class EngineGuard {
 public:
     explicit EngineGuard(Handover& handover) : handover_(handover) {
-        ++handover.visits_;
+        ++handover.guards_;
         if (handover.is_lent_) [[unlikely]] {
             handover.take_back();
         }
@@ -66,7 +64,7 @@ public:
     EngineGuard(const EngineGuard&) = delete;
     EngineGuard& operator=(const EngineGuard&) = delete;
     ~EngineGuard() {
-        if (--handover_.visits_ == 0 && handover_.backlogs != 0) [[unlikely]] {
+        if (--handover_.guards_ == 0 && handover_.backlogs != 0) [[unlikely]] {
             handover_.lend();
         }
     }
@@ -78,7 +76,7 @@ private:
 // The service thread's side: it posts the backlogs of lent engines that nobody polls.
 class HandoverQueue {
 public:
-    explicit HandoverQueue(const Wakeup& wakeup) : wakeup_(wakeup) {}
+    HandoverQueue(const Wakeup& wakeup, const Clock& clock) : wakeup_(wakeup), clock_(clock) {}
 
     // Before the service thread starts, so that a request need not allocate.
     void make_room_for_engine();
@@ -90,7 +88,8 @@ public:
 
 private:
     const Wakeup& wakeup_;
-    std::mutex mutex_;
+    const Clock& clock_;
+    std::mutex mutex_;  // innermost
     size_t engines_ = 0;
     std::vector<Handover*> requests_;
     std::atomic<bool> has_requests_{false};

@@ -7,7 +7,6 @@
 namespace ib_rma {
 
 std::optional<Handshake> parse_handshake(std::span<const std::byte> packet, uint64_t own_key) {
-    constexpr uint32_t kMost24Bits = 0xffffff;
     Handshake message{};
     if (packet.size() != sizeof(message)) {
         return std::nullopt;
@@ -20,8 +19,8 @@ std::optional<Handshake> parse_handshake(std::span<const std::byte> packet, uint
     const bool valid =
         message.magic == Handshake::kMagic && message.target_key == own_key &&
         message.flags <= Handshake::kRefuses && message.source_rank >= 0 &&
-        message.qpn <= kMost24Bits && message.psn <= kMost24Bits &&
-        message.source.ud_qpn <= kMost24Bits && message.keepalive_qpn <= kMost24Bits &&
+        message.queue_pair.qpn <= kMost24Bits && message.queue_pair.psn <= kMost24Bits &&
+        message.source.ud_qpn <= kMost24Bits && message.queue_pair.keepalive_qpn <= kMost24Bits &&
         message.max_frame >= kLeastMaxFrame && message.max_frame <= kMostMaxFrame &&
         message.max_frame % 8 == 0 && message.eager_credit <= INT64_MAX / 2 &&
         message.host.back() == '\0' && is_port(message.source.port) && is_port(message.port);

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "verbs/port_address.hpp"
+#include "transport/transport.hpp"
 
 namespace ib_rma {
 
@@ -28,10 +28,11 @@ inline constexpr uint32_t kMostMaxFrame = 65536 - 64;
 // The one UD message. Each end repeats it until it has heard that the other can receive, so
 // losses, duplicates and both ends opening at once need no cases of their own.
 struct Handshake {
-    static constexpr uint32_t kMagic = 0x69627203;  // "ibr" and the version of the wire protocol
+    static constexpr uint32_t kMagic = 0x69627204;  // "ibr" and the version of the wire protocol
     static constexpr uint8_t kCanReceive = 1;
     static constexpr uint8_t kWantsReply = 2;
-    static constexpr uint8_t kRefuses = 4;  // the source could not make its queue pair
+    static constexpr uint8_t kRefuses =
+        4;  // the source has failed, or could not make its queue pair
 
     uint32_t magic;
     uint8_t flags;
@@ -41,13 +42,12 @@ struct Handshake {
     uint64_t target_key;
     ProcessAddress source;
     int32_t source_rank;
-    uint32_t qpn;
-    uint32_t psn;
+    QueuePairAddress queue_pair;
+    uint32_t generation;    // how many queue pairs the two ends have closed
     uint32_t max_frame;     // the source's receive buffers
     uint64_t eager_credit;  // unexpected bytes that the source will take
     std::array<char, 48> host;
-    PortAddress port;        // of the queue pair
-    uint32_t keepalive_qpn;  // 0 if the source has none
+    PortAddress port;  // of the queue pair
 };
 
 // Empty unless the packet is well formed and meant for the process that has `own_key`.

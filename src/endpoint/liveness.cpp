@@ -1,8 +1,7 @@
 #include "endpoint/liveness.hpp"
 
-#include <ctime>
-
 #include "endpoint/engine.hpp"
+#include "verbs/words.hpp"
 
 namespace ib_rma {
 namespace {
@@ -10,12 +9,26 @@ namespace {
 // These bound what one review costs, however many peers are awaited.
 constexpr uint32_t kContactsPerReview = 16;
 constexpr size_t kWatchesPerReview = 1024;
+// A shorter stall is ordinary, and costs no packet.
+constexpr uint32_t kQuietStalls = 4;
 
-// A few nanoseconds, where the precise clock takes tens.
-int64_t coarse_milliseconds() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+// What the request with this sequence number was doing, in words.
+const char* operation_at(Endpoint& endpoint, uint64_t sequence) {
+    const auto is_it = [&](uint64_t other) { return static_cast<uint32_t>(other - sequence) == 0; };
+    if (sequence != 0 && is_it(endpoint.keepalive.last_probe)) {
+        return "a check that the awaited peer is alive";
+    }
+    for (const Completion& waiter : endpoint.sends().waiters()) {
+        if (is_it(waiter.sequence)) {
+            return waiter.operation();
+        }
+    }
+    return endpoint.connection().remote_vci == kServiceVci ? "a one-sided operation" : "a send";
+}
+
+bool may_stall(const std::unique_ptr<Endpoint>& endpoint) {
+    return endpoint->sends().awaits_completion() &&
+           endpoint->sends().queue_pair()->retries_for_ever();
 }
 
 }  // namespace
@@ -23,41 +36,88 @@ int64_t coarse_milliseconds() {
 void Liveness::attend() {
     const EngineGuard guard(engine_.handover());
     engine_.catch_up();
-    if (engine_.connector_.lost_peers().count() != noticed_ || !unsettled_.empty()) [[unlikely]] {
+    if (engine_.connector().lost_peers().count() != noticed_ || !unsettled_.empty()) [[unlikely]] {
         settle();
     }
-    const int64_t now = coarse_milliseconds();
+    const Clock::time_point now = engine_.clock().coarse_now();
     if (now >= review_at_) [[unlikely]] {
-        const int64_t interval = engine_.config().probe_interval.count();
-        const bool is_first = review_at_ == 0;
-        review_at_ = interval != 0 ? now + interval : INT64_MAX;
+        const Clock::duration interval = engine_.config().probe_interval;
+        const bool is_first = review_at_ == Clock::time_point();
+        review_at_ = interval.count() != 0 ? now + interval : Clock::time_point::max();
         if (!is_first) {
             review();
         }
     }
-    roll_call_.attend(now);
+    if (now >= check_stalls_at_) [[unlikely]] {
+        attend_stalls();
+    }
 }
 
-bool Liveness::attend_roll_call() {
-    roll_call_.attend(coarse_milliseconds());
-    return roll_call_.has_work();
+bool Liveness::attend_stalls() {
+    const Clock::time_point now = engine_.clock().coarse_now();
+    if (!engine_.adapter().limits().counts_rnr_as_retry) {
+        check_stalls_at_ = Clock::time_point::max();
+        return false;
+    }
+    const bool any_may = std::ranges::any_of(engine_.endpoints(), may_stall);
+    if (now >= check_stalls_at_) {
+        check_stalls_at_ = now + kStallInterval;
+        if (any_may) {
+            engine_.poll_all_arrived();
+            for (const auto& endpoint : engine_.endpoints()) {
+                if (may_stall(endpoint)) {
+                    check_stall(*endpoint);
+                }
+            }
+        }
+    }
+    return any_may;
+}
+
+void Liveness::check_stall(Endpoint& endpoint) {
+    SendQueue& sends = endpoint.sends();
+    KeepaliveState& seen = endpoint.keepalive;
+    seen.stalls =
+        std::exchange(seen.completed, sends.completed()) == sends.completed() ? seen.stalls + 1 : 0;
+    if (seen.stalls <= kQuietStalls) {
+        return;
+    }
+    ++engine_.counters().roll_calls;
+    if (sends.queue_pair()->probe_apart()) {
+        return;
+    }
+    if (const Connection& connection = endpoint.connection(); !endpoint.is_closed_at_both_ends()) {
+        engine_.connector().lost_peers().add(
+            {connection.peer, connection.rank,
+             concat(operation_at(endpoint, sends.signalled()), " failed on the connection from ",
+                    endpoint.describe(), ": the peer's adapter has not answered for ",
+                    engine_.connector().config().peer_timeout.count(),
+                    " s (likely cause: the peer has died, or a link is down)."),
+             false});
+    }
+    // Its work fails once the adapter has flushed it.
+    endpoint.sever();
 }
 
 void Liveness::review() {
-    const uint64_t arrivals = engine_.counters().ring_received + engine_.receives_;
+    const uint64_t arrivals = engine_.arrivals();
     is_idle_ = std::exchange(reviewed_arrivals_, arrivals) == arrivals;
     contacts_left_ = is_idle_ ? kContactsPerReview : 1;
-    watches_left_ = std::min(engine_.endpoints_.size(), kWatchesPerReview);
-    ++engine_.state_.reviews;
+    watches_left_ = std::min(engine_.endpoints().size(), kWatchesPerReview);
+    ++engine_.state().reviews;
+    for (Endpoint* endpoint : engine_.resources.waiting) {
+        if (endpoint->connection().state == PeerState::kClosing) {
+            endpoint->watch();
+        }
+    }
     for (const auto& listener : on_review) {
         listener();
     }
 }
 
 void Liveness::watch(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
-    if (const auto found = engine_.by_peer_.find({peer.key, remote_vci});
-        found != engine_.by_peer_.end()) {
-        found->second->watch();
+    if (Endpoint* known = engine_.find(peer, remote_vci)) {
+        known->watch();
     } else if (contacts_left_ != 0 && loss_of(peer.key) == nullptr) {
         --contacts_left_;
         engine_.connect(peer, rank, remote_vci).watch();
@@ -67,8 +127,9 @@ void Liveness::watch(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
 void Liveness::watch_all() {
     for (; watches_left_ != 0; --watches_left_) {
         // One for RMA outlives its windows, and gets no goodbye. Those in use are the RMA layer's.
-        Endpoint& next = *engine_.endpoints_[next_watched_++ % engine_.endpoints_.size()];
-        if (next.connection().remote_vci != kServiceVci) {
+        Endpoint& next = *engine_.endpoints()[next_watched_++ % engine_.endpoints().size()];
+        if (next.connection().remote_vci != kServiceVci &&
+            next.connection().state != PeerState::kUnknown) {
             next.watch();
         }
     }
@@ -79,27 +140,39 @@ const LostPeer* Liveness::loss_of(uint64_t key) const {
     return found != lost_.end() ? found->second : nullptr;
 }
 
+void Liveness::on_failure(Endpoint& endpoint, const WorkCompletion& completion) {
+    break_off(
+        endpoint,
+        concat(completion.is_receive ? "a receive" : operation_at(endpoint, completion.sequence),
+               " failed on the connection from ", endpoint.describe(), ": ",
+               status_text(static_cast<ibv_wc_status>(completion.status)), ".",
+               engine_.adapter().is_port_down()
+                   ? " This host's own port is down: see its cable and the kernel log."
+                   : ""));
+}
+
+void Liveness::on_goodbye(Endpoint& from, const GoodbyeFrame& /*frame*/) {
+    engine_.connector().lost_peers().add({from.connection().peer, from.connection().rank,
+                                          concat("the connection from ", from.describe(),
+                                                 " is closed: that rank has called MPI_Finalize."),
+                                          true});
+}
+
 void Liveness::break_off(Endpoint& endpoint, std::string reason) {
-    LostPeers& lost_peers = engine_.config().rail != 0 ? own_ : engine_.connector_.lost_peers();
+    LostPeers& lost_peers = engine_.config().rail != 0 ? own_ : engine_.connector().lost_peers();
     const Connection& connection = endpoint.connection();
     fail(endpoint, lost_peers.add({connection.peer, connection.rank, std::move(reason), false}));
 }
 
 void Liveness::fail(Endpoint& endpoint, const LostPeer& cause) {
-    if (endpoint.ring_ != nullptr) {
-        engine_.drain_ring(*endpoint.ring_, SIZE_MAX);
-    }
-    endpoint.fail(cause);
-    if (endpoint.ring_ != nullptr) {
-        engine_.rings_.take_back(endpoint);
-    }
+    engine_.fail(endpoint, cause);
     for (const auto& listener : on_broken) {
         listener(endpoint);
     }
 }
 
 void Liveness::settle() {
-    LostPeers& lost_peers = engine_.connector_.lost_peers();
+    LostPeers& lost_peers = engine_.connector().lost_peers();
     while (noticed_ != lost_peers.count()) {
         unsettled_.push_back(&lost_peers.at(noticed_++));
         engine_.poll_all_arrived();
@@ -107,11 +180,13 @@ void Liveness::settle() {
     for (size_t index = 0; index < unsettled_.size();) {
         const LostPeer& loss = *unsettled_[index];
         bool is_settled = true;
-        for (const auto& endpoint : engine_.endpoints_) {
+        for (const auto& endpoint : engine_.endpoints()) {
             if (endpoint->connection().peer.key != loss.address.key || endpoint->has_failed()) {
                 continue;
             }
-            if ((loss.has_left && endpoint->completions_.empty()) || !endpoint->is_ready()) {
+            const PeerState state = endpoint->connection().state;
+            if ((loss.has_left && endpoint->sends().waiters().empty()) ||
+                (state != PeerState::kConnected && state != PeerState::kClosing)) {
                 fail(*endpoint, loss);
             } else {
                 // It may still be moving data. The adapter's flush will show that it has stopped.

@@ -6,7 +6,6 @@
 
 #include "endpoint/endpoint.hpp"
 #include "endpoint/lost_peers.hpp"
-#include "endpoint/roll_call.hpp"
 
 namespace ib_rma {
 
@@ -14,9 +13,14 @@ namespace ib_rma {
 //
 // An adapter notices a dead peer only when it has something to deliver. So at each review the
 // layers watch() the endpoints that they await, and those that have been silent get a probe.
+// Whatever shows a loss (a failed completion, a handshake, a goodbye, the launcher) adds the peer
+// to the process's LostPeers, from which every engine then fails its endpoints.
 class Liveness {
 public:
-    explicit Liveness(Engine& engine) : engine_(engine), roll_call_(engine) {}
+    // How often it looks at queue pairs that retry for ever.
+    static constexpr std::chrono::milliseconds kStallInterval{250};
+
+    explicit Liveness(Engine& engine) : engine_(engine) {}
 
     // Listeners run inside a poll.
     // An endpoint has failed, and its queued work with it. A listener that cannot go on throws.
@@ -27,9 +31,8 @@ public:
 
     // Comes every few polls.
     void attend();
-    // All that the service engine needs of that. True if it should come again in
-    // RollCall::kInterval.
-    bool attend_roll_call();
+    // All that the service engine needs of that. True if it should come again in kStallInterval.
+    bool attend_stalls();
     // Whether nothing arrived between the last two reviews.
     bool is_idle() const { return is_idle_; }
     // Only an idle engine makes an endpoint just to watch a peer.
@@ -39,16 +42,19 @@ public:
     // Null until on_lost has come.
     const LostPeer* loss_of(uint64_t key) const;
 
+    void on_failure(Endpoint& endpoint, const WorkCompletion& completion);
+    void on_goodbye(Endpoint& from, const GoodbyeFrame& frame);
     void break_off(Endpoint& endpoint, std::string reason);
 
 private:
     void review();
+    void check_stall(Endpoint& endpoint);
     void settle();
     void fail(Endpoint& endpoint, const LostPeer& cause);
 
     Engine& engine_;
-    RollCall roll_call_;
-    int64_t review_at_ = 0;  // in milliseconds
+    Clock::time_point review_at_;
+    Clock::time_point check_stalls_at_;
     uint64_t reviewed_arrivals_ = 0;
     bool is_idle_ = false;
     uint32_t contacts_left_ = 0;

@@ -42,7 +42,7 @@ public:
     }
 
 private:
-    std::mutex mutex_;
+    std::mutex mutex_;  // innermost
     std::deque<LostPeer> all_;
     std::unordered_map<uint64_t, const LostPeer*> by_key_;
     std::atomic<size_t> count_{0};

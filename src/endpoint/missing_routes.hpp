@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "endpoint/connection.hpp"
+#include "base/clock.hpp"
 #include "verbs/adapter.hpp"
 
 namespace ib_rma {
@@ -13,19 +13,21 @@ namespace ib_rma {
 // repeated seldom enough that dead hosts leave time for the handshakes of live ones.
 class MissingRoutes {
 public:
+    explicit MissingRoutes(const Clock& clock) : clock_(clock) {}
+
     // Runs a step that may throw NoRoute, unless it is too soon. True if the step succeeded.
     template <class Step>
     bool attempt(const PortAddress& port, const Step& step) {
         const auto found = missing_.find(port.gid);
         if (found != missing_.end() &&
-            Clock::system().now() < std::max(found->second.retry_at, rest_until_)) {
+            clock_.now() < std::max(found->second.retry_at, rest_until_)) {
             return false;
         }
-        const Clock::time_point start = Clock::system().now();
+        const Clock::time_point start = clock_.now();
         try {
             step();
         } catch (const NoRoute& error) {
-            const Clock::time_point end = Clock::system().now();
+            const Clock::time_point end = clock_.now();
             const auto is_recent = [&](const auto& entry) { return entry.second.retry_at > start; };
             const auto others = std::ranges::count_if(missing_, is_recent);
             rest_until_ = end + (end - start);
@@ -49,6 +51,7 @@ private:
         Clock::time_point retry_at;
     };
 
+    const Clock& clock_;
     std::map<Gid, Failure> missing_;
     Clock::time_point rest_until_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "memory/locked_memory.hpp"
+
 namespace ib_rma {
 namespace {
 
@@ -24,20 +26,19 @@ std::unique_ptr<Ring> RingSet::take_ring() {
     if (active_.size() >= most_) {
         return nullptr;
     }
-    try {
-        auto ring = std::make_unique<Ring>();
-        ring->memory = PinnedBuffer(adapter_, RingReader::footprint(size_), Access::kRemoteWrite);
-        return ring;
-    } catch (const Error&) {
+    auto ring = std::make_unique<Ring>();
+    ring->memory = try_pin(adapter_, RingReader::footprint(size_), Access::kRemoteWrite);
+    if (!ring->memory) {
         most_ = static_cast<uint32_t>(active_.size());  // the receive queue serves the others
         return nullptr;
     }
+    return ring;
 }
 
 void RingSet::consider(Endpoint& sender) {
-    sender.ring_candidacy_ = 0;
-    const Clock::time_point now = Clock::system().now();
-    if (now - std::exchange(sender.candidate_since_, now) > kPromotionTime) {
+    sender.rings.candidacy = 0;
+    const Clock::time_point now = clock_.now();
+    if (now - std::exchange(sender.rings.candidate_since, now) > kPromotionTime) {
         return;
     }
     auto ring = take_ring();
@@ -52,16 +53,16 @@ void RingSet::consider(Endpoint& sender) {
     ring->revoked = false;
     ring->reviewed_position = 0;
     ring->active_at = now;
-    sender.ring_ = active_.emplace_back(std::move(ring)).get();
+    sender.rings.incoming = active_.emplace_back(std::move(ring)).get();
     ++sender.counters().ring_promotions;
-    const PinnedBuffer& memory = sender.ring_->memory;
+    const PinnedBuffer& memory = sender.rings.incoming->memory;
     sender.send_frame(RingOfferFrame{header_for<RingOfferFrame>(0, in_order ? 1 : 0),
                                      address_of(memory.data()), memory.rkey(),
                                      static_cast<uint32_t>(size_)});
 }
 
 void RingSet::demote_idle(Clock::duration idle_for) {
-    const Clock::time_point now = Clock::system().now();
+    const Clock::time_point now = clock_.now();
     for (const auto& ring : active_) {
         if (ring->reviewed_position != ring->reader.position()) {
             ring->reviewed_position = ring->reader.position();
@@ -74,28 +75,35 @@ void RingSet::demote_idle(Clock::duration idle_for) {
     }
 }
 
+// NOLINTBEGIN(readability-convert-member-functions-to-static): handlers are members
 void RingSet::on_offer(Endpoint& endpoint, const RingOfferFrame& offer) {
     if (!std::has_single_bit(offer.size) || offer.size < 4 * kMaxRingPacket) {
         endpoint.reject("a ring of an impossible size");
     }
-    endpoint.ring_writer_.open(offer);
-    endpoint.request_.wr.rdma.rkey = offer.rkey;
+    endpoint.rings.outgoing.open(offer);
+    endpoint.rings.rkey = offer.rkey;
 }
 
-void RingSet::on_revoke(Endpoint& endpoint) {
-    endpoint.ring_writer_.close();
+void RingSet::on_revoke(Endpoint& endpoint, const RingRevokeFrame& /*frame*/) {
+    endpoint.rings.outgoing.close();
     endpoint.send_frame(RingReleaseFrame{});
 }
+// NOLINTEND(readability-convert-member-functions-to-static)
 
-void RingSet::on_release(Endpoint& endpoint) {
-    if (endpoint.ring_ == nullptr || !endpoint.ring_->revoked) {
+void RingSet::on_release(Endpoint& endpoint, const RingReleaseFrame& frame) {
+    if (endpoint.rings.incoming == nullptr || !endpoint.rings.incoming->revoked) {
         endpoint.reject("the release of a ring that was not asked for");
+    }
+    // It would take the ring away from under the loop that reads it.
+    if (address_of(&frame) - address_of(endpoint.rings.incoming->memory.data()) <
+        RingReader::footprint(size_)) {
+        endpoint.reject("the release of a ring inside that ring");
     }
     take_back(endpoint);
 }
 
 void RingSet::take_back(Endpoint& sender) {
-    const auto found = std::ranges::find(active_, std::exchange(sender.ring_, nullptr),
+    const auto found = std::ranges::find(active_, std::exchange(sender.rings.incoming, nullptr),
                                          &std::unique_ptr<Ring>::get);
     // A peer that has left may still write. Deregistering the ring makes sure that it cannot.
     if (!sender.has_failed()) {

@@ -22,14 +22,14 @@ struct Ring {
 // senders get one, and idle ones give theirs back.
 class RingSet {
 public:
-    RingSet(const Adapter& adapter, uint32_t most, size_t size)
-        : adapter_(adapter), most_(most), size_(size) {}
+    RingSet(const Adapter& adapter, const Clock& clock, uint32_t most, size_t size)
+        : adapter_(adapter), clock_(clock), most_(most), size_(size) {}
 
     const std::vector<std::unique_ptr<Ring>>& active() const { return active_; }
 
     // A packet that would fit a ring came through the receive queue.
     void note_small_packet(Endpoint& sender) {
-        if (++sender.ring_candidacy_ >= kPromotionPackets) [[unlikely]] {
+        if (++sender.rings.candidacy >= kPromotionPackets) [[unlikely]] {
             consider(sender);
         }
     }
@@ -38,9 +38,9 @@ public:
     void take_back(Endpoint& sender);
 
     // The peer's moves.
-    static void on_offer(Endpoint& endpoint, const RingOfferFrame& offer);
-    static void on_revoke(Endpoint& endpoint);
-    void on_release(Endpoint& endpoint);
+    void on_offer(Endpoint& endpoint, const RingOfferFrame& offer);
+    void on_revoke(Endpoint& endpoint, const RingRevokeFrame& frame);
+    void on_release(Endpoint& endpoint, const RingReleaseFrame& frame);
 
 private:
     static constexpr uint32_t kPromotionPackets = 32;
@@ -49,6 +49,7 @@ private:
     std::unique_ptr<Ring> take_ring();
 
     const Adapter& adapter_;
+    const Clock& clock_;
     uint32_t most_;
     size_t size_;
     std::vector<std::unique_ptr<Ring>> active_;

@@ -65,7 +65,7 @@ private:
     static constexpr uint32_t kMostPerEndpoint = 32;
     static constexpr size_t kMostSlabs = 32;
 
-    void add_slab();
+    void add_slab(PinnedBuffer memory);
     bool grow();
 
     const Adapter& adapter_;

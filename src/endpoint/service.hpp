@@ -6,7 +6,6 @@
 #include <thread>
 
 #include "endpoint/engine.hpp"
-#include "verbs/rails.hpp"
 
 namespace ib_rma {
 
@@ -16,14 +15,17 @@ namespace ib_rma {
 // thread, under lock().
 class Service {
 public:
-    Service(const Adapter& adapter, const Rails& rails, Connector& connector,
-            ibv_comp_channel* channel, const Wakeup& wakeup, const EngineConfig& config);
+    // The first transport is the one that its engine uses.
+    Service(std::span<const std::unique_ptr<Transport>> transports, Connector& connector,
+            const Wakeup& wakeup, const EngineConfig& config);
     Service(const Service&) = delete;
     Service& operator=(const Service&) = delete;
     ~Service() { stop(); }
 
     void start();
     void stop() noexcept;
+    // What the thread does between two sleeps. True if it should come again in kStallInterval.
+    bool work();
 
     [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
     Engine& engine() { return engine_; }  // under lock()
@@ -41,17 +43,12 @@ private:
     void run();
     void serve_until_stopped();
     void sleep(std::optional<Clock::duration> longest);
-    void take_notifications();
 
-    const Adapter& adapter_;
-    std::vector<const Adapter*> all_adapters_;
+    std::span<const std::unique_ptr<Transport>> transports_;
     Connector& connector_;
-    ibv_comp_channel* channel_;
     const Wakeup& wakeup_;
-    std::mutex mutex_;
+    std::mutex mutex_;  // after that of a Handover, and before that of the Connector
     Engine engine_;
-    bool engine_armed_ = false;
-    bool connector_armed_ = false;
     std::atomic<bool> application_served_{false};
     std::atomic<bool> stopping_{false};
     std::atomic<bool> failed_{false};

@@ -4,15 +4,16 @@
 
 namespace ib_rma {
 
-Stripes::Stripes(Engine& first, const Rails& rails, Connector& connector)
-    : first_(first), least_bytes_(rails.least_bytes()) {
+Stripes::Stripes(Engine& first, std::span<const std::unique_ptr<Transport>> further,
+                 size_t least_bytes)
+    : first_(first), least_bytes_(least_bytes) {
     scratch_.emplace_back(first.adapter(), 1);
-    for (const auto& adapter : rails.adapters()) {
+    for (const auto& transport : further) {
         const EngineConfig config{.vci = first.config().vci,
                                   .rail = static_cast<uint8_t>(engines_.size() + 1),
                                   .send_depth = first.config().send_depth};
-        scratch_.emplace_back(*adapter, 1);
-        engines_.push_back(std::make_unique<Engine>(*adapter, connector, config, nullptr));
+        scratch_.emplace_back(transport->adapter(), 1);
+        engines_.push_back(std::make_unique<Engine>(*transport, first.connector(), config));
     }
 }
 

@@ -13,7 +13,7 @@ namespace ib_rma {
 // carry nothing but RDMA, and are polled only while they have some.
 class Stripes {
 public:
-    Stripes(Engine& first, const Rails& rails, Connector& connector);
+    Stripes(Engine& first, std::span<const std::unique_ptr<Transport>> further, size_t least_bytes);
 
     // Starts parts from the end of `whole`, and returns how many of its bytes are left.
     size_t share_out(Transfer& whole, const RailKeys& local, const RailKeys& remote);

@@ -14,6 +14,13 @@ template <class T>
 using Fifo = boost::intrusive::slist<T, boost::intrusive::cache_last<true>,
                                      boost::intrusive::constant_time_size<false>>;
 
+template <class T>
+T& take_front(Fifo<T>& fifo) {
+    T& first = fifo.front();
+    fifo.pop_front();
+    return first;
+}
+
 // Something to post, in order with everything else on its endpoint, as room allows.
 class Operation : public FifoHook {
 public:
@@ -24,13 +31,22 @@ public:
     // Follows the last advance, when the operation is off the queue and may free itself. One that
     // has more to do asks Engine::put_off() first.
     virtual void posted() = 0;
-    // Comes instead of posted() if the endpoint closes first.
+    // Comes instead of posted() if the process shuts down first.
     virtual void abandon() noexcept = 0;
     // And this if it fails. By default the VCI cannot go on.
     virtual void fail(Endpoint& endpoint);
 
 protected:
     ~Operation() = default;
+};
+
+// One on the heap, that nobody waits for.
+class DisposableOperation : public Operation {
+public:
+    virtual ~DisposableOperation() = default;
+    void posted() final { delete this; }
+    void abandon() noexcept final { delete this; }
+    void fail(Endpoint& /*endpoint*/) final { delete this; }
 };
 
 // Waits for a work request, and so for all before it on the same endpoint. A lent engine's
@@ -42,17 +58,15 @@ public:
     // On the service thread, and like advance(): what must be posted before it is complete, if any.
     virtual Operation* follow_up() { return nullptr; }
     virtual const char* operation() const { return "a send"; }
-    // Comes instead of completed() if the endpoint closes first.
+    // Comes instead of completed() if the process shuts down first.
     virtual void abandon() noexcept = 0;
     // And this if it fails. By default the VCI cannot go on.
     virtual void fail(Endpoint& endpoint);
 
+    uint64_t sequence = 0;  // of the request, for SendQueue
+
 protected:
     ~Completion() = default;
-
-private:
-    friend class Endpoint;
-    uint64_t sequence_ = 0;
 };
 
 }  // namespace ib_rma

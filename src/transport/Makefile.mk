@@ -1,2 +1,11 @@
 libib_rma_core_la_SOURCES += \
+    src/transport/implementations.hpp \
+    src/transport/receive_queue.cpp \
+    src/transport/receive_queue.hpp \
+    src/transport/transport.hpp \
+    src/transport/verbs_datagram_port.cpp \
+    src/transport/verbs_datagram_port.hpp \
+    src/transport/verbs_queue_pair.cpp \
+    src/transport/verbs_transport.cpp \
+    src/transport/verbs_transport.hpp \
     src/transport/work_request.hpp

@@ -38,4 +38,14 @@ struct WorkRequest {
     uint64_t swap = 0;
 };
 
+struct WorkCompletion {
+    bool is_receive = false;
+    bool is_signalled = false;  // a send that failed may not be
+    uint8_t status = 0;         // 0, or one of the errors of verbs, which status_text() explains
+    uint32_t qpn = 0;
+    uint32_t sequence = 0;  // of a signalled send
+    std::span<const std::byte> packet;
+    uint64_t buffer = 0;  // the transport's name for that of a receive
+};
+
 }  // namespace ib_rma

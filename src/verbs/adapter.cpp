@@ -12,8 +12,6 @@
 namespace ib_rma {
 namespace {
 
-constexpr uint32_t kPsnMask = 0xffffff;
-
 // Must precede every registration. If another library's came first it is too late, and there is
 // nothing more to be done.
 bool prepare_for_fork() {
@@ -47,7 +45,7 @@ DeviceLimits limits_of(const ibv_device_attr& device, const PortInfo& port) {
         .responder_depth = depth(device.max_qp_rd_atom),
         .has_srq = device.max_srq > 0 && device.max_srq_wr > 0,
         .atomics = device.atomic_cap,
-        .is_soft_roce = device.vendor_id == kSoftRoceVendor,
+        .counts_rnr_as_retry = device.vendor_id == kSoftRoceVendor,
     };
 }
 
@@ -55,7 +53,6 @@ DeviceLimits limits_of(const ibv_device_attr& device, const PortInfo& port) {
 CreatedQueuePair try_create_qp(ibv_pd* pd, ibv_qp_type type, const QueuePairConfig& config,
                                uint32_t inline_bytes) {
     ibv_qp_init_attr attributes{};
-    attributes.qp_context = config.context;
     attributes.send_cq = config.send_cq;
     attributes.recv_cq = config.recv_cq;
     attributes.srq = config.srq;
@@ -67,7 +64,7 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, ibv_qp_type type, const QueuePairConf
         attributes.cap.max_recv_wr = config.recv_depth;
         attributes.cap.max_recv_sge = config.recv_sge;
     }
-    QueuePair qp(ibv_create_qp(pd, &attributes));
+    QueuePairHandle qp(ibv_create_qp(pd, &attributes));
     return {std::move(qp), attributes.cap};
 }
 
@@ -225,7 +222,7 @@ void Adapter::connect(ibv_qp* qp, const ConnectConfig& config) const {
     receiving.ah_attr = route_to(config.remote);
     receiving.path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, config.remote.mtu));
     receiving.dest_qp_num = config.remote_qpn;
-    receiving.rq_psn = config.remote_psn & kPsnMask;
+    receiving.rq_psn = config.remote_psn & kMost24Bits;
     receiving.max_dest_rd_atomic = address_.responder_depth;
     receiving.min_rnr_timer = config.min_rnr_timer;
     modify(qp, receiving,
@@ -235,7 +232,7 @@ void Adapter::connect(ibv_qp* qp, const ConnectConfig& config) const {
 
     ibv_qp_attr sending{};
     sending.qp_state = IBV_QPS_RTS;
-    sending.sq_psn = config.local_psn & kPsnMask;
+    sending.sq_psn = config.local_psn & kMost24Bits;
     // Adapters round a depth up to a power of two, which the peer might not be able to serve.
     sending.max_rd_atomic = std::bit_floor(
         std::min({config.rd_atomic, limits_.initiator_depth, config.remote.responder_depth}));

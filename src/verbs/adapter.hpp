@@ -20,6 +20,9 @@ public:
     using Error::Error;
 };
 
+inline constexpr uint32_t kMost24Bits = 0xffffff;  // of a queue pair's number, or a packet's
+
+// All that differs between adapters.
 struct DeviceLimits {
     uint32_t max_msg_sz;
     uint32_t mtu_bytes;
@@ -33,7 +36,9 @@ struct DeviceLimits {
     uint8_t responder_depth;  // and that it can serve
     bool has_srq;
     ibv_atomic_cap atomics;
-    bool is_soft_roce;
+    // Packets that are lost while a peer has no receive buffer count as one run of failures, so a
+    // limit on retries would give up on a live peer. The highest count means no limit there.
+    bool counts_rnr_as_retry;
 };
 
 struct QueuePairConfig {
@@ -45,17 +50,16 @@ struct QueuePairConfig {
     uint32_t send_sge = 1;
     uint32_t recv_sge = 1;
     uint32_t inline_bytes = 0;  // a wish: less may be granted
-    void* context = nullptr;    // becomes qp_context
 };
 
 struct CreatedQueuePair {
-    QueuePair qp;
+    QueuePairHandle qp;
     ibv_qp_cap granted;
 };
 
 struct ConnectConfig {
     static constexpr uint8_t kRetries = 6;
-    static constexpr uint8_t kEndlessOnSoftRoce = 7;
+    static constexpr uint8_t kEndlessRetries = 7;  // see counts_rnr_as_retry
 
     PortAddress remote{};
     uint32_t remote_qpn = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <type_traits>
@@ -23,7 +24,7 @@ struct PortAddress {
     uint8_t flags;
     uint8_t responder_depth;  // reads and atomics that a queue pair here can serve at once
 
-    bool operator==(const PortAddress&) const = default;
+    auto operator<=>(const PortAddress&) const = default;
 };
 static_assert(sizeof(PortAddress) == 22 && std::has_unique_object_representations_v<PortAddress>);
 

@@ -32,7 +32,7 @@ struct ProbeEnd {
     ibv_grh header{};  // all there is to an empty datagram
     MemoryRegion region = adapter.register_memory(&header, sizeof header, Access::kLocalWrite);
     CompletionQueue cq = adapter.create_cq(2);
-    QueuePair qp =
+    QueuePairHandle qp =
         adapter
             .create_ud_qp(
                 {.send_cq = cq.get(), .recv_cq = cq.get(), .send_depth = 1, .recv_depth = 1},

@@ -6,6 +6,7 @@
 #include "endpoint/connector.hpp"
 #include "support/softhca.hpp"
 #include "test/fuzz/targets.hpp"
+#include "transport/verbs_transport.hpp"
 
 namespace ib_rma::fuzz {
 namespace {
@@ -15,22 +16,20 @@ constexpr uint64_t kStrangerKey = 0x5717;
 class Listener {
 public:
     explicit Listener(const Adapter& adapter)
-        : cq_(adapter.create_cq(64, nullptr)),
-          connector_(adapter, nullptr, wakeup_, {0, {}, std::chrono::seconds(1)}),
-          stranger_(adapter, nullptr) {
-        const VciSpec spec{
-            &adapter,
-            {.send_cq = cq_.get(), .recv_cq = cq_.get(), .send_depth = 4, .recv_depth = 0},
-            kLeastMaxFrame,
-            0};
-        connector_.add_vci(0, 0, spec);
-        connector_.add_vci(1, 0, spec);
+        : transport_(adapter),
+          interface_(transport_.open_interface(
+              {.send_depth = 4, .send_completions = 63, .peer_timeout = kTimeout})),
+          connector_(transport_, Clock::system(), wakeup_, {0, {}, kTimeout}),
+          stranger_(transport_.open_datagram_port()) {
+        const EngineSpec spec{&adapter, interface_.get(), kLeastMaxFrame, 0};
+        connector_.add_engine(0, 0, spec);
+        connector_.add_engine(1, 0, spec);
         correct_.magic = Handshake::kMagic;
         correct_.target_key = connector_.address().key;
-        correct_.source = {kStrangerKey, stranger_.qpn(), adapter.address()};
+        correct_.source = {kStrangerKey, stranger_->qpn(), adapter.address()};
         correct_.max_frame = kLeastMaxFrame;
         correct_.port = adapter.address();
-        connector_.open(correct_.source, 1, 0, 0, 0);
+        connector_.open({correct_.source, 1});
     }
 
     // False if it was ignored or refused.
@@ -39,9 +38,10 @@ public:
         std::ranges::transform(difference, bytes, bytes.begin(), std::bit_xor());
         const auto message = std::bit_cast<Handshake>(bytes);
         const Counters before = connector_.counters();
-        while (!stranger_.receive().empty()) {
+        while (!stranger_->receive().empty()) {
         }
-        insist(stranger_.send(connector_.address(), message), "a send buffer is free");
+        insist(stranger_->send(connector_.address().port, connector_.address().ud_qpn, bytes),
+               "a send buffer is free");
         try {
             while (!connector_.progress()) {
             }
@@ -58,10 +58,13 @@ public:
     }
 
 private:
-    CompletionQueue cq_;
+    static constexpr std::chrono::seconds kTimeout{1};
+
+    VerbsTransport transport_;
+    std::unique_ptr<Interface> interface_;
     Wakeup wakeup_;
     Connector connector_;
-    DatagramPort stranger_;
+    std::unique_ptr<DatagramPort> stranger_;
     Handshake correct_{};
 };
 
@@ -105,7 +108,9 @@ std::vector<Example> handshake_examples() {
          1},
         {"another-job", after_ready([](Handshake& message) { message.target_key = 2; }), 1},
         {"another-version", after_ready([](Handshake& message) { message.magic = 1; }), 1},
-        {"stale-queue-pair", after_ready([](Handshake& message) { message.qpn = 1; }), 1},
+        {"stale-queue-pair", after_ready([](Handshake& message) { message.queue_pair.qpn = 1; }),
+         1},
+        {"another-generation", after_ready([](Handshake& message) { message.generation = 1; }), 1},
         {"no-such-VCI", after_ready([](Handshake& message) { message.target_vci = 1; }), 1},
     };
 }

@@ -3,4 +3,5 @@ unit_tests_SOURCES += \
     test/unit/endpoint/missing_routes_test.cpp \
     test/unit/endpoint/overrun_test.cpp \
     test/unit/endpoint/silence_test.cpp \
+    test/unit/endpoint/simulation_test.cpp \
     test/unit/endpoint/endpoint_test.cpp

@@ -18,7 +18,7 @@ Bytes content(int number) {
     return pattern(1000, number);
 }
 
-TEST_CASE_METHOD(RepeatingFabric, "a ring delivers no repeated write", "[transport][ring]") {
+TEST_CASE_METHOD(RepeatingFabric, "a ring delivers no repeated write", "[endpoint][ring]") {
     Settings settings;
     settings.ring_size = 16 * kKiB;
     FakeJob job(2, settings);
@@ -36,7 +36,7 @@ TEST_CASE_METHOD(RepeatingFabric, "a ring delivers no repeated write", "[transpo
     CHECK(job.counters(0).ring_sent > kMessages / 2);
 }
 
-TEST_CASE_METHOD(RepeatingFabric, "nor do the slots of collectives", "[transport][ring][coll]") {
+TEST_CASE_METHOD(RepeatingFabric, "nor do the slots of collectives", "[endpoint][ring][coll]") {
     FakeJob job(2, {});
     const std::array<Mailbox*, 2> boxes{
         &job.vci(0)->mailboxes.emplace(job.vci(0)->engine, 1).of(endpoint_of(job.peer(0, 1))),

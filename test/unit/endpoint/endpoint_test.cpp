@@ -65,7 +65,7 @@ struct RingRig {
     RingWriter writer;
 };
 
-TEST_CASE("a ring shows each packet once, and only when it is whole", "[transport][ring]") {
+TEST_CASE("a ring shows each packet once, and only when it is whole", "[endpoint][ring]") {
     RingRig rig(GENERATE(Placing::kBytesInOrder, Placing::kBytesInOrderUnpromised,
                          Placing::kWordsScattered));
     // The order that an empty header seems to have.
@@ -90,7 +90,7 @@ TEST_CASE("a ring shows each packet once, and only when it is whole", "[transpor
     }
 }
 
-TEST_CASE("a write that lands again is not read again a lap later", "[transport][ring]") {
+TEST_CASE("a write that lands again is not read again a lap later", "[endpoint][ring]") {
     RingRig rig(Placing::kWordsScattered);
     std::vector<std::pair<std::byte*, Bytes>> unsettled;
     uint64_t queued = 0;
@@ -114,7 +114,7 @@ TEST_CASE("a write that lands again is not read again a lap later", "[transport]
     }
 }
 
-TEST_CASE("a ring takes no packet that would look unfinished or not fit", "[transport][ring]") {
+TEST_CASE("a ring takes no packet that would look unfinished or not fit", "[endpoint][ring]") {
     RingRig rig(Placing::kWordsScattered);
     const Bytes zeros(kMaxRingPacket + 8);
     for (size_t at = 8; at < 64; at += 8) {
@@ -141,24 +141,24 @@ TEST_CASE("a ring takes no packet that would look unfinished or not fit", "[tran
     CHECK_FALSE(rig.writer.accepts(zeros.data(), 8));
 }
 
-TEST_CASE("a handshake is dropped unless well formed and for this process", "[transport]") {
+TEST_CASE("a handshake is dropped unless well formed and for this process", "[endpoint]") {
     constexpr uint64_t kKey = 77;
     Handshake good{};
     good.magic = Handshake::kMagic;
     good.target_key = kKey;
-    good.qpn = 5;
+    good.queue_pair.qpn = 5;
     good.max_frame = kLeastMaxFrame;
     good.source.port.mtu = good.port.mtu = IBV_MTU_1024;
     const auto bytes = std::as_bytes(std::span(&good, 1));
-    CHECK(parse_handshake(bytes, kKey).value_or(Handshake{}).qpn == 5);
+    CHECK(parse_handshake(bytes, kKey).value_or(Handshake{}).queue_pair.qpn == 5);
     CHECK_FALSE(parse_handshake(bytes, kKey + 2).has_value());
     CHECK_FALSE(parse_handshake(bytes.first(bytes.size() - 1), kKey).has_value());
 
     const std::vector<void (*)(Handshake&)> faults{
         [](Handshake& message) { ++message.magic; },
         [](Handshake& message) { message.flags = 8; },
-        [](Handshake& message) { message.qpn = 1 << 24; },
-        [](Handshake& message) { message.psn = 1 << 24; },
+        [](Handshake& message) { message.queue_pair.qpn = 1 << 24; },
+        [](Handshake& message) { message.queue_pair.psn = 1 << 24; },
         [](Handshake& message) { message.source.ud_qpn = 1 << 24; },
         [](Handshake& message) { message.max_frame -= 8; },
         [](Handshake& message) { message.max_frame += 4; },

@@ -1,22 +1,22 @@
 #include "endpoint/missing_routes.hpp"
 
 #include <catch2/catch.hpp>
-#include <thread>
+
+#include "support/manual_clock.hpp"
 
 namespace ib_rma {
 
 TEST_CASE("a slow search for a route is not repeated at once, and holds up no other port",
-          "[transport]") {
-    constexpr std::chrono::milliseconds kSearch{100};
+          "[endpoint]") {
+    constexpr std::chrono::seconds kSearch{1};
     const PortAddress dead{
         .gid = {1}, .lid = 0, .mtu = 0, .link_layer = {}, .flags = 0, .responder_depth = 0};
     PortAddress live = dead;
     live.gid = {2};
-    MissingRoutes routes;
-    Clock::time_point failed_at;
+    ManualClock clock;
+    MissingRoutes routes(clock);
     CHECK_FALSE(routes.attempt(dead, [&] {
-        std::this_thread::sleep_for(kSearch);
-        failed_at = Clock::system().now();
+        clock.advance(kSearch);
         throw NoRoute("no answer");
     }));
     REQUIRE(routes.reason_of(dead) != nullptr);
@@ -24,10 +24,10 @@ TEST_CASE("a slow search for a route is not repeated at once, and holds up no ot
     CHECK(routes.attempt(live, [] {}));
     CHECK_THROWS_WITH(routes.attempt(live, [] { fail("another fault"); }), "another fault");
 
-    while (!routes.attempt(dead, [] {})) {
-        std::this_thread::sleep_for(kSearch / 20);
-    }
-    CHECK(Clock::system().now() - failed_at >= kSearch);
+    clock.advance(kSearch - std::chrono::milliseconds(1));
+    CHECK_FALSE(routes.attempt(dead, [] {}));
+    clock.advance(std::chrono::milliseconds(1));
+    CHECK(routes.attempt(dead, [] {}));
     CHECK(routes.reason_of(dead) == nullptr);
 }
 

@@ -6,7 +6,7 @@
 namespace ib_rma {
 namespace {
 
-TEST_CASE("a budget promises no more entries than it has, and starves nobody", "[transport]") {
+TEST_CASE("a budget promises no more entries than it has, and starves nobody", "[endpoint]") {
     constexpr uint32_t kDepth = 128;
     const uint32_t entries = GENERATE(32, 1983, 7935);
     CompletionBudget budget(entries, kDepth);
@@ -31,7 +31,7 @@ TEST_CASE("a budget promises no more entries than it has, and starves nobody", "
 }
 
 // One endpoint for each of the peer's VCIs stands for the ranks of a node that dies.
-TEST_CASE("any number of sends may fail while their sender is away", "[transport][faults]") {
+TEST_CASE("any number of sends may fail while their sender is away", "[endpoint][faults]") {
     constexpr int kVcis = 6;
     Settings settings;
     settings.send_queue_depth = 4096;
@@ -53,7 +53,7 @@ TEST_CASE("any number of sends may fail while their sender is away", "[transport
     }
     CHECK(sent > 4096);
     for (ib_rma_endpoint* peer : peers) {
-        job.process(0).fabric.adapter().disconnect(endpoint_of(peer).connection().qp.get());
+        endpoint_of(peer).connection().qp->disconnect();
     }
     int losses = 0;
     job.vci(0)->engine.liveness().on_lost = [&](const LostPeer&) { ++losses; };

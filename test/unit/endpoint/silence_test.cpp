@@ -1,4 +1,4 @@
-// A peer that does not answer a handshake may only be stopped.
+// Silent peers, on verbs and in real time. simulation_test.cpp has the longer cases.
 #include <catch2/catch.hpp>
 
 #include "support/fake_job.hpp"
@@ -19,35 +19,7 @@ int meet_neighbours(FakeJob& job, int rank) {
                                           sizeof(ib_rma_address)));
 }
 
-void nap_until(const std::function<bool()>& condition) {
-    const Clock::time_point deadline = Clock::system().now() + std::chrono::seconds(60);
-    while (!condition()) {
-        REQUIRE(Clock::system().now() < deadline);
-        std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    }
-}
-
-TEST_CASE("a silent peer is reported once, and awaited until it answers or is lost",
-          "[transport][faults]") {
-    FakeJob job(3, impatient());
-    job.process(1).fabric.service().stop();
-    job.process(2).fabric.service().stop();
-    FakeRequest& sent = job.send(0, 1, 0, pattern(8, 1));
-    job.peer(0, 1, 0, kServiceVci);
-    const Connection& doomed = endpoint_of(job.peer(0, 2)).connection();
-    nap_until([&] { return job.counters(0).peers_silent == 2; });
-
-    checked(ib_rma_declare_lost(&job.process(0), &job.addresses()[2], 2, "the launcher says so."));
-    nap_until([&] { return doomed.state == Connection::State::kFailed; });
-    job.vci(0)->engine.liveness().on_lost = nullptr;
-
-    // A rank that polls answers handshakes itself.
-    CHECK((job.wait(job.receive(1, 0, 0, 8), {0, 1}).data == pattern(8, 1)));
-    job.wait(sent, {0});
-    CHECK(job.counters(0).peers_silent == 2);
-}
-
-TEST_CASE("at the start each rank meets its two neighbours", "[transport]") {
+TEST_CASE("at the start each rank meets its two neighbours", "[endpoint]") {
     Settings settings;
     settings.receive_buffers = 32;  // all share one limit on locked memory
     FakeJob job(GENERATE(1, 2, 4), settings);
@@ -59,7 +31,7 @@ TEST_CASE("at the start each rank meets its two neighbours", "[transport]") {
     }
 }
 
-TEST_CASE("a rank that leaves early tells the one that probes it", "[transport][faults]") {
+TEST_CASE("a rank that leaves early tells the one that probes it", "[endpoint][faults]") {
     FakeJob job(2, {});
     meet_neighbours(job, 0);
     meet_neighbours(job, 1);
@@ -69,12 +41,30 @@ TEST_CASE("a rank that leaves early tells the one that probes it", "[transport][
     CHECK(loss.has_left);
 }
 
-TEST_CASE("ports that do not meet are found at the start", "[transport][faults]") {
+TEST_CASE("ports that do not meet are found at the start", "[endpoint][faults]") {
     const ScopedVariable apart("SOFTHCA_UD_LOSS", "1");
     FakeJob job(2, impatient());
     CHECK_THROWS_WITH(meet_neighbours(job, 0),
                       Contains("to rank 1") && Contains("no answer in 3 s") && Contains("ADAPTER"));
     CHECK(job.counters(0).peers_silent == 0);
+}
+
+TEST_CASE("where queue pairs retry for ever, a second one finds a lost peer",
+          "[endpoint][faults]") {
+    const auto as_soft_roce = [](const Adapter& adapter) {
+        const_cast<DeviceLimits&>(adapter.limits()).counts_rnr_as_retry = true;
+        return std::make_unique<VerbsTransport>(adapter);
+    };
+    FakeJob job(2, impatient(), 1, {.open_transport = as_soft_roce});
+    job.send(0, 1, 0, pattern(8, 1));
+    job.wait(job.receive(1, 0, 0, 8));
+    QueuePair& qp = *endpoint_of(job.peer(0, 1)).connection().qp;
+    REQUIRE(qp.retries_for_ever());
+    for (int probes = 0; probes < 100; ++probes) {
+        REQUIRE(qp.probe_apart());
+    }
+    endpoint_of(job.peer(1, 0)).connection().qp->disconnect();
+    job.poll_until([&] { return !qp.probe_apart(); }, {0});
 }
 
 }  // namespace

@@ -64,20 +64,14 @@ struct FakeRequest {
 // One at a time, since the host's callbacks have no context.
 class FakeJob {
 public:
-    FakeJob(int size, const Settings& settings, int vcis = 1) : processes_(size) {
+    FakeJob(int size, const Settings& settings, int vcis = 1, const Platform& platform = {})
+        : processes_(size) {
         current_ = this;
-        const Settings before = std::exchange(current_settings(), settings);
-        const ib_rma_host host = make_host();
         for (int rank = 0; rank < size; ++rank) {
-            ib_rma_process* process = nullptr;
-            if (ib_rma_open(&host, rank, size, vcis, &process) != 0) {
-                current_settings() = before;
-                throw Error(ib_rma_error());
-            }
-            processes_[rank].reset(process);
-            ib_rma_own_address(process, &addresses_.emplace_back());
+            processes_[rank].reset(
+                new ib_rma_process(settings, make_host(), {rank, size, vcis, platform}));
+            ib_rma_own_address(&process(rank), &addresses_.emplace_back());
         }
-        current_settings() = before;
     }
 
     int size() const { return static_cast<int>(processes_.size()); }

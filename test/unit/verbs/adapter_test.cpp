@@ -115,7 +115,7 @@ TEST_CASE("an excessive wish for inline space gets the most there is", "[verbs][
     ibv_qp_init_attr more{nullptr, cq.get(), cq.get(), srq.get(), granted, IBV_QPT_RC, 0};
     more.cap.max_send_sge = 1;
     ++more.cap.max_inline_data;
-    CHECK_FALSE(QueuePair(ibv_create_qp(adapter.pd(), &more)));
+    CHECK_FALSE(QueuePairHandle(ibv_create_qp(adapter.pd(), &more)));
 }
 
 TEST_CASE("a refusal names the host and the sizes asked for", "[verbs][adapter]") {

@@ -55,15 +55,15 @@ public:
     }
 
 private:
-    QueuePair create(const Adapter& adapter) const {
+    QueuePairHandle create(const Adapter& adapter) const {
         const QueuePairConfig config{
             .send_cq = cq_.get(), .recv_cq = cq_.get(), .send_depth = 4, .recv_depth = 4};
         return adapter.create_rc_qp(config, Access::kAll).qp;
     }
 
     CompletionQueue cq_;
-    QueuePair origin_;
-    QueuePair target_;
+    QueuePairHandle origin_;
+    QueuePairHandle target_;
 };
 
 }  // namespace ib_rma

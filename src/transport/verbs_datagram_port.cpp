@@ -1,11 +1,10 @@
-#include "endpoint/datagram_port.hpp"
+#include "transport/verbs_datagram_port.hpp"
 
 #include <cstring>
 #include <numeric>
 #include <utility>
 
-#include "base/bytes.hpp"
-#include "base/error.hpp"
+#include "base/assert.hpp"
 #include "verbs/words.hpp"
 
 namespace ib_rma {
@@ -15,47 +14,50 @@ constexpr uint32_t kQueueKey = 0x69627231;
 constexpr uint32_t kSends = 64;
 constexpr uint32_t kReceives = 256;
 constexpr size_t kRouteHeader = sizeof(ibv_grh);
-// Holds any packet of the least MTU.
-constexpr size_t kReceiveBytes = 320;
-static_assert(sizeof(Handshake) <= 256);
+constexpr size_t kReceiveBytes = round_up(kRouteHeader + DatagramPort::kMaxDatagram, 64);
+constexpr size_t kSendBytes = 192;  // three pages in all
 
 }  // namespace
 
-DatagramPort::DatagramPort(const Adapter& adapter, ibv_comp_channel* channel)
+VerbsDatagramPort::VerbsDatagramPort(const Adapter& adapter, ibv_comp_channel* channel)
     : adapter_(adapter),
-      cq_(adapter.create_cq(kSends + kReceives, channel)),
+      cq_(adapter, kSends + kReceives, channel),
       receives_(adapter, kReceives, kReceiveBytes),
-      send_memory_(adapter, kSends * sizeof(Handshake)),
+      send_memory_(adapter, kSends * kSendBytes),
       qp_(adapter
-              .create_ud_qp(
-                  {.send_cq = cq(), .recv_cq = cq(), .send_depth = kSends, .recv_depth = kReceives},
-                  kQueueKey)
+              .create_ud_qp({.send_cq = cq_.get(),
+                             .recv_cq = cq_.get(),
+                             .send_depth = kSends,
+                             .recv_depth = kReceives},
+                            kQueueKey)
               .qp),
       free_sends_(kSends) {
     std::iota(free_sends_.begin(), free_sends_.end(), 0);
     receives_.start(nullptr, qp_.get());
 }
 
-bool DatagramPort::send(const ProcessAddress& peer, const Handshake& message) {
+bool VerbsDatagramPort::send(const PortAddress& port, uint32_t qpn,
+                             std::span<const std::byte> datagram) {
+    IB_RMA_ASSERT(datagram.size() <= kSendBytes);
     if (free_sends_.empty()) {
         return false;
     }
-    AddressHandle& route = routes_[peer.key];
+    AddressHandle& route = routes_[{port, qpn}];
     if (!route) {
-        route = adapter_.create_ah(peer.port);
+        route = adapter_.create_ah(port);
     }
     const uint32_t slot = free_sends_.back();
-    std::byte* place = send_memory_.data() + slot * sizeof(message);
-    std::memcpy(place, &message, sizeof(message));
+    std::byte* place = send_memory_.data() + slot * kSendBytes;
+    put_bytes(place, datagram);
 
-    ibv_sge buffer{address_of(place), sizeof(message), send_memory_.lkey()};
+    ibv_sge buffer{address_of(place), static_cast<uint32_t>(datagram.size()), send_memory_.lkey()};
     ibv_send_wr request{};
     request.wr_id = slot;
     request.sg_list = &buffer;
     request.num_sge = 1;
     request.opcode = IBV_WR_SEND;
     request.send_flags = IBV_SEND_SIGNALED;
-    request.wr.ud = {route.get(), peer.ud_qpn, kQueueKey};
+    request.wr.ud = {route.get(), qpn, kQueueKey};
     ibv_send_wr* refused = nullptr;
     if (const int error = ibv_post_send(qp_.get(), &request, &refused); error != 0) {
         fail(adapter_.describe(), " on ", host_name(),
@@ -66,26 +68,25 @@ bool DatagramPort::send(const ProcessAddress& peer, const Handshake& message) {
     return true;
 }
 
-std::span<const std::byte> DatagramPort::receive() {
+std::span<const std::byte> VerbsDatagramPort::receive() {
     for (;;) {
         if (lent_ != nullptr) {
             std::exchange(lent_, nullptr)->repost();
         }
         ibv_wc completion{};
-        const int count = ibv_poll_cq(cq(), 1, &completion);
-        if (count == 0) {
+        if (cq_.poll({&completion, 1}) == 0) {
             return {};
         }
-        if (count < 0 || completion.status != IBV_WC_SUCCESS) {
+        if (completion.status != IBV_WC_SUCCESS) {
             fail("the handshake queue pair on ", adapter_.describe(), " on ", host_name(),
-                 " failed: ", count < 0 ? "it cannot be polled" : status_text(completion.status),
+                 " failed: ", status_text(completion.status),
                  ". Look for adapter faults in dmesg.");
         }
         if (completion.wr_id < kSends) {
             free_sends_.push_back(static_cast<uint32_t>(completion.wr_id));
             continue;
         }
-        lent_ = &ReceiveQueue::Slot::of(completion);
+        lent_ = &ReceiveQueue::Slot::of(completion.wr_id);
         if (completion.byte_len > kRouteHeader) {
             return {lent_->data() + kRouteHeader, completion.byte_len - kRouteHeader};
         }

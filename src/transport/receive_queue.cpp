@@ -1,19 +1,10 @@
-#include "endpoint/receive_queue.hpp"
+#include "transport/receive_queue.hpp"
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
 #include "base/error.hpp"
 
 namespace ib_rma {
-
-ReceiveQueue::Slot& ReceiveQueue::Slot::of(const ibv_wc& completion) {
-    return *reinterpret_cast<Slot*>(to_pointer(completion.wr_id));
-}
-
-const std::byte* ReceiveQueue::Slot::data() const {
-    return to_pointer(buffer.addr);
-}
 
 ReceiveQueue::ReceiveQueue(const Adapter& adapter, uint32_t count, size_t buffer_size)
     : memory_(adapter, count * buffer_size),

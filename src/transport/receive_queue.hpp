@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/bytes.hpp"
 #include "memory/pinned_buffer.hpp"
 
 namespace ib_rma {
@@ -13,8 +14,8 @@ class ReceiveQueue {
 public:
     // A receive completion's wr_id is the address of its slot.
     struct Slot {
-        static Slot& of(const ibv_wc& completion);
-        const std::byte* data() const;
+        static Slot& of(uint64_t wr_id) { return *reinterpret_cast<Slot*>(to_pointer(wr_id)); }
+        const std::byte* data() const { return to_pointer(buffer.addr); }
         void repost() { owner->repost(*this); }
 
         ibv_recv_wr request;

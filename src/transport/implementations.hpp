@@ -1,0 +1,25 @@
+// The transports whose data path is compiled into its callers. Each call costs one predictable
+// branch, and no virtual call.
+#pragma once
+
+#include "transport/verbs_transport.hpp"
+
+namespace ib_rma {
+
+template <class Use>
+[[gnu::always_inline]] inline auto with_implementation(QueuePair& qp, Use use) {
+    if (qp.implementation() == Implementation::kVerbs) [[likely]] {
+        return use(static_cast<VerbsQueuePair&>(qp));
+    }
+    return use(qp);
+}
+
+template <class Use>
+[[gnu::always_inline]] inline auto with_implementation(Interface& interface, Use use) {
+    if (interface.implementation() == Implementation::kVerbs) [[likely]] {
+        return use(static_cast<VerbsInterface&>(interface));
+    }
+    return use(interface);
+}
+
+}  // namespace ib_rma

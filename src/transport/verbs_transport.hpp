@@ -1,0 +1,176 @@
+// The seam over plain verbs: RC queue pairs, for any adapter.
+#pragma once
+
+#include <optional>
+
+#include "transport/receive_queue.hpp"
+#include "transport/transport.hpp"
+
+namespace ib_rma {
+
+// A completion queue that remembers whether its event is still to come.
+class EventedQueue {
+public:
+    EventedQueue(const Adapter& adapter, uint32_t entries, ibv_comp_channel* channel)
+        : adapter_(adapter), cq_(adapter.create_cq(entries, channel, &is_armed_)) {}
+
+    ibv_cq* get() const { return cq_.get(); }
+    void arm();
+    int poll(std::span<ibv_wc> room) const {
+        const int count = ibv_poll_cq(get(), static_cast<int>(room.size()), room.data());
+        if (count < 0) [[unlikely]] {
+            refuse("poll a completion queue");
+        }
+        return count;
+    }
+
+private:
+    [[noreturn]] void refuse(const std::string& action) const;
+
+    const Adapter& adapter_;
+    bool is_armed_ = false;  // the queue's context
+    CompletionQueue cq_;
+};
+
+class VerbsInterface : public Interface {
+public:
+    VerbsInterface(const Adapter& adapter, const InterfaceConfig& config,
+                   ibv_comp_channel* channel);
+
+    std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) override;
+    void arm() override { cq_.arm(); }
+    bool poll_one(WorkCompletion& completion) override;
+    void repost(const WorkCompletion& receive) override { repost_if_usable(receive); }
+
+    template <class Take>
+    bool poll(Take take) {
+        std::array<ibv_wc, kCompletionsPerPoll> room;  // NOLINT(*-member-init): an output
+        const int count = cq_.poll(room);
+        for (const ibv_wc& entry : std::span(room).first(count)) {
+            const WorkCompletion completion = translate(entry);
+            take(completion);
+            if (completion.is_receive) {
+                repost_if_usable(completion);
+            }
+        }
+        return count != 0;
+    }
+
+private:
+    friend class VerbsQueuePair;
+
+    // The wr_id of a receive is an address, so it has neither of these bits. Only a wr_id tells
+    // whether a request that failed was signalled.
+    static constexpr uint64_t kSendBit = 1;
+    static constexpr uint64_t kSignalledBit = 2;
+
+    static WorkCompletion translate(const ibv_wc& entry) {
+        const auto status = static_cast<uint8_t>(entry.status);
+        if ((entry.wr_id & kSendBit) != 0) {
+            return {false,        (entry.wr_id & kSignalledBit) != 0,       status,
+                    entry.qp_num, static_cast<uint32_t>(entry.wr_id >> 32), {}};
+        }
+        return {true,         false, status,
+                entry.qp_num, 0,     {ReceiveQueue::Slot::of(entry.wr_id).data(), entry.byte_len},
+                entry.wr_id};
+    }
+    // A queue pair's own buffers would be flushed again for ever.
+    void repost_if_usable(const WorkCompletion& receive) {
+        if (receive.status == 0 || srq_) {
+            ReceiveQueue::Slot::of(receive.buffer).repost();
+        }
+    }
+
+    const Adapter& adapter_;
+    InterfaceConfig config_;
+    EventedQueue cq_;
+    std::optional<ReceiveQueue> shared_receives_;
+    SharedReceiveQueue srq_;
+};
+
+class VerbsQueuePair : public QueuePair {
+public:
+    explicit VerbsQueuePair(const VerbsInterface& interface);
+    VerbsQueuePair(const VerbsQueuePair&) = delete;
+    VerbsQueuePair& operator=(const VerbsQueuePair&) = delete;
+    ~VerbsQueuePair() override;
+
+    void connect(const PortAddress& port, const QueuePairAddress& remote) override;
+    void disconnect() override;
+    bool places_in_order() const override;
+    bool retries_for_ever() const override { return keepalive_ != nullptr; }
+    bool probe_apart() override;
+    int post_chain(std::span<const WorkRequest> chain, uint32_t sequence, bool signalled) override {
+        return post(static_cast<uint32_t>(chain.size()), sequence, signalled,
+                    [next = chain.data()]() mutable { return *next++; });
+    }
+
+    template <class Next>
+    int post(uint32_t count, uint32_t sequence, bool signalled, Next next) {
+        std::array<ibv_send_wr, kMaxChain> chain;  // NOLINT(*-member-init): filled as far as used
+        for (ibv_send_wr& request : std::span(chain).first(count)) {
+            translate(next(), request);
+            request.wr_id = uint64_t{sequence} << 32 | VerbsInterface::kSendBit;
+            request.next = &request + 1;
+        }
+        ibv_send_wr& last = chain[count - 1];
+        last.next = nullptr;
+        last.send_flags |= signalled ? IBV_SEND_SIGNALED : 0;
+        last.wr_id |= signalled ? VerbsInterface::kSignalledBit : 0;
+        return post_linked(chain.front());
+    }
+    int post_inline(Opcode opcode, std::span<const std::byte> data, RemoteAddress remote) {
+        piece_.addr = address_of(data.data());
+        piece_.length = static_cast<uint32_t>(data.size());
+        request_.opcode = static_cast<ibv_wr_opcode>(opcode);
+        if (opcode == Opcode::kWrite) {
+            request_.wr.rdma.remote_addr = remote.address;
+            request_.wr.rdma.rkey = remote.rkey;
+        }
+        return post_linked(request_);
+    }
+
+private:
+    class KeepaliveQueuePair;
+
+    static void translate(const WorkRequest& work, ibv_send_wr& request) {
+        request.opcode = static_cast<ibv_wr_opcode>(work.opcode);
+        request.send_flags = work.is_inline ? IBV_SEND_INLINE : 0;
+        request.sg_list = reinterpret_cast<ibv_sge*>(const_cast<Sge*>(work.local.data()));
+        request.num_sge = static_cast<int>(work.local.size());
+        if (work.opcode < Opcode::kCompareSwap) {
+            request.wr.rdma = {work.remote.address, work.remote.rkey};
+        } else {
+            request.wr.atomic = {work.remote.address, work.compare_or_add, work.swap,
+                                 work.remote.rkey};
+        }
+    }
+    int post_linked(ibv_send_wr& first) {
+        ibv_send_wr* refused;  // NOLINT(cppcoreguidelines-init-variables): only ever written
+        return ibv_post_send(qp_.get(), &first, &refused);
+    }
+
+    const VerbsInterface& interface_;
+    std::unique_ptr<ReceiveQueue> own_receives_;  // if the adapter has no SRQ
+    QueuePairHandle qp_;
+    std::unique_ptr<KeepaliveQueuePair> keepalive_;
+    ibv_sge piece_{};
+    ibv_send_wr request_{};  // for post_inline(), which changes few of its fields
+};
+
+class VerbsTransport : public Transport {
+public:
+    using Transport::Transport;
+
+    std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) override;
+    std::unique_ptr<DatagramPort> open_datagram_port() override;
+    std::array<int, 2> event_descriptors() const override;
+    void take_events(int descriptor) override;
+
+private:
+    ibv_comp_channel* channel();
+
+    CompletionChannel channel_;
+};
+
+}  // namespace ib_rma

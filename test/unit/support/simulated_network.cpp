@@ -1,0 +1,359 @@
+#include "support/simulated_network.hpp"
+
+#include <deque>
+#include <numeric>
+
+namespace ib_rma {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+void insist(bool holds, const char* rule) {
+    if (!holds) {
+        throw std::logic_error(rule);
+    }
+}
+
+bool fetches(Opcode opcode) {
+    return opcode >= Opcode::kRead;
+}
+
+}  // namespace
+
+class SimulatedNetwork::Queues final : public Interface {
+public:
+    Queues(SimulatedNetwork& network, int port, const InterfaceConfig& config)
+        : network(network),
+          port(port),
+          config(config),
+          buffers(config.receive_buffers),
+          free_buffers(config.receive_buffers) {
+        send_depth_ = config.send_depth;
+        send_completions_ = config.send_completions;
+        std::iota(free_buffers.begin(), free_buffers.end(), 0);
+    }
+
+    std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) override;
+    void arm() override {}
+    bool poll_one(WorkCompletion& completion) override;
+    void repost(const WorkCompletion& receive) override { free_buffers.push_back(receive.buffer); }
+
+    struct Entry {
+        WorkCompletion completion;
+        uint32_t slots;  // that polling it frees
+    };
+
+    SimulatedNetwork& network;
+    int port;
+    InterfaceConfig config;
+    std::vector<Bytes> buffers;
+    std::vector<uint64_t> free_buffers;
+    std::deque<Entry> entries;
+    uint32_t slots_in_use = 0;
+};
+
+class SimulatedNetwork::Pair final : public QueuePair {
+public:
+    explicit Pair(Queues& queues) : network_(queues.network), queues_(queues) {
+        address_.qpn = ++network_.numbers_;
+        max_inline_ = std::min(queues.config.inline_limit, network_.config.max_inline);
+        network_.queue_pairs_[address_.qpn] = this;
+    }
+    Pair(const Pair&) = delete;
+    Pair& operator=(const Pair&) = delete;
+    ~Pair() override { network_.queue_pairs_.erase(address_.qpn); }
+
+    void connect(const PortAddress& /*port*/, const QueuePairAddress& remote) override {
+        insist(std::exchange(remote_, remote.qpn) == 0, "a queue pair is connected once");
+    }
+    void disconnect() override { has_failed_ = true; }
+    bool places_in_order() const override { return network_.config.places_in_order; }
+    bool retries_for_ever() const override { return network_.config.retries_for_ever; }
+    bool probe_apart() override { return !has_failed_ && !has_timed_out(); }
+
+    int post_chain(std::span<const WorkRequest> chain, uint32_t sequence, bool signalled) override {
+        insist(remote_ != 0, "a queue pair is connected before it sends");
+        slots_in_use += chain.size();
+        queues_.slots_in_use += chain.size();
+        insist(slots_in_use <= queues_.send_depth(), "a send queue does not overrun");
+        insist(queues_.slots_in_use <= queues_.send_completions(),
+               "a completion queue cannot overrun");
+        for (const WorkRequest& work : chain) {
+            Request& request = requests_.emplace_back(
+                Request{work, {work.local.begin(), work.local.end()}, sequence});
+            if (work.is_inline) {
+                request.data = gather(request);
+                insist(request.data.size() <= max_inline_ && !fetches(work.opcode),
+                       "inline data fits");
+            }
+        }
+        requests_.back().is_signalled = signalled;
+        return 0;
+    }
+
+    void step() {
+        if (requests_.empty() || network_.is_cut(queues_.port)) {
+            return;
+        }
+        if (has_failed_) {
+            complete(IBV_WC_WR_FLUSH_ERR);
+        } else if (const Request& first = requests_.front();
+                   first.is_done && (!first.needs_second_acknowledgement || peer() != nullptr) &&
+                   network_.draw(2) == 0) {
+            complete(IBV_WC_SUCCESS);
+        } else if (Pair* to = peer()) {
+            silent_since_.reset();
+            if (Request* next = choose()) {
+                execute(*next, *to);
+            }
+        } else if ((!first.is_done || first.needs_second_acknowledgement) && has_timed_out() &&
+                   !retries_for_ever()) {
+            complete(IBV_WC_RETRY_EXC_ERR);
+        }
+    }
+
+    uint32_t slots_in_use = 0;
+
+private:
+    struct Request {
+        WorkRequest work;
+        std::vector<Sge> local;
+        uint32_t sequence;
+        Bytes data{};
+        bool is_signalled = false;
+        bool is_done = false;
+        bool needs_second_acknowledgement = false;
+        std::vector<size_t> unplaced{};  // words of a write that has begun to land
+    };
+
+    static Bytes gather(const Request& request) {
+        Bytes data;
+        for (const Sge& piece : request.local) {
+            data.insert(data.end(), to_pointer(piece.address),
+                        to_pointer(piece.address) + piece.length);
+        }
+        return data;
+    }
+
+    Pair* peer() const {
+        const auto found = network_.queue_pairs_.find(remote_);
+        Pair* peer = found != network_.queue_pairs_.end() ? found->second : nullptr;
+        return peer != nullptr && peer->remote_ == address_.qpn && !peer->has_failed_ &&
+                       !network_.is_cut(peer->queues_.port)
+                   ? peer
+                   : nullptr;
+    }
+
+    bool has_timed_out() {
+        const Clock::time_point now = network_.clock.now();
+        silent_since_ =
+            peer() == nullptr ? std::optional(silent_since_.value_or(now)) : std::nullopt;
+        return now - silent_since_.value_or(now) > queues_.config.peer_timeout;
+    }
+
+    Request* choose() {
+        Request* passed = nullptr;
+        for (Request& request : requests_) {
+            if (request.is_done) {
+                continue;
+            }
+            if (!fetches(request.work.opcode)) {
+                network_.overtakings += passed != nullptr ? 1 : 0;
+                return &request;
+            }
+            passed = passed != nullptr ? passed : &request;
+            if (network_.draw(2) == 0) {
+                break;
+            }
+        }
+        return passed;
+    }
+
+    void execute(Request& request, Pair& to) {
+        const WorkRequest& work = request.work;
+        if (!work.is_inline && request.unplaced.empty()) {
+            request.data = gather(request);
+        }
+        std::byte* remote = to_pointer(work.remote.address);
+        request.is_done = work.opcode == Opcode::kSend    ? to.receive(request.data)
+                          : work.opcode == Opcode::kWrite ? place(request, remote)
+                                                          : fetch(request, remote);
+        request.needs_second_acknowledgement = network_.draw(4) == 0;
+    }
+
+    bool receive(const Bytes& data) {
+        insist(data.size() <= queues_.config.buffer_size, "a packet fits a receive buffer");
+        if (queues_.free_buffers.empty()) {
+            return false;
+        }
+        const uint64_t buffer = queues_.free_buffers.back();
+        queues_.free_buffers.pop_back();
+        queues_.buffers[buffer] = data;
+        queues_.entries.push_back(
+            {{true, false, 0, address_.qpn, 0, queues_.buffers[buffer], buffer}, 0});
+        return true;
+    }
+
+    bool place(Request& write, std::byte* remote) {
+        constexpr size_t kWord = sizeof(uint64_t);
+        std::vector<size_t>& words = write.unplaced;
+        if (words.empty()) {
+            words.resize((write.data.size() + kWord - 1) / kWord);
+            std::iota(words.rbegin(), words.rend(), 0);
+        }
+        for (size_t count = network_.draw(2) == 0 ? words.size() : (words.size() + 1) / 2;
+             count != 0; --count) {
+            std::swap(words.back(),
+                      words[places_in_order() ? words.size() - 1 : network_.draw(words.size())]);
+            const size_t at = words.back() * kWord;
+            std::memcpy(remote + at, &write.data[at], std::min(kWord, write.data.size() - at));
+            words.pop_back();
+        }
+        return words.empty();
+    }
+
+    static bool fetch(const Request& request, std::byte* remote) {
+        const std::byte* next = remote;
+        for (const Sge& piece : request.local) {
+            std::memcpy(to_pointer(piece.address), next, piece.length);
+            next += piece.length;
+        }
+        if (const WorkRequest& work = request.work; work.opcode != Opcode::kRead) {
+            insist(work.remote.address % sizeof(uint64_t) == 0, "an atomic is aligned");
+            uint64_t& word = *reinterpret_cast<uint64_t*>(remote);
+            word = work.opcode == Opcode::kFetchAdd ? word + work.compare_or_add
+                   : word == work.compare_or_add    ? work.swap
+                                                    : word;
+        }
+        return true;
+    }
+
+    void complete(ibv_wc_status status) {
+        const Request& request = requests_.front();
+        has_failed_ = status != IBV_WC_SUCCESS;
+        network_.lost_acknowledgements += request.is_done && status == IBV_WC_RETRY_EXC_ERR ? 1 : 0;
+        ++unreported_;
+        if (request.is_signalled || has_failed_) {
+            queues_.entries.push_back({{false,
+                                        request.is_signalled,
+                                        static_cast<uint8_t>(status),
+                                        address_.qpn,
+                                        request.sequence,
+                                        {}},
+                                       std::exchange(unreported_, 0)});
+        }
+        requests_.pop_front();
+    }
+
+    SimulatedNetwork& network_;
+    Queues& queues_;
+    uint32_t remote_ = 0;
+    bool has_failed_ = false;
+    std::optional<Clock::time_point> silent_since_;
+    std::deque<Request> requests_;
+    uint32_t unreported_ = 0;
+};
+
+std::unique_ptr<QueuePair> SimulatedNetwork::Queues::create_queue_pair(
+    const PortAddress& /*peer*/) {
+    return std::make_unique<Pair>(*this);
+}
+
+bool SimulatedNetwork::Queues::poll_one(WorkCompletion& completion) {
+    if (entries.empty()) {
+        return false;
+    }
+    const Entry entry = entries.front();
+    entries.pop_front();
+    completion = entry.completion;
+    insist(network.queue_pairs_.contains(completion.qpn), "a queue pair outlives its completions");
+    network.queue_pairs_[completion.qpn]->slots_in_use -= entry.slots;
+    slots_in_use -= entry.slots;
+    return true;
+}
+
+class SimulatedNetwork::Datagrams final : public DatagramPort {
+public:
+    Datagrams(SimulatedNetwork& network, int port)
+        : port(port), network_(network), qpn_(++network.numbers_) {
+        network.datagram_ports_[qpn_] = this;
+    }
+    Datagrams(const Datagrams&) = delete;
+    Datagrams& operator=(const Datagrams&) = delete;
+    ~Datagrams() override { network_.datagram_ports_.erase(qpn_); }
+
+    uint32_t qpn() const override { return qpn_; }
+    void arm() override {}
+    bool send(const PortAddress& /*port*/, uint32_t qpn,
+              std::span<const std::byte> datagram) override {
+        if (!network_.is_cut(port) && network_.draw(100) >= network_.config.datagram_loss) {
+            network_.datagrams_.push_back({qpn, {datagram.begin(), datagram.end()}});
+        }
+        return true;
+    }
+    std::span<const std::byte> receive() override {
+        lent_.clear();
+        if (!arrived.empty()) {
+            lent_ = std::move(arrived.front());
+            arrived.pop_front();
+        }
+        return lent_;
+    }
+
+    int port;
+    std::deque<Bytes> arrived;
+
+private:
+    SimulatedNetwork& network_;
+    uint32_t qpn_;
+    Bytes lent_;
+};
+
+class SimulatedNetwork::Port final : public Transport {
+public:
+    Port(SimulatedNetwork& network, const Adapter& adapter)
+        : Transport(adapter), network_(network), number_(network.ports_++) {}
+
+    std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) override {
+        return std::make_unique<Queues>(network_, number_, config);
+    }
+    std::unique_ptr<DatagramPort> open_datagram_port() override {
+        return std::make_unique<Datagrams>(network_, number_);
+    }
+    std::array<int, 2> event_descriptors() const override { return {-1, -1}; }
+    void take_events(int /*descriptor*/) override {}
+
+private:
+    SimulatedNetwork& network_;
+    int number_;
+};
+
+std::unique_ptr<Transport> SimulatedNetwork::attach(const Adapter& adapter) {
+    const_cast<DeviceLimits&>(adapter.limits()).counts_rnr_as_retry = config.retries_for_ever;
+    return std::make_unique<Port>(*this, adapter);
+}
+
+void SimulatedNetwork::move_datagram() {
+    const auto datagram = datagrams_.begin() + draw(datagrams_.size());
+    if (const auto to = datagram_ports_.find(datagram->to);
+        to != datagram_ports_.end() && !is_cut(to->second->port)) {
+        to->second->arrived.push_back(datagram->bytes);
+    }
+    // One that stays comes again, perhaps after its connection has closed.
+    if (draw(4) != 0) {
+        datagrams_.erase(datagram);
+    }
+}
+
+void SimulatedNetwork::step() {
+    if (!datagrams_.empty() && draw(8) == 0) {
+        move_datagram();
+    }
+    for (const auto& [number, pair] : queue_pairs_) {
+        if (draw(2) == 0) {
+            pair->step();
+        }
+    }
+}
+
+}  // namespace ib_rma
