@@ -38,6 +38,27 @@ step() {
     fi
 }
 
+# borrow_objects FROM TO PATTERN...: copies the objects with such names from one build of the core
+# to another, whose make then takes them as its own. FROM must be up to date.
+borrow_objects() {
+    local from=$1 to pattern files
+    to=$(realpath "$2")
+    [[ -d $from ]] || return 0
+    mapfile -t files < <(cd "$from" && for pattern in "${@:3}"; do
+        find . -name "$pattern" '(' -name '*.o' -o -name '*.lo' ')'
+    done)
+    ((${#files[@]} > 0)) || return 0
+    # What objects depend on comes first, so that they are newer.
+    make -s -C "$to" src/precompiled.hpp.gch
+    (cd "$from" && find . -name .dirstamp -exec cp --no-clobber --parents --target-directory="$to" {} +) || true
+    (cd "$from" && cp --update --parents --target-directory="$to" "${files[@]}")
+}
+
+# What maint/quickstart needs in any configuration.
+# shellcheck disable=SC2034
+BUILD_PACKAGES=(g++ make autoconf automake libtool patch perl python3 xz-utils libibverbs-dev
+    ibverbs-providers libhwloc-dev libboost-dev nlohmann-json3-dev libcli11-dev)
+
 # missing_packages PKG...: prints those that are not installed, one per line.
 missing_packages() {
     local package

@@ -68,7 +68,8 @@ def compiler_flags(source: Path) -> list[str]:
     makefile = source.with_name("Makefile.mk")
     paths = re.findall(r"-D(\w+)='\"", makefile.read_text()) if makefile.exists() else []
     return ["-std=c++20", "-Iinclude", "-Isrc", "-Itest/unit", "-Itest",
-            '-DPACKAGE_VERSION="0"', *(["-I."] if name.startswith("test/fuzz/") else []),
+            "-DIB_RMA_ASSERTIONS", '-DPACKAGE_VERSION="0"',
+            *(["-I."] if name.startswith("test/fuzz/") else []),
             *(f'-D{macro}="/"' for macro in paths)]
 
 

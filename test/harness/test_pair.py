@@ -12,7 +12,7 @@ LOSS = "/sbin/tc qdisc show dev fabric | grep -o 'loss.*'"
 PING = "busybox ping -c 3 -i 0.1 -w 3 192.0.2.2"
 
 
-@unittest.skipUnless(os.environ.get("IB_RMA_TEST_FULL"), "only in the tier guest-full")
+@unittest.skipUnless(os.environ.get("IB_RMA_TEST_FULL"), "only in maint/check full")
 class Pair(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
