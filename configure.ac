@@ -70,6 +70,11 @@ IB_RMA_NEED_HEADER([nlohmann/json.hpp], [nlohmann-json3-dev])
 IB_RMA_NEED_HEADER([CLI/CLI.hpp], [libcli11-dev])
 AS_IF([test "$enable_embedded" = no], [IB_RMA_NEED_HEADER([catch2/catch.hpp], [catch2])])
 
+IB_RMA_NEED_HEADER([infiniband/mlx5dv.h], [libibverbs-dev])
+dnl softhca's ConnectX model plays the driver of Linux 5.6, and needs headers as new.
+AC_CHECK_DECL([UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT], [connectx=yes], [connectx=no],
+    [#include <rdma/ib_user_ioctl_cmds.h>])
+AM_CONDITIONAL([BUILD_CONNECTX], [test $connectx = yes])
 dnl Not added to LIBS: softhca stands in for libibverbs and must not link it.
 AC_CHECK_LIB([ibverbs], [ibv_query_qp_data_in_order], [:],
     [AC_MSG_ERROR([libibverbs from rdma-core 36 or later is needed (Debian: libibverbs-dev)])])

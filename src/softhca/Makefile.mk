@@ -18,18 +18,13 @@ libsofthca_fabric_la_SOURCES = \
     src/softhca/sync.cpp \
     src/softhca/sync.hpp
 
-pkglib_LTLIBRARIES += libsofthca.la
-libsofthca_la_CXXFLAGS = $(softhca_flags)
-libsofthca_la_LDFLAGS = -module -avoid-version -shared \
-    -Wl,--version-script=$(top_srcdir)/src/softhca/exports.map
-libsofthca_la_LIBADD = libsofthca_fabric.la
-EXTRA_libsofthca_la_DEPENDENCIES = src/softhca/exports.map
-EXTRA_DIST += src/softhca/exports.map
-libsofthca_la_SOURCES = \
-    src/softhca/api_device.cpp \
+# The adapter's objects and rules, which both models have.
+noinst_LTLIBRARIES += libsofthca_adapter.la
+libsofthca_adapter_la_CXXFLAGS = $(softhca_flags)
+libsofthca_adapter_la_LIBADD = libsofthca_fabric.la
+libsofthca_adapter_la_SOURCES = \
+    src/softhca/api_common.cpp \
     src/softhca/api_names.cpp \
-    src/softhca/api_objects.cpp \
-    src/softhca/api_testing.cpp \
     src/softhca/completion_queue.cpp \
     src/softhca/completion_queue.hpp \
     src/softhca/context.cpp \
@@ -37,6 +32,7 @@ libsofthca_la_SOURCES = \
     src/softhca/delivery.cpp \
     src/softhca/delivery.hpp \
     src/softhca/device_node.cpp \
+    src/softhca/device_node.hpp \
     src/softhca/engine.cpp \
     src/softhca/engine.hpp \
     src/softhca/entry_point.hpp \
@@ -46,6 +42,8 @@ libsofthca_la_SOURCES = \
     src/softhca/faults.hpp \
     src/softhca/memory_region.cpp \
     src/softhca/memory_region.hpp \
+    src/softhca/mlx5_queues.cpp \
+    src/softhca/mlx5_queues.hpp \
     src/softhca/port.cpp \
     src/softhca/port.hpp \
     src/softhca/queue_pair.cpp \
@@ -61,6 +59,17 @@ libsofthca_la_SOURCES = \
     src/softhca/transitions.cpp \
     src/softhca/transitions.hpp
 
+pkglib_LTLIBRARIES += libsofthca.la
+libsofthca_la_CXXFLAGS = $(softhca_flags)
+libsofthca_la_LDFLAGS = -module -avoid-version -shared \
+    -Wl,--version-script=$(top_srcdir)/src/softhca/exports.map
+libsofthca_la_LIBADD = libsofthca_adapter.la
+EXTRA_libsofthca_la_DEPENDENCIES = src/softhca/exports.map
+EXTRA_DIST += src/softhca/exports.map
+libsofthca_la_SOURCES = \
+    src/softhca/api_device.cpp \
+    src/softhca/api_objects.cpp
+
 bin_PROGRAMS += softhca
 softhca_SOURCES = src/softhca/launcher.cpp
 softhca_CPPFLAGS = $(AM_CPPFLAGS) -DSOFTHCA_BINDIR='"$(bindir)"' -DSOFTHCA_LIBDIR='"$(pkglibdir)"'
@@ -69,3 +78,36 @@ softhca_LDADD = libsofthca_fabric.la
 EXTRA_softhca_DEPENDENCIES = libsofthca.la
 
 dist_man_MANS += src/softhca/softhca.1
+
+if BUILD_CONNECTX
+pkglib_LTLIBRARIES += libsofthca-connectx.la
+libsofthca_connectx_la_CXXFLAGS = $(softhca_flags)
+libsofthca_connectx_la_LDFLAGS = -module -avoid-version -shared \
+    -Wl,--version-script=$(top_srcdir)/src/softhca/connectx/exports.map
+libsofthca_connectx_la_LIBADD = libsofthca_adapter.la -ldl
+EXTRA_libsofthca_connectx_la_DEPENDENCIES = src/softhca/connectx/exports.map connectx-sysfs.stamp
+libsofthca_connectx_la_SOURCES = \
+    src/softhca/connectx/commands.cpp \
+    src/softhca/connectx/doorbells.cpp \
+    src/softhca/connectx/doorbells.hpp \
+    src/softhca/connectx/driver.cpp \
+    src/softhca/connectx/driver.hpp \
+    src/softhca/connectx/sysfs.cpp \
+    src/softhca/connectx/sysfs.hpp \
+    src/softhca/connectx/system_calls.cpp \
+    src/softhca/connectx/wqe.cpp \
+    src/softhca/connectx/wqe.hpp
+EXTRA_softhca_DEPENDENCIES += libsofthca-connectx.la
+
+# The launcher looks for this tree beside the library.
+make_sysfs = $(SHELL) $(top_srcdir)/src/softhca/connectx/make-sysfs
+CLEANFILES += connectx-sysfs.stamp
+connectx-sysfs.stamp: src/softhca/connectx/make-sysfs
+	$(AM_V_GEN)$(make_sysfs) .libs/connectx-sysfs && touch $@
+
+install-data-hook:
+	$(make_sysfs) "$(DESTDIR)$(pkglibdir)/connectx-sysfs"
+
+uninstall-hook:
+	rm -rf "$(DESTDIR)$(pkglibdir)/connectx-sysfs"
+endif

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "softhca/context.hpp"
+#include "softhca/device_node.hpp"
 #include "softhca/entry_point.hpp"
 #include "softhca/queue_pair.hpp"
 
@@ -102,16 +103,12 @@ void install_operations(Context& opened) {
     };
 }
 
-// Before the call that reads the environment is counted. That call reports a bad value.
-void adopt_failure_plan() {
-    try {
-        plan_failure_from_environment();
-    } catch (const std::exception&) {
-        plan_failure({});
-    }
-}
-
 }  // namespace
+
+// The device list names only the adapters that exist.
+bool softhca::has_device_node(unsigned /*index*/) {
+    return true;
+}
 
 extern "C" {
 
@@ -260,16 +257,6 @@ int ibv_get_pkey_index(ibv_context* context, uint8_t port_num, __be16 pkey) {
 int ibv_fork_init() {
     adopt_failure_plan();
     return injected_failure(__func__);
-}
-
-ibv_fork_status ibv_is_fork_initialized() {
-    return IBV_FORK_UNNEEDED;
-}
-
-// AddressSanitizer would refuse to start behind a preloaded library, though this one replaces
-// nothing that it intercepts.
-const char* __asan_default_options() {
-    return "verify_asan_link_order=0";
 }
 
 }  // extern "C"

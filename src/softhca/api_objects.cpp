@@ -40,14 +40,6 @@ int destroy(const char* call, Handle* handle) {
     });
 }
 
-// A call that is to fail leaves the event in the queue.
-std::optional<EventQueue::Event> next_event(const char* call, EventQueue& events) {
-    if (failure_is_planned() && count_call(call, events.empty()) != 0) {
-        return std::nullopt;
-    }
-    return events.pop();
-}
-
 int unsupported(const char* call) {
     return refuse(call, EOPNOTSUPP, "softhca does not support this");
 }

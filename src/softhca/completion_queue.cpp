@@ -6,22 +6,31 @@
 
 namespace softhca {
 
-void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool solicited) {
+void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool solicited,
+              const CqeExtras& extras) {
     std::unique_lock lock(queue.producers);
     const uint32_t tail = queue.tail.load(std::memory_order_relaxed);
     if (queue.overrun) {
         return;
     }
-    if (tail - queue.head.load(std::memory_order_acquire) == queue.depth) {
+    if (queue.mlx5 ? !has_room_for_cqe(owner.pid, queue)
+                   : tail - queue.head.load(std::memory_order_acquire) == queue.depth) {
         queue.overrun = true;
         lock.unlock();
         owner.announce_async_event();
         return;
     }
-    queue.entry(tail) = completion;
-    queue.tail.store(tail + 1, std::memory_order_release);
     const bool urgent = solicited || completion.wc.status != IBV_WC_SUCCESS;
+    if (queue.mlx5) {
+        queue.tail = tail + 1;  // first, so that the consumer's index is never ahead of it
+        queue.urgent_tail = urgent ? tail + 1 : queue.urgent_tail;
+        write_cqe(owner.pid, queue.mlx5, tail, completion.wc, extras);
+    } else {
+        queue.entry(tail) = completion;
+        queue.tail.store(tail + 1, std::memory_order_release);
+    }
     if (queue.arming == Arming::Any || (queue.arming == Arming::Solicited && urgent)) {
+        ++queue.events;
         ++queue.notifications;
         queue.arming = Arming::None;
         lock.unlock();
@@ -30,9 +39,10 @@ void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool s
 }
 
 CompletionQueue::CompletionQueue(Context& owner, int depth, void* user_context,
-                                 ibv_comp_channel* events, int vector)
+                                 ibv_comp_channel* events, int vector, const Mlx5Buffer& mlx5,
+                                 bool ignores_overrun)
     : ibv_cq{}, owner_(owner) {
-    require(depth >= 1 && depth <= static_cast<int>(kMaxCqDepth), EINVAL,
+    require(depth >= 1 && depth <= static_cast<int>(mlx5 ? kMaxMlx5CqDepth : kMaxCqDepth), EINVAL,
             "the depth is not between 1 and max_cqe");
     require(vector >= 0 && vector < owner.context.num_comp_vectors, EINVAL,
             "no such completion vector");
@@ -44,12 +54,14 @@ CompletionQueue::CompletionQueue(Context& owner, int depth, void* user_context,
     handle = owner.new_handle();
     cqe = depth;
 
-    const uint32_t entries = std::bit_ceil(static_cast<uint32_t>(depth));
+    const uint32_t entries = mlx5 ? 1 : std::bit_ceil(static_cast<uint32_t>(depth));
     bytes_ = sizeof(SharedCq) + entries * sizeof(Completion);
     offset_ = owner.allocate(bytes_);
     shared_ = new (&owner.window().at<SharedCq>(offset_)) SharedCq;
     shared_->depth = depth;
     shared_->mask = entries - 1;
+    shared_->mlx5 = mlx5;
+    shared_->ignores_overrun = ignores_overrun;
     owner.engine().watch(
         *this, channel != nullptr ? Engine::Interest::EveryWakeUp : Engine::Interest::AsyncEvents);
     owner.faults().add(*shared_);
@@ -92,7 +104,28 @@ void CompletionQueue::arm(bool solicited_only) {
     shared_->arming = std::max(shared_->arming, solicited_only ? Arming::Solicited : Arming::Any);
 }
 
+void CompletionQueue::arm_from(uint32_t index, uint32_t sequence, bool solicited_only) {
+    constexpr uint32_t kSequenceMask = 3;
+    const std::lock_guard lock(shared_->producers);
+    if (((sequence ^ shared_->events) & kSequenceMask) != 0) {
+        return;
+    }
+    const uint32_t waiting = (shared_->tail - index) & kCqIndexMask;
+    if (waiting > (solicited_only ? shared_->tail - shared_->urgent_tail : 0)) {
+        ++shared_->events;
+        ++shared_->notifications;
+        shared_->arming = Arming::None;
+        owner_.slot().doorbell.ring();
+    } else {
+        shared_->arming =
+            std::max(shared_->arming, solicited_only ? Arming::Solicited : Arming::Any);
+    }
+}
+
 void CompletionQueue::purge(uint32_t qp_number) {
+    if (shared_->mlx5) {
+        return;  // libmlx5 does it
+    }
     const std::lock_guard lock(consumers_);
     const uint32_t head = shared_->head;
     uint32_t first_kept = shared_->tail;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "softhca/context.hpp"
+#include "softhca/mlx5_queues.hpp"
 
 namespace softhca {
 
@@ -22,12 +23,13 @@ struct CompletionChannel : ibv_comp_channel {
 };
 
 // Adds a completion to a queue of any process, and wakes that process's engine if an event is due.
-void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool solicited);
+void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool solicited,
+              const CqeExtras& extras);
 
 class CompletionQueue final : public ibv_cq, private Engine::Client {
 public:
     CompletionQueue(Context& owner, int depth, void* user_context, ibv_comp_channel* events,
-                    int vector);
+                    int vector, const Mlx5Buffer& mlx5 = {}, bool ignores_overrun = false);
     void close();
 
     static CompletionQueue& of(ibv_cq* cq) { return *static_cast<CompletionQueue*>(cq); }
@@ -43,13 +45,17 @@ public:
         return take(most, results);
     }
     void arm(bool solicited_only);
-    void push(const Completion& completion) {
-        complete(owner_.slot(), *shared_, completion, false);
+    // As mlx5 arms: what has completed from the consumer's index on counts as new. The
+    // sequence number counts the events that the program has read, and a stale one arms nothing.
+    void arm_from(uint32_t index, uint32_t sequence, bool solicited_only);
+    void push(const Completion& completion, const CqeExtras& extras) {
+        complete(owner_.slot(), *shared_, completion, false, extras);
     }
     // Removes a queue pair's completions, as if they had been polled.
     void purge(uint32_t qp_number);
 
     bool overrun() const { return shared_->overrun.load(std::memory_order_relaxed); }
+    SharedCq& shared() { return *shared_; }
     Offset offset() const { return offset_; }
     UseCount& users() { return users_; }
 

@@ -25,6 +25,11 @@ double probability(Text text) {
     return number;
 }
 
+Model model(Text text) {
+    require(text == "generic" || text == "connectx", EINVAL, "expected generic or connectx");
+    return text == "connectx" ? Model::ConnectX : Model::Generic;
+}
+
 LinkLayer link_layer(Text text) {
     require(text == "infiniband" || text == "roce", EINVAL, "expected infiniband or roce");
     return text == "roce" ? LinkLayer::Roce : LinkLayer::InfiniBand;
@@ -132,6 +137,8 @@ void set_port_states(AdapterConfig& adapter, Text text) {
 
 // Applied in this order, so a later option overrides an earlier one. Those for Settings come first.
 constexpr std::array kOptions{
+    Option{"model", "MODEL", "generic (default), or connectx: below libibverbs and libmlx5",
+           +[](Settings& /*unused*/, Text text) { model(text); }},
     Option{"adapters", "COUNT", "Number of adapters (default 1)",
            +[](Settings& s, Text text) { s.count = integer(text, 0, kMaxAdapters); }},
     Option{"no-adapter", nullptr, "Present a machine without adapters",
@@ -280,6 +287,11 @@ std::vector<AdapterConfig> configured_adapters() {
         }
     }
     return machine.device_list();
+}
+
+Model configured_model() {
+    const char* value = std::getenv("SOFTHCA_MODEL");
+    return value != nullptr && *value != '\0' ? model(value) : Model::Generic;
 }
 
 bool verbose() {

@@ -16,6 +16,7 @@ constexpr unsigned kMaxAdapters = 8;
 constexpr unsigned kMaxPorts = 4;
 constexpr unsigned kMaxSubnets = 4096;
 
+enum class Model : uint8_t { Generic, ConnectX };
 enum class LinkLayer : uint8_t { InfiniBand, Roce };
 enum class GidTable : uint8_t { Usual, Reversed, Ipv6 };
 enum class AdaptiveRouting : uint8_t { Off, Reorder, Repeat };
@@ -96,6 +97,7 @@ std::span<const Option> options();
 // that names a bad variable.
 std::vector<AdapterConfig> configured_adapters();
 
+Model configured_model();
 bool verbose();
 
 constexpr uint32_t mtu_bytes(ibv_mtu mtu) {

@@ -69,6 +69,10 @@ Delivery::Outcome Delivery::submit(Request& request) {
     if (pending_count_ == pending_.size() && !finish()) {
         return Outcome::Failed;
     }
+    if (request.is_nop()) {
+        return request.defect == nullptr ? Outcome::Taken
+                                         : fail(request, IBV_WC_LOC_QP_OP_ERR, request.defect);
+    }
     Buffers local;
     if (!gather(request, local)) {
         return Outcome::Failed;
@@ -86,9 +90,13 @@ Delivery::Outcome Delivery::submit(Request& request) {
             raise(IBV_EVENT_COMM_EST);
         }
     }
-    if (request.takes_receive() && !receive_is_ready()) {
+    const Fetch receive = request.takes_receive() ? find_receive() : Fetch::Done;
+    if (receive == Fetch::Empty) {
         silence_ = "no receive is posted";
         return Outcome::NoReceive;
+    }
+    if (receive == Fetch::Corrupt) {
+        return reject_receive(request, IBV_WC_LOC_QP_OP_ERR, "the receive queue is corrupt");
     }
     return request.is_send() ? deliver_message(request, local) : access_memory(request, local);
 }
@@ -104,9 +112,13 @@ void Delivery::serve_overdue(Request& request) {
     }
 }
 
-bool Delivery::place_early(Request& request) {
+bool Delivery::place_early(Request& request, bool relaxed_only) {
     if (slot_.data_in_order || reason_for_silence(request) != nullptr ||
         (qp_.access & IBV_ACCESS_REMOTE_WRITE) == 0 || qp_.mtu != connection_.attributes.path_mtu) {
+        return false;
+    }
+    if (relaxed_only && (window_.tables().regions[request.rkey >> kKeyTagBits].access &
+                         IBV_ACCESS_RELAXED_ORDERING) == 0) {
         return false;
     }
     const Translation target =
@@ -170,9 +182,10 @@ bool Delivery::gather(Request& request, Buffers& local) {
         header_ = routing_header(request.route, request.length);
         local.add(reinterpret_cast<uintptr_t>(&header_), kGrhBytes);
     }
+    uint32_t inline_sges = request.inline_sges;
     for (const ibv_sge& sge : request.sges()) {
         Translation buffer{sge.addr, nullptr};
-        if (!request.has(IBV_SEND_INLINE) && sge.length > 0) {
+        if ((inline_sges & 1) == 0 && sge.length > 0) {
             buffer = translate(context_.window().tables(), connection_.pd, sge.lkey, sge.addr,
                                sge.length, request.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0);
         }
@@ -181,20 +194,26 @@ bool Delivery::gather(Request& request, Buffers& local) {
             return false;
         }
         local.add(buffer.address, sge.length);
+        inline_sges >>= 1;
     }
     return true;
 }
 
-bool Delivery::receive_is_ready() {
+Fetch Delivery::find_receive() {
     SharedReceiveQueue& queue = receives();
-    const auto ready = [&] { return queue.tail - queue.head > receives_taken_; };
-    if (ready() || !connection_.reliable) {
-        return ready();
+    const auto look = [&] {
+        if (queue.tail - queue.head > receives_taken_) {
+            return Fetch::Done;
+        }
+        return queue.mlx5 ? fetch_receive(slot_.pid, queue) : Fetch::Empty;
+    };
+    if (const Fetch found = look(); found != Fetch::Empty || !connection_.reliable) {
+        return found;
     }
     const uint32_t own_slot = context_.engine().slot_number();
     slot_.waiting_senders[own_slot / 64] |= uint64_t{1} << own_slot % 64;
     queue.starved = true;
-    return ready();  // the owner may have posted before it could see the flag
+    return look();  // the owner may have posted before it could see the flag
 }
 
 Delivery::Outcome Delivery::deliver_message(Request& request, Buffers& local) {
@@ -221,6 +240,10 @@ Delivery::Outcome Delivery::deliver_message(Request& request, Buffers& local) {
     }
     if (covered < end) {
         return reject_receive(request, IBV_WC_LOC_LEN_ERR, "the receive buffer is too short");
+    }
+    if (request.length > 0 && request.length <= qp_.bytes_in_cqe &&
+        read_own_memory(local.all(), {pending_[pending_count_].data.data(), request.length})) {
+        return take(request, true);
     }
     size_t offset = 0;
     for (const iovec& range : remote.all()) {
@@ -307,8 +330,11 @@ Delivery::Outcome Delivery::apply_atomic(Request& request, Buffers& local, uint6
     return take(request);
 }
 
-Delivery::Outcome Delivery::take(Request& request) {
-    pending_[pending_count_++] = {&request, transfer_.bytes_added()};
+Delivery::Outcome Delivery::take(Request& request, bool in_cqe) {
+    Pending& pending = pending_[pending_count_++];
+    pending.request = &request;
+    pending.end = transfer_.bytes_added();
+    pending.in_cqe = in_cqe;
     receives_taken_ += request.takes_receive() ? 1 : 0;
     if (connection_.reliable) {
         qp_.expected_psn = connection_.psn = (connection_.psn + 1) & k24Bits;
@@ -319,6 +345,7 @@ Delivery::Outcome Delivery::take(Request& request) {
 bool Delivery::finish() {
     transfer_.run();
     receives_taken_ = 0;
+    const bool delivers = pending_count_ > 0;
     for (const Pending& pending : std::span(pending_.data(), std::exchange(pending_count_, 0))) {
         if (pending.end > transfer_.bytes_copied()) {
             fail_transfer(*pending.request);
@@ -328,13 +355,18 @@ bool Delivery::finish() {
             context_.counters().bytes += pending.request->length;
         }
         if (pending.request->takes_receive()) {
-            complete_receive(*pending.request, IBV_WC_SUCCESS);
+            complete_receive(*pending.request, IBV_WC_SUCCESS,
+                             {pending.data.data(), pending.in_cqe ? pending.request->length : 0});
         }
+    }
+    if (delivers) {
+        slot_.prompt();
     }
     return transfer_.error() == 0;
 }
 
-void Delivery::complete_receive(const Request& request, ibv_wc_status status) {
+void Delivery::complete_receive(const Request& request, ibv_wc_status status,
+                                std::span<const char> data) {
     SharedReceiveQueue& queue = receives();
     const uint64_t wr_id = queue.entry(queue.head++).wr_id;
     ibv_wc wc = failed_completion(wr_id, status, qp_number_);
@@ -352,8 +384,9 @@ void Delivery::complete_receive(const Request& request, ibv_wc_status status) {
         }
     }
     complete(slot_, window_.at<SharedCq>(qp_.receive_cq), {wc, queue.freed, 1},
-             request.has(IBV_SEND_SOLICITED));
-    if (const uint32_t limit = queue.limit; limit != 0 && queue.tail - queue.head < limit) {
+             request.has(IBV_SEND_SOLICITED), {qp_.user_index, true, data});
+    if (const uint32_t limit = queue.limit;
+        limit != 0 && queue.tail - queue.head + queue.unfetched < limit) {
         queue.limit = 0;
         queue.limit_reached = true;
         slot_.announce_async_event();
@@ -375,14 +408,18 @@ Delivery::Outcome Delivery::reject(Request& request, ibv_wc_status status, const
     return fail(request, status, reason);
 }
 
-// The responder's receive is at fault, and completes with `status`.
+// The responder's receive is at fault, and completes with `status`. A corrupt queue has none.
 Delivery::Outcome Delivery::reject_receive(Request& request, ibv_wc_status status,
                                            const char* reason) {
     if (!finish()) {
         return Outcome::Failed;
     }
     qp_.state = IBV_QPS_ERR;
-    complete_receive(request, status);
+    if (receives().head != receives().tail) {
+        complete_receive(request, status);
+    } else {
+        raise(IBV_EVENT_QP_FATAL);
+    }
     slot_.announce_async_event();
     if (!connection_.reliable) {
         silence_ = reason;

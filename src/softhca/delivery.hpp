@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "softhca/context.hpp"
+#include "softhca/mlx5_queues.hpp"
 #include "softhca/request.hpp"
 #include "softhca/transfer.hpp"
 
@@ -28,7 +29,7 @@ public:
     void serve_overdue(Request& request);
     // Lands a write's data and acknowledges nothing. False if that is refused or fails, which is
     // reported when the request is submitted. No other call may follow.
-    bool place_early(Request& request);
+    bool place_early(Request& request, bool relaxed_only);
     // Moves the data of all requests taken, and completes their receives. False if one failed.
     bool finish();
 
@@ -41,16 +42,19 @@ private:
     struct Pending {
         Request* request;
         uint64_t end;  // of its bytes in the transfer
+        bool in_cqe;   // the message is in `data`, and goes into its completion
+        std::array<char, kMostInCqe> data;
     };
 
     const char* reason_for_silence(const Request& request);
     bool gather(Request& request, Buffers& local);
-    bool receive_is_ready();
+    Fetch find_receive();
     Outcome deliver_message(Request& request, Buffers& local);
     Outcome access_memory(Request& request, Buffers& local);
     Outcome apply_atomic(Request& request, Buffers& local, uint64_t address);
-    Outcome take(Request& request);
-    void complete_receive(const Request& request, ibv_wc_status status);
+    Outcome take(Request& request, bool in_cqe = false);
+    void complete_receive(const Request& request, ibv_wc_status status,
+                          std::span<const char> data = {});
 
     Outcome fail(Request& request, ibv_wc_status status, const char* reason);
     Outcome reject(Request& request, ibv_wc_status status, const char* reason);
@@ -79,7 +83,7 @@ private:
     uint32_t reads_ = 0;
     uint32_t receives_taken_ = 0;  // by pending requests
     size_t pending_count_ = 0;
-    std::array<Pending, 128> pending_;
+    std::array<Pending, kMostFetched> pending_;
 };
 
 // Gives a request a failure status, and says why if --verbose asks for that.

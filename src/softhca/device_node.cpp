@@ -1,21 +1,17 @@
 // Each adapter's node in /dev/infiniband. Programs such as UCX skip an adapter unless they may use
 // its node, and making a real one takes privileges. So questions about it get /dev/null's answers.
 
+#include "softhca/device_node.hpp"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstring>
-#include <string_view>
-
 namespace {
 
 const char* redirected(const char* path) {
-    constexpr std::string_view kNode = "/dev/infiniband/uverbs_softhca";
-    // libc promises the compiler that a path is never null, yet answers a null one with EFAULT.
-    const char* volatile unknown = path;
-    const bool ours = unknown != nullptr && std::strncmp(path, kNode.data(), kNode.size()) == 0;
-    return ours ? "/dev/null" : path;
+    const std::optional<unsigned> index = softhca::device_node_index(path);
+    return index && softhca::has_device_node(*index) ? "/dev/null" : path;
 }
 
 }  // namespace

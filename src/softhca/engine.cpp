@@ -96,6 +96,7 @@ uint32_t Engine::claim_slot(const AdapterConfig& adapter) {
             slot.data_in_order = adapter.data_in_order;
             slot.adversarial = adapter.adversarial;
             slot.cut = false;
+            slot.polling = Polling::Never;
             return number;
         }
     }

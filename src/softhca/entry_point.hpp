@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "softhca/config.hpp"
+#include "softhca/event_queue.hpp"
 #include "softhca/failing_calls.hpp"
 #include "softhca/report.hpp"
 
@@ -47,6 +48,23 @@ int report_failure(const char* call, Body body) {
             throw;
         }
     });
+}
+
+// Before the call that reads the environment is counted. That call reports a bad value.
+inline void adopt_failure_plan() {
+    try {
+        plan_failure_from_environment();
+    } catch (const std::exception&) {
+        plan_failure({});
+    }
+}
+
+// A call that is to fail leaves the event in the queue.
+inline std::optional<EventQueue::Event> next_event(const char* call, EventQueue& events) {
+    if (failure_is_planned() && count_call(call, events.empty()) != 0) {
+        return std::nullopt;
+    }
+    return events.pop();
 }
 
 }  // namespace softhca

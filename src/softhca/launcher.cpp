@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -11,6 +12,7 @@
 
 #include "softhca/config.hpp"
 #include "softhca/fabric.hpp"
+#include "softhca/parse.hpp"
 #include "softhca/report.hpp"
 
 namespace softhca {
@@ -23,7 +25,9 @@ constexpr int kOwnFailure = 125;
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 
-constexpr const char* kLibrary = "libsofthca.so";
+constexpr const char* kGenericLibrary = "libsofthca.so";
+constexpr const char* kConnectXLibrary = "libsofthca-connectx.so";
+constexpr const char* kConnectXSysfs = "connectx-sysfs";
 
 void print_help() {
     std::puts(
@@ -66,12 +70,12 @@ bool export_options(int argc, char** argv) {
     return true;
 }
 
-std::string find_library() {
+std::string find_installed(const char* name) {
     const fs::path own = fs::read_symlink("/proc/self/exe").parent_path();
     const fs::path installed = fs::path(SOFTHCA_LIBDIR).lexically_relative(SOFTHCA_BINDIR);
     std::string tried;
     for (const fs::path& directory : {own / ".libs", own / installed}) {
-        std::string library = (directory / kLibrary).lexically_normal();
+        std::string library = (directory / name).lexically_normal();
         if (access(library.c_str(), R_OK) == 0) {
             if (library.find_first_of(" :") != std::string::npos) {
                 throw Refusal(EINVAL, "LD_PRELOAD cannot hold '" + library +
@@ -84,13 +88,20 @@ std::string find_library() {
     throw Refusal(ENOENT, "cannot read " + tried + "; build or install softhca again");
 }
 
-// After the user's own libraries, so that those can wrap verbs calls.
+// After the user's own libraries, so that those can wrap verbs calls, and in place of the one that
+// an outer softhca chose.
 void preload(const std::string& library) {
     const char* current = std::getenv("LD_PRELOAD");
-    const std::string list = current != nullptr ? current : "";
-    if (list.find(library) == std::string::npos) {
-        setenv("LD_PRELOAD", (list.empty() ? library : list + ":" + library).c_str(), 1);
+    std::string given = current != nullptr ? current : "";
+    std::ranges::replace(given, ' ', ':');
+    std::string list;
+    for (const Text item : split(given, ':')) {
+        const fs::path name = fs::path(item).filename();
+        if (!item.empty() && name != kGenericLibrary && name != kConnectXLibrary) {
+            list.append(item).append(":");
+        }
     }
+    setenv("LD_PRELOAD", (list + library).c_str(), 1);
 }
 
 int launch(int argc, char** argv) {
@@ -98,7 +109,12 @@ int launch(int argc, char** argv) {
         print_help();
         return EXIT_SUCCESS;
     }
-    preload(find_library());
+    if (configured_model() == Model::ConnectX) {
+        preload(find_installed(kConnectXLibrary));
+        setenv("SYSFS_PATH", find_installed(kConnectXSysfs).c_str(), 1);  // libibverbs reads it
+    } else {
+        preload(find_installed(kGenericLibrary));
+    }
     // Under another softhca, stay on its fabric.
     if (const char* outer = std::getenv(kFabricVariable); outer == nullptr || *outer == '\0') {
         setenv(kFabricVariable, create_fabric().c_str(), 1);

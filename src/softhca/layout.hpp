@@ -14,7 +14,7 @@
 
 namespace softhca {
 
-constexpr uint64_t kLayoutVersion = 0x736f667468636102;  // change with any structure in this file
+constexpr uint64_t kLayoutVersion = 0x736f667468636103;  // change with any structure in this file
 
 constexpr uint32_t kQpIndexBits = 14;  // a QP number is a slot number, then an index
 constexpr uint32_t kMaxQps = 1U << kQpIndexBits;
@@ -42,6 +42,9 @@ using Offset = uint32_t;  // within a window
 // A port's identity on the fabric; 0 is no port.
 using PortId = uint32_t;
 
+// How often a context's thread looks for work that the program has posted without a call.
+enum class Polling : uint8_t { Never, Often, Seldom, Prompted };
+
 struct alignas(kCacheLine) Slot {
     RobustMutex gate;
     // Held by the tenant's engine thread. The kernel frees it before the process id can be reused.
@@ -56,6 +59,7 @@ struct alignas(kCacheLine) Slot {
 
     alignas(kCacheLine) Doorbell doorbell;
     std::atomic<bool> async_events_pending{false};
+    std::atomic<Polling> polling{Polling::Never};
     // One bit for each slot with a send that waits for a receive here.
     std::array<std::atomic<uint64_t>, (kSlots + 63) / 64> waiting_senders{};
 
@@ -71,6 +75,14 @@ struct alignas(kCacheLine) Slot {
     void announce_async_event() {
         async_events_pending = true;
         doorbell.ring();
+    }
+
+    // Something has arrived, so the program may soon post an answer.
+    void prompt() {
+        if (polling.load(std::memory_order_relaxed) != Polling::Never &&
+            polling.exchange(Polling::Prompted) == Polling::Seldom) {
+            doorbell.ring();
+        }
     }
 };
 
@@ -98,13 +110,27 @@ struct Completion {
 
 enum class Arming : uint8_t { None, Solicited, Any };
 
-// Followed by a ring of Completions.
+// A queue in the program's own memory, in the format of an mlx5 adapter.
+struct Mlx5Buffer {
+    uint64_t address = 0;
+    uint64_t record = 0;  // the address of its doorbell record
+    uint32_t entries = 0;
+    uint32_t stride = 0;
+
+    explicit operator bool() const { return record != 0; }
+};
+
+// Followed by a ring of Completions, unless they go to `mlx5`.
 struct alignas(kCacheLine) SharedCq {
     RobustMutex producers;
     uint32_t depth = 0;
     uint32_t mask = 0;
     Arming arming = Arming::None;
     std::atomic<uint32_t> notifications{0};
+    Mlx5Buffer mlx5;
+    bool ignores_overrun = false;
+    uint32_t events = 0;       // so far
+    uint32_t urgent_tail = 0;  // `tail` after the last solicited or failed completion
 
     alignas(kCacheLine) std::atomic<uint32_t> tail{0};
     std::atomic<uint32_t> head{0};
@@ -123,7 +149,8 @@ struct Receive {
     ibv_sge* sges() { return reinterpret_cast<ibv_sge*>(this + 1); }
 };
 
-// Followed by a ring of Receives. The owner adds; whoever holds the gate takes.
+// Followed by a ring of Receives. The owner adds; whoever holds the gate takes. With `mlx5`, the
+// holder of the gate also adds, by fetching each receive from there when a message needs it.
 struct alignas(kCacheLine) SharedReceiveQueue {
     uint32_t pd = 0;
     uint32_t mask = 0;
@@ -134,6 +161,10 @@ struct alignas(kCacheLine) SharedReceiveQueue {
     std::atomic<uint32_t> limit{0};
     std::atomic<bool> limit_reached{false};
     std::atomic<bool> starved{false};
+    Mlx5Buffer mlx5;
+    bool linked = false;     // each entry of `mlx5` names the next, as in an SRQ
+    uint16_t next = 0;       // the entry to fetch
+    uint16_t unfetched = 0;  // by the doorbell record, as last read
 
     Receive& entry(uint32_t position) {
         return *reinterpret_cast<Receive*>(reinterpret_cast<char*>(this + 1) +
@@ -155,6 +186,8 @@ struct alignas(kCacheLine) SharedQp {
     uint32_t expected_psn;
     uint32_t qkey;
     uint32_t access;
+    uint32_t user_index;    // by which libmlx5 finds the queue pair of a completion
+    uint32_t bytes_in_cqe;  // a message up to this size is delivered inside its completion
     ibv_mtu mtu;
     uint16_t pkey;
     uint8_t gid_type;

@@ -25,7 +25,7 @@ const ibv_qp_init_attr& checked(const ibv_pd& pd, ibv_qp_init_attr& attributes) 
 
 }  // namespace
 
-QueuePair::QueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes)
+QueuePair::QueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes, const Mlx5QpSetup& mlx5)
     : ibv_qp{},
       owner_(Context::of(domain->context)),
       initial_(checked(*domain, attributes)),
@@ -38,10 +38,12 @@ QueuePair::QueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes)
     srq = attributes.srq;
     qp_type = attributes.qp_type;
     if (srq == nullptr) {
-        receives_.emplace(owner_, *pd, attributes.cap.max_recv_wr, attributes.cap.max_recv_sge);
+        receives_.emplace(owner_, *pd, attributes.cap.max_recv_wr, attributes.cap.max_recv_sge,
+                          mlx5.receives);
     }
     handle = qp_num = owner_.allocate_qp_number();
     connection_.qp_number = qp_num;
+    connection_.user_index = mlx5.user_index;
     connection_.pd = pd->handle;
     connection_.reliable = qp_type == IBV_QPT_RC;
 
@@ -49,6 +51,8 @@ QueuePair::QueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes)
     shared_ = &owner_.window().tables().qps[qp_num % kMaxQps];
     shared_->type = qp_type;
     shared_->pd = pd->handle;
+    shared_->user_index = mlx5.user_index;
+    shared_->bytes_in_cqe = mlx5.bytes_in_cqe;
     shared_->receive_cq = CompletionQueue::of(recv_cq).offset();
     shared_->receive_queue = (receives_ ? *receives_ : Srq::of(srq).queue()).offset();
 
@@ -154,13 +158,49 @@ int QueuePair::post_send(ibv_send_wr* work, ibv_send_wr** bad_work) {
         error = sends_.push(*work);
         if (error != 0) {
             *bad_work = work;
-        } else if (owner_.faults().due_after_request()) {
-            advance();
-            owner_.faults().strike_as_planned();
+        } else {
+            count_request();
         }
     }
     advance();
     return error;
+}
+
+std::optional<uint32_t> QueuePair::send_queue_room() {
+    const std::lock_guard lock(mutex_);
+    const ibv_qp_state current = shared_->state;
+    return current == IBV_QPS_RTS || current == IBV_QPS_ERR ? std::optional(sends_.room())
+                                                            : std::nullopt;
+}
+
+void QueuePair::post_each(const std::function<bool(SendQueue&, const Connection&)>& add) {
+    const std::lock_guard lock(mutex_);
+    owner_.count(owner_.counters().doorbells);
+    while (add(sends_, connection_)) {
+        count_request();
+    }
+    advance();
+}
+
+void QueuePair::count_request() {
+    if (owner_.faults().due_after_request()) {
+        advance();
+        owner_.faults().strike_as_planned();
+    }
+}
+
+void QueuePair::notice_receives() {
+    if (receives_ && receives_->notice_posts() && shared_->state == IBV_QPS_ERR) {
+        const std::lock_guard lock(mutex_);
+        advance();
+    }
+}
+
+void QueuePair::break_down() {
+    const std::lock_guard lock(mutex_);
+    enter(IBV_QPS_ERR);
+    raise(IBV_EVENT_QP_FATAL);
+    advance();
 }
 
 int QueuePair::post_receive(ibv_recv_wr* work, ibv_recv_wr** bad_work) {
@@ -210,7 +250,7 @@ void QueuePair::advance() {
     }
     sends_.flush();
     if (receives_) {
-        receives_->flush(CompletionQueue::of(recv_cq), qp_num);
+        receives_->flush(CompletionQueue::of(recv_cq), qp_num, connection_.user_index);
     } else if (!std::exchange(last_receive_reported_, true)) {
         enter(IBV_QPS_ERR);  // waits for a peer that is still completing a receive
         raise(IBV_EVENT_QP_LAST_WQE_REACHED);

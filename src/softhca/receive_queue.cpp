@@ -17,11 +17,12 @@ ibv_wc failed_completion(uint64_t wr_id, ibv_wc_status status, uint32_t qp_numbe
     return wc;
 }
 
-ReceiveQueue::ReceiveQueue(Context& owner, const ibv_pd& pd, uint32_t depth, uint32_t max_sge)
+ReceiveQueue::ReceiveQueue(Context& owner, const ibv_pd& pd, uint32_t depth, uint32_t max_sge,
+                           const Mlx5Buffer& mlx5)
     : owner_(owner), depth_(depth), max_sge_(max_sge) {
     require(depth <= kMaxQueueDepth, EINVAL, "the receive queue is deeper than the device allows");
     require(max_sge <= kMaxSge, EINVAL, "receives have more SGEs than the device allows");
-    const uint32_t entries = std::bit_ceil(depth);
+    const uint32_t entries = mlx5 ? kMostFetched : std::bit_ceil(depth);
     const size_t stride = sizeof(Receive) + max_sge * sizeof(ibv_sge);
     bytes_ = sizeof(SharedReceiveQueue) + entries * stride;
     offset_ = owner.allocate(bytes_);
@@ -30,6 +31,7 @@ ReceiveQueue::ReceiveQueue(Context& owner, const ibv_pd& pd, uint32_t depth, uin
     shared_->mask = entries - 1;
     shared_->stride = stride;
     shared_->freed = &freed_;
+    shared_->mlx5 = mlx5;
 }
 
 int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad_request) {
@@ -72,26 +74,39 @@ void ReceiveQueue::wake_senders() {
     }
 }
 
-void ReceiveQueue::flush(CompletionQueue& cq, uint32_t qp_number) {
+bool ReceiveQueue::notice_posts() {
+    if (static_cast<uint16_t>(read_record(shared_->mlx5.record) - shared_->tail) == 0) {
+        return false;
+    }
+    if (shared_->starved && shared_->starved.exchange(false)) {
+        wake_senders();
+    }
+    return true;
+}
+
+void ReceiveQueue::flush(CompletionQueue& cq, uint32_t qp_number, uint32_t user_index) {
     const std::lock_guard gate(owner_.slot().gate);
-    while (shared_->head != shared_->tail) {
+    while (shared_->head != shared_->tail ||
+           (shared_->mlx5 && fetch_receive(owner_.slot().pid, *shared_) == Fetch::Done)) {
         const uint64_t wr_id = shared_->entry(shared_->head++).wr_id;
-        cq.push({failed_completion(wr_id, IBV_WC_WR_FLUSH_ERR, qp_number), &freed_, 1});
+        cq.push({failed_completion(wr_id, IBV_WC_WR_FLUSH_ERR, qp_number), &freed_, 1},
+                {.user_index = user_index, .receive = true});
     }
 }
 
 void ReceiveQueue::clear() {
     const std::lock_guard lock(producers_);
     const std::lock_guard gate(owner_.slot().gate);
-    freed_ = shared_->head = shared_->tail;
+    freed_ = shared_->head = shared_->tail = shared_->next = 0;
 }
 
-Srq::Srq(ibv_pd* domain, const ibv_srq_init_attr& attributes)
+Srq::Srq(ibv_pd* domain, const ibv_srq_init_attr& attributes, const Mlx5Buffer& mlx5)
     : ibv_srq{},
       owner_(Context::of(domain->context)),
-      queue_(owner_, *domain, attributes.attr.max_wr, std::max(attributes.attr.max_sge, 1U)) {
+      queue_(owner_, *domain, attributes.attr.max_wr, std::max(attributes.attr.max_sge, 1U), mlx5) {
     require(owner_.config().srq, EOPNOTSUPP, "the adapter has no shared receive queues");
     require(attributes.attr.max_wr > 0, EINVAL, "max_wr is 0");
+    queue_.shared().linked = true;
     context = domain->context;
     srq_context = attributes.srq_context;
     pd = domain;

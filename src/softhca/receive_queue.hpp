@@ -15,14 +15,17 @@ ibv_wc failed_completion(uint64_t wr_id, ibv_wc_status status, uint32_t qp_numbe
 // The owner's side of the receives of one queue pair or SRQ.
 class ReceiveQueue {
 public:
-    ReceiveQueue(Context& owner, const ibv_pd& pd, uint32_t depth, uint32_t max_sge);
+    ReceiveQueue(Context& owner, const ibv_pd& pd, uint32_t depth, uint32_t max_sge,
+                 const Mlx5Buffer& mlx5);
     ReceiveQueue(const ReceiveQueue&) = delete;
     ReceiveQueue& operator=(const ReceiveQueue&) = delete;
     ~ReceiveQueue() { owner_.release(offset_, bytes_); }
 
     int post(ibv_recv_wr* request, ibv_recv_wr** bad_request);
     // Completes every receive with a flush error.
-    void flush(CompletionQueue& cq, uint32_t qp_number);
+    void flush(CompletionQueue& cq, uint32_t qp_number, uint32_t user_index);
+    // Wakes the senders that wait, if the program has added to an mlx5 queue. True if it has.
+    bool notice_posts();
     // Forgets every receive.
     void clear();
 
@@ -46,7 +49,7 @@ private:
 
 class Srq final : public ibv_srq, private Engine::Client {
 public:
-    Srq(ibv_pd* domain, const ibv_srq_init_attr& attributes);
+    Srq(ibv_pd* domain, const ibv_srq_init_attr& attributes, const Mlx5Buffer& mlx5 = {});
     void close();
 
     static Srq& of(ibv_srq* srq) { return *static_cast<Srq*>(srq); }

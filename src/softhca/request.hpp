@@ -9,6 +9,9 @@
 
 namespace softhca {
 
+// Completes in its turn and sends nothing. Verbs has no such request, but mlx5 adapters do.
+constexpr ibv_wr_opcode kNop = IBV_WR_DRIVER1;
+
 // A send work request, from its posting to its completion. In the send queue its gather list
 // follows it, and then its inline data.
 struct Request {
@@ -17,7 +20,10 @@ struct Request {
     unsigned flags;
     __be32 immediate;
     uint32_t num_sge;
+    uint32_t inline_sges;  // a bit for each SGE that points into the send queue and has no key
+    uint32_t slots;        // that it takes in the send queue
     uint64_t length;
+    const char* defect;  // why the adapter cannot execute it, or null
 
     uint64_t remote_address;
     uint32_t rkey;
@@ -36,6 +42,7 @@ struct Request {
     std::span<ibv_sge> sges() { return {reinterpret_cast<ibv_sge*>(this + 1), num_sge}; }
 
     bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
+    bool is_nop() const { return opcode == kNop; }
     bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
     bool is_write() const {
         return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -54,6 +61,7 @@ struct Request {
 // What a queue pair's requests need to know about it.
 struct Connection {
     uint32_t qp_number = 0;
+    uint32_t user_index = 0;  // see SharedQp
     uint32_t pd = 0;
     bool reliable = false;
     const Port* port = nullptr;

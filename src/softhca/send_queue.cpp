@@ -62,8 +62,8 @@ SendQueue::SendQueue(Context& context, Connection& connection, const ibv_qp_init
       capacity_(checked(attributes.cap, context.config())),
       signal_all_(attributes.sq_sig_all != 0),
       adversarial_(context.config().adversarial),
-      routing_(adversarial_ && attributes.qp_type == IBV_QPT_RC ? context.config().adaptive_routing
-                                                                : AdaptiveRouting::Off),
+      reorders_(adversarial_ && attributes.qp_type == IBV_QPT_RC),
+      routing_(reorders_ ? context.config().adaptive_routing : AdaptiveRouting::Off),
       random_(context.config().seed,
               context.new_handle() * kSlots + context.engine().slot_number()),
       mask_(std::bit_ceil(capacity_.max_send_wr) - 1),
@@ -71,14 +71,16 @@ SendQueue::SendQueue(Context& context, Connection& connection, const ibv_qp_init
       storage_(std::make_unique_for_overwrite<char[]>((mask_ + 1) * stride_)) {}
 
 int SendQueue::push(const ibv_send_wr& work) {
-    if (posted_ - freed_ >= capacity_.max_send_wr) {
+    if (room() == 0) {
         return refuse("ibv_post_send", ENOMEM,
                       "the send queue is full; only polling a completion frees slots");
     }
     if (static_cast<uint32_t>(work.num_sge) > capacity_.max_send_sge) {
         return refuse("ibv_post_send", EINVAL, "more SGEs than max_send_sge");
     }
-    Request& request = at(end_);
+    Request& request = vacant();
+    request.slots = 1;
+    request.defect = nullptr;
     request.wr_id = work.wr_id;
     request.opcode = work.opcode;
     request.flags = work.send_flags | (signal_all_ ? IBV_SEND_SIGNALED : 0);
@@ -106,13 +108,17 @@ int SendQueue::push(const ibv_send_wr& work) {
         request.remote_address = work.wr.rdma.remote_addr;
         request.rkey = work.wr.rdma.rkey;
     }
+    enqueue();
+    return 0;
+}
+
+void SendQueue::enqueue() {
+    Request& request = at(end_++);
     request.status = IBV_WC_SUCCESS;
     request.due = adversarial_ ? now() + random_.delay() : 0;
     request.overdue = request.placed = false;
-    ++end_;
-    ++posted_;
+    posted_ += request.slots;
     context_.count(context_.counters().requests);
-    return 0;
 }
 
 const char* SendQueue::check(const Request& request, const ibv_send_wr& work) const {
@@ -138,13 +144,14 @@ const char* SendQueue::check(const Request& request, const ibv_send_wr& work) co
 
 void SendQueue::store_buffers(Request& request, const ibv_send_wr& work) const {
     const std::span sges(work.sg_list, work.num_sge);
+    request.inline_sges = request.has(IBV_SEND_INLINE) ? 1 : 0;
     if (!request.has(IBV_SEND_INLINE)) {
         request.num_sge = sges.size();
         std::ranges::copy(sges, request.sges().begin());
         return;
     }
     request.num_sge = 1;
-    char* data = reinterpret_cast<char*>(&request) + stride_ - capacity_.max_inline_data;
+    char* data = inline_data(request);
     request.sges()[0] = {reinterpret_cast<uintptr_t>(data), static_cast<uint32_t>(request.length),
                          0};
     for (const ibv_sge& sge : sges) {
@@ -164,7 +171,7 @@ Window& SendQueue::window_of(uint32_t qp_number) {
 Nanos SendQueue::advance() {
     for (;;) {
         const Nanos starved_before = starved_since_;
-        const Nanos placement = routing_ != AdaptiveRouting::Off ? route_adaptively() : kNever;
+        const Nanos placement = reorders_ ? route_adaptively() : kNever;
         const Nanos execution = connection_.reliable ? execute_reliable() : execute_datagrams();
         if (routing_ != AdaptiveRouting::Off && starved_before == 0 && starved_since_ != 0) {
             continue;  // the writes behind a starved message have arrived
@@ -179,7 +186,8 @@ Nanos SendQueue::advance() {
 
 // A request is due when its packets arrive. Those of a plain write are placed on arrival; all else,
 // and every acknowledgement, waits for the earlier packets. If one of those is given up for lost,
-// what was placed behind it comes again.
+// what was placed behind it comes again. Without adaptive routing only the responder's bus
+// reorders: a write to a region with relaxed ordering may pass the writes before it.
 Nanos SendQueue::route_adaptively() {
     constexpr uint32_t kReach = 256;
     constexpr double kRepeated = 1.0 / 16;
@@ -187,10 +195,12 @@ Nanos SendQueue::route_adaptively() {
     const uint32_t peer = connection_.attributes.dest_qp_num;
     Nanos wake = kNever;
     Nanos earlier = starved_since_ != 0 ? kNever : 0;  // when all before the request have arrived
+    const bool relaxed_only = routing_ == AdaptiveRouting::Off;
     bool fetching = overdue_reads_ > 0;
     for (uint32_t position = next_; position != end_ && position - next_ < kReach; ++position) {
         Request& request = at(position);
-        if (halted_ || (fetching && request.has(IBV_SEND_FENCE))) {
+        if (halted_ || (fetching && request.has(IBV_SEND_FENCE)) ||
+            (relaxed_only && request.opcode != IBV_WR_RDMA_WRITE)) {
             break;
         }
         fetching = fetching || request.fetches();
@@ -204,7 +214,7 @@ Nanos SendQueue::route_adaptively() {
             const bool repeats = arrived && may_repeat && random_.chance(kRepeated);
             if (arrived && (overtakes || repeats)) {
                 Delivery delivery(context_, connection_, random_, peer, window_of(peer));
-                request.placed = delivery.place_early(request);
+                request.placed = delivery.place_early(request, relaxed_only);
             }
             if (repeats && std::exchange(request.placed, false)) {
                 request.due = now() + static_cast<Nanos>(random_.below(kLongestRepeat));
@@ -337,15 +347,22 @@ Nanos SendQueue::retire() {
 }
 
 void SendQueue::complete_oldest() {
-    const Request& request = at(oldest_++);
-    ++unsignaled_;
+    Request& request = at(oldest_++);
+    unsignaled_ += request.slots;
     if (request.status != IBV_WC_SUCCESS || request.has(IBV_SEND_SIGNALED)) {
         ibv_wc wc = failed_completion(request.wr_id, request.status, connection_.qp_number);
+        CqeExtras extras{.user_index = connection_.user_index};
         if (request.status == IBV_WC_SUCCESS) {
+            if (request.fetches() && request.inline_sges != 0) {
+                extras.data = {inline_data(request), request.length};
+            }
             wc.opcode = completion_opcode(request);
             wc.byte_len = request.fetches() ? request.length : 0;
         }
-        cq_.push({wc, &freed_, std::exchange(unsignaled_, 0)});
+        if (cq_.shared().mlx5) {
+            freed_ += unsignaled_;
+        }
+        cq_.push({wc, &freed_, std::exchange(unsignaled_, 0)}, extras);
     }
     if (oldest_ == end_) {
         oldest_ = next_ = end_ = 0;  // so that a deep queue touches only the memory it needs

@@ -18,6 +18,13 @@ public:
 
     // Queues one request, or returns an errno value.
     int push(const ibv_send_wr& work);
+    // Or the caller fills in the vacant request, if there is room for its slots, and enqueues it.
+    uint32_t room() const { return capacity_.max_send_wr - (posted_ - freed_); }
+    Request& vacant() { return at(end_); }
+    char* inline_data(Request& request) const {
+        return reinterpret_cast<char*>(&request) + stride_ - capacity_.max_inline_data;
+    }
+    void enqueue();
     // Does all that is due, and returns when to call again.
     Nanos advance();
     // Whether a request has completed in error, which ends the queue pair.
@@ -51,6 +58,8 @@ private:
     ibv_qp_cap capacity_;
     bool signal_all_;
     bool adversarial_;
+    bool
+        reorders_;  // writes may overtake: all that `routing_` allows, and those to relaxed regions
     AdaptiveRouting routing_;
     Random random_;
     uint32_t window_slot_ = 0;
@@ -64,7 +73,8 @@ private:
     uint32_t next_ = 0;
     uint32_t end_ = 0;
 
-    // A slot stays taken until its completion, or a later one, has been polled.
+    // A slot stays taken until its completion, or a later one, has been polled; or written,
+    // if polling is hidden from us.
     uint32_t posted_ = 0;
     std::atomic<uint32_t> freed_{0};
     uint32_t unsignaled_ = 0;

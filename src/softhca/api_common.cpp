@@ -1,4 +1,4 @@
-// softhca's own functions, which tests find with dlsym.
+// What the libraries of both models export: first the functions that tests find with dlsym.
 
 #include "softhca/context.hpp"
 #include "softhca/entry_point.hpp"
@@ -26,6 +26,16 @@ long softhca_failures() {
 
 long softhca_objects() {
     return live_objects;
+}
+
+// Transfers follow the parent's addresses, as if the kernel copied pinned pages on a fork.
+ibv_fork_status ibv_is_fork_initialized() {
+    return IBV_FORK_UNNEEDED;
+}
+
+// AddressSanitizer would refuse to start behind a preloaded library.
+const char* __asan_default_options() {
+    return "verify_asan_link_order=0";
 }
 
 }  // extern "C"
