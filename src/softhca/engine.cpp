@@ -97,6 +97,9 @@ uint32_t Engine::claim_slot(const AdapterConfig& adapter) {
             slot.adversarial = adapter.adversarial;
             slot.cut = false;
             slot.polling = Polling::Never;
+            if (slot.tenants == 1) {
+                ++fabric_.directory().most_open;
+            }
             return number;
         }
     }

@@ -88,6 +88,7 @@ struct alignas(kCacheLine) Slot {
 
 struct Directory {
     uint64_t version = kLayoutVersion;
+    std::atomic<uint32_t> most_open{0};         // devices at one time
     std::array<RobustMutex, 509> atomic_units;  // indexed by adapter, modulo their prime number
     std::array<Slot, kSlots> slots;
 };

@@ -34,11 +34,12 @@ static const char usage[] =
     "  --packets FILE  with --count, count packets too, by the adapter's counter in FILE\n"
     "  --skip ROW      leave these rows out; may be repeated\n"
     "  --limit S       end the job if a row takes over S seconds\n"
+    "  --threads       ask for MPI_THREAD_MULTIPLE\n"
     "  --pin           keep rank N on the Nth of the cores that it may use\n";
 
 static struct {
     double seconds;
-    bool check, pin;
+    bool check, pin, threads;
     int count;
     unsigned limit;
     const char* packets;
@@ -75,7 +76,8 @@ static inline int clamp(long long value, int least, int most) {
 /* ---- Rows */
 
 static inline bool takes_value(const char* word) {
-    return word[0] == '-' && strcmp(word, "--check") != 0 && strcmp(word, "--pin") != 0;
+    return word[0] == '-' && strcmp(word, "--check") != 0 && strcmp(word, "--pin") != 0 &&
+           strcmp(word, "--threads") != 0;
 }
 
 static inline bool row_is_chosen(const char* name) {
@@ -298,6 +300,7 @@ static inline void parse_options(int argc, char** argv) {
         const char* word = argv[i];
         options.check = options.check || strcmp(word, "--check") == 0;
         options.pin = options.pin || strcmp(word, "--pin") == 0;
+        options.threads = options.threads || strcmp(word, "--threads") == 0;
         if (takes_value(word) && (++i == argc || !set_option(word, argv[i]))) {
             fprintf(stderr, usage, argv[0]);
             exit(2);
@@ -320,7 +323,13 @@ static inline void pin_to_core(void) {
 
 static inline void bench_start(int argc, char** argv) {
     parse_options(argc, argv);
-    MPI_Init(NULL, NULL);
+    if (options.threads) {
+        int level;
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+        CHECK_EQ(level, MPI_THREAD_MULTIPLE);
+    } else {
+        MPI_Init(NULL, NULL);
+    }
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
     if (ranks < 2) {

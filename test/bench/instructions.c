@@ -5,9 +5,15 @@
  *   send_recv       MPI_Send and the MPI_Recv that finds its message at the adapter
  *   message_window  64 MPI_Irecv and 64 MPI_Isend with their MPI_Waitall, on both ranks
  *   put_window      64 MPI_Put and their flush
+ * And those of `maint/bench mlx5`, on the ConnectX model:
+ *   ping_pong       send_recv, in both directions by turns
+ *   window          message_window, of 32
+ *   put_alone, get_alone   one MPI_Put or MPI_Get between two flushes, which are not counted
+ *   probe           MPI_Iprobe that finds nothing
  *
  * Waiting would make the counts vary. So the two ranks take turns by semaphores, and whatever a
- * rank waits for in MPI has already happened. */
+ * rank waits for in MPI has already happened. The ConnectX model is held still while a rank counts,
+ * so there a library that did wait would hang, and not pass for slow. */
 #include "bench.h"
 
 #include <errno.h>
@@ -18,7 +24,9 @@
 enum { BATCH = 32, WINDOW = 64, OPERATIONS = 1024, PATIENCE_SECONDS = 10 };
 
 static sem_t* turns[2];
-static bool counting;
+static long (*softhca_hold)(int held); /* only the ConnectX model has it */
+static long posted;                    /* work requests that counted calls gave to the model */
+static bool counting, collecting;
 static uint64_t words[WINDOW], serial;
 static uint64_t* exposed;
 static MPI_Request requests[WINDOW];
@@ -52,16 +60,25 @@ static void hand_over(int first) {
 }
 
 static void toggle(bool wanted) {
-    if (counting && wanted) {
-        CALLGRIND_TOGGLE_COLLECT;
+    if (!counting || !wanted) {
+        return;
+    }
+    collecting = !collecting;
+    if (collecting && softhca_hold != NULL) {
+        softhca_hold(false);
+        softhca_hold(true);
+    }
+    CALLGRIND_TOGGLE_COLLECT;
+    if (!collecting && softhca_hold != NULL) {
+        posted += softhca_hold(false);
     }
 }
 
 /* The sender's words are those that the receiver expects. */
-static void next_words(int count) {
+static void next_words(int sender, int count) {
     serial += WINDOW;
     for (int i = 0; i < count; i++) {
-        words[i] = rank == 0 ? serial + i : 0;
+        words[i] = rank == sender ? serial + i : 0;
     }
 }
 
@@ -90,7 +107,7 @@ static void messages(int count, bool whole) {
     if (!whole) {
         poll_adapter();
     }
-    next_words(count);
+    next_words(0, count);
     toggle(whole);
     for (int i = 0; i < count && rank == 1; i++) {
         MPI_Irecv(&words[i], 1, MPI_UINT64_T, 0, 0, WORLD, &requests[i]);
@@ -117,21 +134,45 @@ static void messages(int count, bool whole) {
     check_words(count);
 }
 
-static void blocking_message(int count, bool whole) {
-    next_words(count);
-    hand_over(1);
+static void message_from(int sender, int count, bool whole) {
+    next_words(sender, count);
+    hand_over(1 - sender);
     toggle(true);
-    if (rank == 0) {
-        MPI_Send(words, count, MPI_UINT64_T, 1, 0, WORLD);
+    if (rank == sender) {
+        MPI_Send(words, count, MPI_UINT64_T, 1 - sender, 0, WORLD);
     }
     toggle(true);
-    hand_over(0);
+    hand_over(sender);
     toggle(whole);
-    if (rank == 1) {
-        MPI_Recv(words, count, MPI_UINT64_T, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    if (rank != sender) {
+        MPI_Recv(words, count, MPI_UINT64_T, sender, 0, WORLD, MPI_STATUS_IGNORE);
     }
     toggle(whole);
     check_words(count);
+}
+
+static void blocking_message(int count, bool whole) {
+    message_from(0, count, whole);
+}
+
+static void ping_pong(int count, bool whole) {
+    static int turn;
+    message_from(turn++ % 2, count, whole);
+}
+
+/* Warming up with messages leaves the library watching all that a busy peer could write to. */
+static void idle_probes(int count, bool whole) {
+    int found = false;
+    for (int i = 0; i < count && !counting; i++) {
+        ping_pong(1, whole);
+    }
+    toggle(true);
+    for (int i = 0; i < count && rank == 0 && !found; i++) {
+        MPI_Iprobe(1, 1, WORLD, &found, MPI_STATUS_IGNORE);
+    }
+    toggle(true);
+    hand_over(0);
+    CHECK(!found);
 }
 
 static void flush(bool counted) {
@@ -143,7 +184,7 @@ static void flush(bool counted) {
 }
 
 static void puts_to_window(int count, bool whole) {
-    next_words(count);
+    next_words(0, count);
     hand_over(1);
     toggle(true);
     for (int i = 0; i < count && rank == 0; i++) {
@@ -194,13 +235,22 @@ int main(int argc, char** argv) {
         int count;
         bool whole;
     } rows[] = {
-        {"isend_batch", messages, BATCH, false},      {"isend_alone", messages, 1, false},
-        {"send_recv", blocking_message, 1, true},     {"message_window", messages, WINDOW, true},
-        {"put", puts_to_window, BATCH, false},        {"get", gets_from_window, BATCH, false},
+        {"isend_batch", messages, BATCH, false},
+        {"isend_alone", messages, 1, false},
+        {"send_recv", blocking_message, 1, true},
+        {"message_window", messages, WINDOW, true},
+        {"put", puts_to_window, BATCH, false},
+        {"get", gets_from_window, BATCH, false},
         {"put_window", puts_to_window, WINDOW, true},
+        {"ping_pong", ping_pong, 1, true},
+        {"window", messages, BATCH, true},
+        {"put_alone", puts_to_window, 1, false},
+        {"get_alone", gets_from_window, 1, false},
+        {"probe", idle_probes, BATCH, true},
     };
     bench_start(argc, argv);
     CHECK_EQ(ranks, 2);
+    *(void**)&softhca_hold = dlsym(RTLD_DEFAULT, "softhca_hold");
     open_semaphores();
     make_contact();
     CALLGRIND_START_INSTRUMENTATION;
@@ -211,12 +261,14 @@ int main(int argc, char** argv) {
         /* The first pass warms up. */
         for (int pass = 0; pass < 2; pass++) {
             counting = pass == 1;
+            posted = 0;
             for (int done = 0; done < OPERATIONS; done += row->count) {
                 row->perform(row->count, row->whole);
             }
         }
         CALLGRIND_DUMP_STATS_AT(row->name);
         add_figure("operations", OPERATIONS);
+        add_figure("posted", (double)posted / OPERATIONS);
         end_row();
     }
     CALLGRIND_STOP_INSTRUMENTATION;

@@ -10,8 +10,10 @@ from harness import HarnessError, guest
 from harness.mpi import FEATURES, LAYOUTS
 from harness.process import Outcome
 
+# What runs on a bed of softhca's generic adapter also runs on its twin on the ConnectX model.
+CONNECTX_TWINS = {"ib": "connectx", "adversarial": "connectx-adversarial"}
 # The adapters to run on. softhca's, and Soft-RoCE in one guest or two.
-BEDS = ("ib", "roce", "adversarial", "none", *guest.BEDS)
+BEDS = ("ib", "roce", "adversarial", "none", *CONNECTX_TWINS.values(), *guest.BEDS)
 TWO_HOSTS = ("pair", "lossy")
 DEFAULT_BEDS = ("ib", "roce", "adversarial", "rxe")
 
@@ -29,6 +31,7 @@ class Directive:
     name: str
     ranks: int = 2
     on: tuple[str, ...] = DEFAULT_BEDS
+    twins: tuple[str, ...] = ()  # the beds that follow from `on`
     layout: str = "nolocal"
     env: dict[str, str] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
@@ -134,6 +137,8 @@ def parse(source: Path, text: str) -> Directive:
     elif "rxe" in directive.on:
         directive.on += TWO_HOSTS
     directive.on = tuple(bed for bed in BEDS if bed in directive.on and bed not in excepted)
+    directive.twins = tuple(twin for bed, twin in CONNECTX_TWINS.items()
+                            if bed in directive.on and twin not in excepted)
     if not directive.on:
         raise ValueError("except= leaves no bed")
     return directive

@@ -266,8 +266,10 @@ TEST_CASE("requests beyond the queue pair's capacities are refused") {
     CHECK(pair.near.try_post({Work(
               IBV_WR_SEND, std::vector(granted.max_send_sge + 1, pair.here.sge(0, 1)))}) != 0);
     CHECK(pair.near.try_receive(std::vector(granted.max_recv_sge + 1, pair.here.sge(0, 1))) != 0);
-    for (int index = 0; index < 7; ++index) {
+    for (uint32_t index = 0; index < granted.max_recv_wr; ++index) {
         pair.near.receive({});
+    }
+    for (uint32_t index = 0; index < granted.max_send_wr; ++index) {
         pair.near.post(Work(IBV_WR_SEND, {}));
     }
     CHECK(pair.near.try_receive({}) != 0);
@@ -276,7 +278,8 @@ TEST_CASE("requests beyond the queue pair's capacities are refused") {
 
 TEST_CASE("a completion queue that overruns raises an event") {
     const Pair pair({.cq_depth = 3});
-    REQUIRE(pair.near.try_post(std::vector(pair.near.cq->cqe + 1, Work(IBV_WR_RDMA_WRITE, {}))) ==
+    // An mlx5 queue has one entry more than it admits to.
+    REQUIRE(pair.near.try_post(std::vector(pair.near.cq->cqe + 2, Work(IBV_WR_RDMA_WRITE, {}))) ==
             0);
     CHECK(pair.here.await_event(IBV_EVENT_CQ_ERR).element.cq == pair.near.cq.get());
 }
@@ -307,7 +310,7 @@ TEST_CASE("destruction waits until events are acknowledged", "[threads]") {
     CHECK(eventually([&] { return destroyed.load(); }));
 }
 
-TEST_CASE("only polling frees slots", "[.softhca]") {
+TEST_CASE("only polling frees slots", "[.softhca][generic]") {
     const Pair pair({.depth = 4});
     for (int index = 0; index < 4; ++index) {
         pair.far.receive({});
@@ -324,7 +327,7 @@ TEST_CASE("only polling frees slots", "[.softhca]") {
     CHECK(pair.far.try_receive({}) == ENOMEM);
 }
 
-TEST_CASE("nothing can be posted too early", "[.softhca]") {
+TEST_CASE("nothing can be posted too early", "[.softhca][generic]") {
     Node node;
     const Endpoint endpoint(node);
     CHECK(endpoint.try_receive({}) == EINVAL);
@@ -377,7 +380,7 @@ TEST_CASE("a queue pair on an SRQ announces its last receive", "[.softhca]") {
     CHECK(node.await_event(IBV_EVENT_QP_LAST_WQE_REACHED).element.qp == endpoint.qp.get());
 }
 
-TEST_CASE("an overrun ends the queue pair", "[.softhca]") {
+TEST_CASE("an overrun ends the queue pair", "[.softhca][generic]") {
     const Pair pair({.cq_depth = 1});
     REQUIRE(pair.near.try_post(std::vector(2, Work(IBV_WR_RDMA_WRITE, {}))) == 0);
     CHECK(pair.here.await_event(IBV_EVENT_QP_FATAL).element.qp == pair.near.qp.get());

@@ -17,6 +17,9 @@ constexpr size_t kFirstRegister = 0x800 / sizeof(uint64_t);
 constexpr size_t kCqDoorbell = MLX5_CQ_DOORBELL / sizeof(uint64_t);
 constexpr unsigned kMmapCommandShift = 8;  // a page's offset is a command, then an index
 
+constexpr Nanos kShortestPause = 20 * kMicrosecond;
+constexpr Nanos kLongestPause = 2 * kMillisecond;
+
 // No program writes this, since it has reserved bits. A new record is 0, as is a first arming.
 constexpr __be32 kArmingTaken = ~0U;
 
@@ -131,32 +134,49 @@ void Doorbells::modify(SendRing& ring, const ibv_qp_attr& changes, int mask) {
     context_.slot().prompt();
 }
 
+long Doorbells::hold(bool held) {
+    const std::lock_guard lock(mutex_);
+    held_ = held;
+    const long before = executed_;
+    if (!held) {
+        poll_all();
+    }
+    return executed_ - before;
+}
+
 void Doorbells::attend() {
-    constexpr Nanos kShortestPause = 20 * kMicrosecond;
-    constexpr Nanos kLongestPause = 2 * kMillisecond;
     const std::lock_guard lock(mutex_);
     if (last_traffic_ == 0) {
         ask_for_short_slices();
     }
-    bool traffic = last_traffic_ == 0;
-    for (auto& [id, uar] : uars_) {
-        traffic = poll(id, uar) || traffic;
-    }
-    if ((take(page({}, false)[kCqDoorbell]) | take(page({}, true)[kCqDoorbell])) != 0) {
-        arm_queues();
-    }
+    const bool traffic = (!held_ && poll_all()) || last_traffic_ == 0;
     const Nanos time = now();
     check_records(time);
-
+    // However many devices and queues there are, polling must leave the processors to the programs.
+    const Nanos shortest =
+        std::max({kShortestPause, 4 * (now() - time),
+                  kShortestPause * context_.fabric().directory().most_open / processors_});
     std::atomic<Polling>& polling = context_.slot().polling;
-    const bool seldom = !traffic && time - last_traffic_ > 16 * kShortestPause;
+    const Nanos pause = std::min((time - last_traffic_) / 4, kLongestPause);
+    const bool seldom = !traffic && pause > 2 * shortest;
     if (polling.exchange(seldom ? Polling::Seldom : Polling::Often) == Polling::Prompted ||
         traffic) {
         polling = Polling::Often;
         last_traffic_ = time;
     }
-    context_.engine().schedule(
-        *this, time + std::clamp((time - last_traffic_) / 4, kShortestPause, kLongestPause));
+    context_.engine().schedule(*this,
+                               now() + std::max(last_traffic_ == time ? 0 : pause, shortest));
+}
+
+bool Doorbells::poll_all() {
+    bool rung = false;
+    for (auto& [id, uar] : uars_) {
+        rung = poll(id, uar) || rung;
+    }
+    if ((take(page({}, false)[kCqDoorbell]) | take(page({}, true)[kCqDoorbell])) != 0) {
+        arm_queues();
+    }
+    return rung;
 }
 
 // With MLX5_SHUT_UP_BF, libmlx5 maps a context's own UARs uncached, which is another offset.
@@ -284,6 +304,7 @@ void Doorbells::execute(SendRing& ring, uint64_t round) {
         if (next == ring.recent.end()) {
             return false;
         }
+        ++executed_;
         (next++)->wqe.decode(queue, connection, context_, ring.bytes_in_cqe);
         return true;
     });

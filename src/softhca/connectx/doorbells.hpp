@@ -62,6 +62,10 @@ public:
     // Changes a queue pair after all that was rung before.
     void modify(SendRing& ring, const ibv_qp_attr& changes, int mask);
 
+    // While held, no doorbell is answered. Letting go answers them all before it returns, and gives
+    // the number of WQEs that they announced.
+    long hold(bool held);
+
 private:
     static constexpr size_t kBuffers = 2 * kRegistersInUar;
     using Buffer = std::array<uint64_t, kRegisterBytes / 2 / sizeof(uint64_t)>;
@@ -75,6 +79,7 @@ private:
 
     void attend() override;
     uint64_t* page(UarId id, bool uncached) const;
+    bool poll_all();
     bool poll(UarId id, Uar& uar);
     bool answer(Uar& uar, uint64_t* registers);
     static void copy_wqes(SendRing& ring, uint64_t round);
@@ -86,9 +91,12 @@ private:
     Context& context_;
     Descriptor file_;
     char* pages_;
+    unsigned processors_ = std::max(std::thread::hardware_concurrency(), 1U);
     Nanos last_traffic_ = 0;
 
     std::mutex mutex_;  // taken before any queue's own lock
+    bool held_ = false;
+    long executed_ = 0;
     std::map<UarId, Uar> uars_;
     std::set<CompletionQueue*> completion_queues_;
     std::set<Srq*> srqs_;

@@ -16,10 +16,14 @@ namespace softhca::connectx {
 namespace {
 
 constinit std::array<std::atomic<Driver*>, 65536> drivers{};  // by descriptor
+constinit std::atomic<int> highest_fd{0};
 
 void adopt(int fd, Driver* driver) {
     require(static_cast<size_t>(fd) < drivers.size(), EMFILE, "too many files are open");
     drivers[fd] = driver;
+    for (int highest = highest_fd;
+         highest < fd && !highest_fd.compare_exchange_weak(highest, fd);) {
+    }
 }
 
 // The send queues hold decoded WQEs, whose inline data only the size of a WQE limits.
@@ -104,6 +108,18 @@ void Driver::close(int fd) {
     if (const auto channel = driver->channel_handles_.extract(fd)) {
         status_of("close", [&] { driver->destroy(driver->channels_, channel.mapped()); });
     }
+}
+
+long Driver::hold_all(bool held) {
+    long executed = 0;
+    for (int fd = 0; fd <= highest_fd; ++fd) {
+        Driver* driver = of(fd);
+        if (driver != nullptr && driver->fd_ == fd && driver->doorbells_ &&
+            !driver->context_->inherited()) {
+            executed += driver->doorbells_->hold(held);
+        }
+    }
+    return executed;
 }
 
 // A descriptor for the program to read and close.

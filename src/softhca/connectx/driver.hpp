@@ -62,6 +62,9 @@ public:
     ssize_t read(int fd, void* buffer, size_t size);
     static void close(int fd);
 
+    // Doorbells::hold, for every device that this process has open.
+    static long hold_all(bool held);
+
     const AdapterConfig& config() const { return device_.config; }
 
 private:

@@ -144,5 +144,9 @@ int ibv_query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode op, uint32_t flags) {
                : 0;
 }
 
+long softhca_hold(int held) {
+    return Driver::hold_all(held != 0);
+}
+
 }  // extern "C"
 // NOLINTEND(cert-dcl50-cpp, readability-inconsistent-declaration-parameter-name)

@@ -14,6 +14,8 @@ UCX_ON_VERBS = {"UCX_TLS": "rc_v,ud_v,self"}
 UCX_SETTINGS = {
     # Newer MPICHs can end by flushing to a rank that has gone, which by default takes 8 s to fail.
     "softhca": {**UCX_ON_VERBS, "UCX_NET_DEVICES": "softhca0:1", "UCX_RC_TIMEOUT": "20ms"},
+    "connectx": {"UCX_TLS": "rc_x,ud_x,self", "UCX_NET_DEVICES": "mlx5_0:1",
+                 "UCX_RC_TIMEOUT": "20ms"},
     "rxe": {**UCX_ON_VERBS, "UCX_NET_DEVICES": "rxe0:1", "UCX_IB_GID_INDEX": "1",
             "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_WARN_UNUSED_ENV_VARS": "n"},
     "native": {"UCX_TLS": "ib,self"},
@@ -31,6 +33,9 @@ class Bed:
     name: str
     softhca: list[str] = field(default_factory=list)  # the command, with its options
     hosts: list[str] = field(default_factory=list)
+
+    def on_connectx(self) -> "Bed":
+        return Bed("connectx", [*self.softhca, "--model", "connectx"])
 
     def job(self, library: Library, ranks: int, command: Sequence[str], seconds: int) -> guest.Job:
         """On one machine each rank counts as a node. On a cluster each library has its defaults."""

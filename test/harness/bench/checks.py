@@ -12,6 +12,7 @@ from harness.bench.results import Section
 from harness.process import Outcome
 
 BOUNDS = SOURCES / "bounds"
+EXECUTED = ["instructions", "mlx5"]  # above verbs, and on the ConnectX model
 OVERSUBSCRIBED = {"MPIR_CVAR_CH4_IB_RMA_YIELD": "always"}
 
 
@@ -66,12 +67,12 @@ def read_bounds(text: str) -> list[Bound]:
         if words := line.partition("#")[0].split():
             try:
                 figure, row, most = words
-                if figure not in ("instructions", "verbs", "doorbells"):
+                if figure not in (*EXECUTED, "verbs", "doorbells"):
                     raise ValueError
                 bounds.append(Bound(figure, row, float(most)))
             except ValueError:
-                raise HarnessError(f"{BOUNDS}:{number}: expected 'instructions', 'verbs' or "
-                                   "'doorbells', a row and a number") from None
+                raise HarnessError(f"{BOUNDS}:{number}: expected 'instructions', 'mlx5', 'verbs' "
+                                   "or 'doorbells', a row and a number") from None
     return bounds
 
 
@@ -85,7 +86,7 @@ def judge(bound: Bound, value: Optional[float]) -> Optional[str]:
 
 def with_slack(figure: str, value: float) -> float:
     """Occasional credits and acknowledgements move the verbs by a few hundredths."""
-    if figure == "instructions":
+    if figure in EXECUTED:
         return math.ceil(value * 1.03)
     return math.ceil(value * 105 + 5) / 100
 
@@ -93,13 +94,15 @@ def with_slack(figure: str, value: float) -> float:
 def guard(bed: Bed, ours: Library, update: bool, verbose: bool) -> int:
     text = BOUNDS.read_text()
     bounds = read_bounds(text)
-    executed = instructions.measure(bed, [ours], [], None)
+    executed = {kind: instructions.measure(place, [ours], wanted, None)
+                for kind, place in zip(EXECUTED, [bed, bed.on_connectx()])
+                if (wanted := [bound.row for bound in bounds if bound.figure == kind])}
     posted = counts.verbs(bed, [ours], plan.narrowed({}, sorted({
-        bound.row for bound in bounds if bound.figure != "instructions"})), 2)
+        bound.row for bound in bounds if bound.figure not in EXECUTED})), 2)
     results = report.Report(ours.installation.work, verbose)
     for bound in bounds:
-        section = executed if bound.figure == "instructions" else posted
-        value = section.median(bound.row, OURS, bound.figure)
+        value = executed[bound.figure].median(bound.row, OURS, "instructions") \
+            if bound.figure in EXECUTED else posted.median(bound.row, OURS, bound.figure)
         if update and value:
             bound.most = with_slack(bound.figure, value)
         results.result(f"{bound.figure} of {bound.row}: {value or 0:g}", "maint/bench guard",

@@ -18,6 +18,9 @@ MARKER = "<!-- maint/bench --update-docs writes the rest of this page. -->\n"
 
 # A section's title, what its cells hold, their figures, and how many decimals they get.
 COUNTS = {
+    "mlx5": ("Instructions on the mlx5 path", "Instructions for whole 8-byte operations, with the "
+             "provider, completions and reposting, and no waiting. They come from a model of a "
+             "ConnectX-5, not from hardware. The peers use UCX's `rc_mlx5`.", ["instructions"], 0),
     "instructions": ("Instructions", "Instructions for each operation.", ["instructions"], 0),
     "verbs": ("Verbs", "Work requests / doorbells for each operation, of all ranks together.",
               ["verbs", "doorbells"], 2),
@@ -118,7 +121,8 @@ class Writer:
         for kind, (title, meaning, figures, digits) in COUNTS.items():
             if section := measured.get(kind):
                 parts += [f"## {title}", paragraph(f"{meaning} {provenance(section)}"),
-                          tables.counts(section, figures, digits)]
+                          tables.mlx5(section) if kind == "mlx5"
+                          else tables.counts(section, figures, digits)]
         for bed in TITLES:
             if (section := measured.get(f"time-{bed}")) and section.rows:
                 parts += self._times(section, bed)

@@ -11,6 +11,17 @@ LARGE_ROWS = [f"bandwidth/{size << 20}" for size in (1, 4, 16)]
 SYNCHRONISATION_ROWS = {
     "fetch_and_op": "fetch_and_op and flush", "epoch/exclusive": "lock, put, unlock",
     "halo/fence_hints/4/128": "halo by fence", "halo/pscw/4/128": "halo by PSCW"}
+# On the ConnectX model, with the most that ib-rma may spend over the best peer.
+MLX5_ROWS = {
+    "ping_pong": ("`MPI_Send` + `MPI_Recv`, through a ring", 0.6),
+    "ping_pong_no_ring": ("The same, from a peer with no ring", 0.75),
+    "ping_pong_threads": ("The same, with a ring, under `MPI_THREAD_MULTIPLE`", 0.6),
+    "window": ("A message in a window of 32, both ends", 0.35),
+    "window_threads": ("The same under `MPI_THREAD_MULTIPLE`", 0.35),
+    "put_alone": ("One `MPI_Put`", 0.4),
+    "get_alone": ("One `MPI_Get`", 0.4),
+    "probe": ("`MPI_Iprobe` that finds nothing", 0.6)}
+POSTED_ROWS = ["put_alone", "get_alone"]
 
 
 @dataclass
@@ -46,6 +57,19 @@ def instruction_goals(section: Section) -> Iterator[Goal]:
         yield goal
     yield ratio_goal("Instructions, a whole window of messages",
                      against_peers(section, "message_window", "instructions"), 0.6)
+
+
+def mlx5_goals(section: Section) -> Iterator[tuple[str, Goal]]:
+    """Each row with its goal. An RMA call that keeps its operation back has not met it."""
+    for row, (subject, bound) in MLX5_ROWS.items():
+        goal = ratio_goal(subject, against_peers(section, row, "instructions"), bound)
+        goal.target = f"{bound:g} ×"
+        if row in POSTED_ROWS:
+            goal.target += ", posted"
+            posted = section.median(row, OURS, "posted")
+            if goal.met is not None and (posted or 0) < 1:
+                goal.measured, goal.met = f"{goal.measured}, not posted", False
+        yield row, goal
 
 
 def latency_goal(section: Section) -> Goal:

@@ -1,13 +1,16 @@
-"""Counts instructions between the application and the verbs library, with callgrind."""
+"""Counts instructions with callgrind: on softhca's generic adapter those between the application
+and the verbs library, and on its ConnectX model all of them, down to the doorbell."""
 
 import re
 import shutil
 import tempfile
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Iterable, Optional, Sequence
 
 from harness import HarnessError
-from harness.bench import WORK, rows
+from harness.bench import WORK, is_peer, rows
 from harness.bench.beds import Bed
 from harness.bench.libraries import Library
 from harness.bench.results import Section
@@ -44,12 +47,65 @@ def profiles(directory: Path, library: Library, row: str) -> list[Path]:
     return [directory / f"{library.name}.{row}.{side}" for side in SIDES]
 
 
-def name_profiles(scratch: Path, directory: Path, library: Library) -> None:
+def name_profiles(scratch: Path, directory: Path, library: Library, suffix: str) -> None:
     """Callgrind only numbers them; the row's name is inside."""
     for path in scratch.glob("[01].*"):
         row = re.search(r"Trigger: Client Request: (\w+)", path.read_text(errors="replace"))
         if row:
-            shutil.move(path, profiles(directory, library, row[1])[int(path.stem)])
+            shutil.move(path, profiles(directory, library, row[1] + suffix)[int(path.stem)])
+
+
+@dataclass
+class Series:
+    """Rows that one job counts. They get the suffix, which says how the job differs."""
+
+    rows: Sequence[str]
+    suffix: str = ""
+    arguments: Sequence[str] = ()
+    settings: dict[str, str] = field(default_factory=dict)  # ib-rma's
+
+
+ABOVE_VERBS = [Series(["isend_batch", "isend_alone", "send_recv", "message_window", "put", "get",
+                       "put_window"])]
+WHOLE_PATH = [Series(["ping_pong", "window", "put_alone", "get_alone", "probe"]),
+              Series(["ping_pong"], "_no_ring", settings={"MPIR_CVAR_CH4_IB_RMA_RINGS": "0"}),
+              Series(["ping_pong", "window"], "_threads", ["--threads"])]
+
+
+def count(bed: Bed, library: Library, series: Series, keep: Optional[Path],
+          section: Section) -> None:
+    """A row that fails ends its job, and the next job leaves it out."""
+    rank = "OMPI_COMM_WORLD_RANK" if library.open_mpi else "PMI_RANK"
+    task = rows.Task(library, PROGRAM, 2, [], 300)
+    left = list(series.rows)
+    while left:
+        with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+            directory = keep or Path(scratch)
+            directory.mkdir(parents=True, exist_ok=True)
+            job = bed.job(library, 2, [
+                "valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", "--fair-sched=yes",
+                "--collect-atstart=no", f"--callgrind-out-file={scratch}/%q{{{rank}}}",
+                str(library.program(PROGRAM)), "--limit", "90", *series.arguments, *left],
+                task.seconds)
+            job.env.update({} if is_peer(library.name) else series.settings)
+            outcome, = bed.run([job])
+            rows.log(job, outcome)
+            name_profiles(Path(scratch), directory, library, series.suffix)
+            read = Section()
+            output = task.read(outcome, read)
+            for name, figures in output.rows.items():
+                row = name + series.suffix
+                counts = [above_verbs(path.read_text(errors="replace").splitlines(), PROGRAM)
+                          / figures["operations"] for path in profiles(directory, library, row)]
+                section.add(row, library.name, {"instructions": round(sum(counts), 1), **{
+                    side: round(count, 1) for side, count in zip(SIDES, counts)}})
+                if bed.name == "connectx":
+                    section.add(row, library.name, {"posted": figures["posted"]})
+        section.versions |= read.versions
+        for name, why in read.failures.get(library.name, {}).items():
+            section.failures.setdefault(library.name, {})[name + series.suffix] = why
+        left = [row for row in left
+                if output.unfinished and row not in [*output.rows, output.unfinished]]
 
 
 def measure(bed: Bed, libraries: Sequence[Library], patterns: Sequence[str],
@@ -57,22 +113,9 @@ def measure(bed: Bed, libraries: Sequence[Library], patterns: Sequence[str],
     if not shutil.which("valgrind"):
         raise HarnessError("counting instructions needs valgrind")
     section = Section()
-    for library in libraries:
-        with tempfile.TemporaryDirectory(dir=WORK) as scratch:
-            directory = keep or Path(scratch)
-            directory.mkdir(parents=True, exist_ok=True)
-            rank = "OMPI_COMM_WORLD_RANK" if library.open_mpi else "PMI_RANK"
-            task = rows.Task(library, PROGRAM, 2, list(patterns), 300)
-            job = bed.job(library, 2, [
-                "valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", "--fair-sched=yes",
-                "--collect-atstart=no", f"--callgrind-out-file={scratch}/%q{{{rank}}}",
-                str(library.program(PROGRAM)), *patterns], task.seconds)
-            outcome, = bed.run([job])
-            rows.log(job, outcome)
-            name_profiles(Path(scratch), directory, library)
-            for row, figures in task.read(outcome, section).rows.items():
-                counts = [above_verbs(path.read_text(errors="replace").splitlines(), PROGRAM)
-                          / figures["operations"] for path in profiles(directory, library, row)]
-                section.add(row, library.name, {"instructions": round(sum(counts), 1), **{
-                    side: round(count, 1) for side, count in zip(SIDES, counts)}})
+    for series in WHOLE_PATH if bed.name == "connectx" else ABOVE_VERBS:
+        chosen = [row for row in series.rows
+                  if any(fnmatchcase(row + series.suffix, each) for each in patterns or ["*"])]
+        for library in libraries:
+            count(bed, library, replace(series, rows=chosen), keep, section)
     return section

@@ -5,6 +5,8 @@ from typing import Callable, Optional, Sequence
 from harness.bench import OURS, RAW, goals, is_peer
 from harness.bench.results import Section
 
+VERDICTS = {True: "yes", False: "**no**", None: ""}
+
 
 def table(header: Sequence[str], body: Sequence[Sequence[str]], text_columns: int = 1) -> str:
     widths = [max(3, *(len(line[column]) for line in [header, *body]))
@@ -64,7 +66,16 @@ def times(section: Section, rows: Sequence[str], names: Sequence[str] = ()) -> s
         for row in rows if (base := base_of(section, row))])
 
 
+def mlx5(section: Section) -> str:
+    names = columns(section)
+    return table(["Operation", "Row", *names, "Over the best peer", "Goal", "Met"], [
+        [goal.subject, f"`{row}`",
+         *cells(section, row, names,
+                lambda name: f"{section.median(row, name, 'instructions'):,.0f}"),
+         goal.measured if goal.met is not None else "", goal.target, VERDICTS[goal.met]]
+        for row, goal in goals.mlx5_goals(section) if row in section.rows], 2)
+
+
 def goal_table(judged: Sequence[goals.Goal]) -> str:
-    verdicts = {True: "yes", False: "**no**", None: ""}
     return table(["Figure", "Goal", "Measured", "Met"], [
-        [goal.subject, goal.target, goal.measured, verdicts[goal.met]] for goal in judged], 4)
+        [goal.subject, goal.target, goal.measured, VERDICTS[goal.met]] for goal in judged], 4)
