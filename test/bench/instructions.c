@@ -60,17 +60,18 @@ static void hand_over(int first) {
 }
 
 static void toggle(bool wanted) {
-    if (!counting || !wanted) {
-        return;
+    const bool was_collecting = collecting;
+    collecting = counting && wanted && !collecting;
+    if (was_collecting) {
+        CALLGRIND_TOGGLE_COLLECT;
     }
-    collecting = !collecting;
-    if (collecting && softhca_hold != NULL) {
-        softhca_hold(false);
-        softhca_hold(true);
+    if (softhca_hold != NULL) {
+        const long requests = softhca_hold(false);
+        posted += was_collecting ? requests : 0;
+        softhca_hold(collecting);
     }
-    CALLGRIND_TOGGLE_COLLECT;
-    if (!collecting && softhca_hold != NULL) {
-        posted += softhca_hold(false);
+    if (collecting) {
+        CALLGRIND_TOGGLE_COLLECT;
     }
 }
 
@@ -258,17 +259,21 @@ int main(int argc, char** argv) {
         if (!begin_row("%s", row->name)) {
             continue;
         }
+        /* A lone RMA call leaves no cost to spread over others, and its flush is slow. */
+        const bool lone_rma =
+            row->count == 1 && (row->perform == puts_to_window || row->perform == gets_from_window);
+        const int operations = lone_rma ? OPERATIONS / 16 : OPERATIONS;
         /* The first pass warms up. */
         for (int pass = 0; pass < 2; pass++) {
             counting = pass == 1;
             posted = 0;
-            for (int done = 0; done < OPERATIONS; done += row->count) {
+            for (int done = 0; done < operations; done += row->count) {
                 row->perform(row->count, row->whole);
             }
         }
         CALLGRIND_DUMP_STATS_AT(row->name);
-        add_figure("operations", OPERATIONS);
-        add_figure("posted", (double)posted / OPERATIONS);
+        add_figure("operations", operations);
+        add_figure("posted", (double)posted / operations);
         end_row();
     }
     CALLGRIND_STOP_INSTRUMENTATION;
