@@ -9,6 +9,10 @@ verbs_tests_SOURCES = \
     test/verbs/transfer_test.cpp
 verbs_tests_CXXFLAGS = $(TEST_CXXFLAGS)
 verbs_tests_LDADD = libcatch_main.la -libverbs
+if BUILD_CONNECTX
+verbs_tests_SOURCES += test/verbs/connectx_test.cpp
+verbs_tests_LDADD += -lmlx5
+endif
 
 TESTS += test/verbs/run
 EXTRA_DIST += test/verbs/run

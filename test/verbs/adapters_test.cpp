@@ -48,7 +48,7 @@ bool reaches(int from, int to, uint16_t pkey_index = 0) {
 
 }  // namespace
 
-TEST_CASE("adapters take their items of a list", "[.options]") {
+TEST_CASE("adapters take their items of a list", "[.options][generic]") {
     const Setting three("SOFTHCA_ADAPTERS", "3");
     const Setting layers("SOFTHCA_LINK_LAYER", "roce,infiniband");
     const Setting speeds("SOFTHCA_SPEED", "10,25,200");

@@ -139,7 +139,7 @@ TEST_CASE("a failed device flushes its work and can only be taken apart", "[.opt
     CHECK(call<long>("softhca_objects") == objects);
 }
 
-TEST_CASE("completion queues overrun on demand", "[.options]") {
+TEST_CASE("completion queues overrun on demand", "[.options][generic]") {
     const Stricken link("cq-overrun@1");
     CHECK(ping(link.near) == IBV_WC_SUCCESS);
     CHECK(link.here.await_event(IBV_EVENT_CQ_ERR).element.cq == link.near.cq.get());
@@ -149,7 +149,7 @@ TEST_CASE("completion queues overrun on demand", "[.options]") {
     CHECK(ibv_poll_cq(link.far.cq.get(), 1, &wc) == 0);
 }
 
-TEST_CASE("the seed picks the request at which a process is killed", "[.options]") {
+TEST_CASE("the seed picks the request at which a process is killed", "[.options][generic]") {
     const auto survived = [](int seed) {
         const Setting setting("SOFTHCA_SEED", std::to_string(seed).c_str());
         Child child([](const Pipe& parent) {
@@ -183,7 +183,7 @@ TEST_CASE("softhca_fault strikes every open device of this process alone", "[.op
     CHECK(port_state(pair.there) == IBV_PORT_DOWN);
 }
 
-TEST_CASE("a named call fails once, or from then on", "[.options]") {
+TEST_CASE("a named call fails once, or from then on", "[.options][generic]") {
     const bool lasting = GENERATE(false, true);
     const Pair pair;
     const Failing failing(lasting ? "post_send@2+" : "ibv_post_send@2");
@@ -203,7 +203,7 @@ TEST_CASE("the variable's count goes on when devices are listed again", "[.optio
     CHECK_NOTHROW(Node());
 }
 
-TEST_CASE("idle polls and destruction fail only by name", "[.options]") {
+TEST_CASE("idle polls and destruction fail only by name", "[.options][generic]") {
     const Pair pair;
     auto spare = own(ibv_alloc_pd(pair.here.context.get()));
     {
@@ -223,7 +223,7 @@ TEST_CASE("idle polls and destruction fail only by name", "[.options]") {
     CHECK(ibv_poll_cq(pair.near.cq.get(), 1, &wc) == 1);
 }
 
-TEST_CASE("each call fails in turn, and leaves no object", "[.options]") {
+TEST_CASE("each call fails in turn, and leaves no object", "[.options][generic]") {
     const std::string text = messages_of([] {
         const long objects = call<long>("softhca_objects");
         for (int number = 1;; ++number) {

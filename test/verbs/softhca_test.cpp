@@ -100,7 +100,7 @@ bool last_word_is_seen_early(size_t words, uint64_t rounds) {
 
 }  // namespace
 
-TEST_CASE("options shape the adapter", "[.options]") {
+TEST_CASE("options shape the adapter", "[.options][generic]") {
     SECTION("InfiniBand by default") {
         const Node node;
         CHECK(node.port.link_layer == IBV_LINK_LAYER_INFINIBAND);
@@ -317,7 +317,7 @@ TEST_CASE("adapter atomics lose updates against the CPU", "[.options]") {
     }));
 }
 
-TEST_CASE("a chain shares one system call, or two if its words would be torn", "[.options]") {
+TEST_CASE("a chain shares one system call, or two if its words would be torn", "[.options][generic]") {
     const Setting stats("SOFTHCA_STATS", "1");
     const size_t ahead = GENERATE(0, 16);
     const std::string messages = messages_of([&] {
@@ -385,7 +385,7 @@ TEST_CASE("an aligned word is never seen half written", "[.options]") {
     CHECK(torn == 0);
 }
 
-TEST_CASE("polling and posting a receive make no system call", "[.options]") {
+TEST_CASE("polling and posting a receive make no system call", "[.options][generic]") {
     Child child([](const Pipe& /*parent*/) {
         const Pair pair;
         pair.near.post(Work(IBV_WR_RDMA_WRITE, {}));
@@ -399,7 +399,7 @@ TEST_CASE("polling and posting a receive make no system call", "[.options]") {
     CHECK(child.succeeds());
 }
 
-TEST_CASE("failures are explained", "[.options]") {
+TEST_CASE("failures are explained", "[.options][generic]") {
     SECTION("a bad key, on request") {
         const Setting verbose("SOFTHCA_VERBOSE", "1");
         CHECK_THAT(messages_of([] {

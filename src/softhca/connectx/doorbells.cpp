@@ -60,6 +60,19 @@ void condemn(SendRing& ring, const char* mistake) {
     }
 }
 
+// Hardware would wait for ever, in silence.
+void notice_missing_doorbell(SendRing& ring, Nanos time) {
+    constexpr Nanos kPatience = 1000 * kMillisecond;
+    if (ring.corrupt || announced(ring) == ring.fetched) {
+        ring.unrung_since = 0;
+    } else if (ring.unrung_since == 0) {
+        ring.unrung_since = time;
+    } else if (time - ring.unrung_since > kPatience && ring.queue_pair->send_queue_room()) {
+        report("QP %#x: WQEs have waited a second for a doorbell", ring.queue_pair->qp_num);
+        ring.unrung_since = kNever;
+    }
+}
+
 // Since Linux 6.12, a thread with a short time slice need not wait for the end of a spinner's.
 void ask_for_short_slices() {
     struct {
@@ -151,11 +164,13 @@ void Doorbells::attend() {
     }
     const bool traffic = (!held_ && poll_all()) || last_traffic_ == 0;
     const Nanos time = now();
-    check_records(time);
-    // However many devices and queues there are, polling must leave the processors to the programs.
+    // However many queues and devices there are, polling must leave the processors to the programs.
+    if (time >= next_check_ && !held_) {
+        check_records(time);
+        next_check_ = time + 8 * (now() - time);
+    }
     const Nanos shortest =
-        std::max({kShortestPause, 4 * (now() - time),
-                  kShortestPause * context_.fabric().directory().most_open / processors_});
+        kShortestPause * std::max(context_.fabric().directory().most_open / processors_, 1U);
     std::atomic<Polling>& polling = context_.slot().polling;
     const Nanos pause = std::min((time - last_traffic_) / 4, kLongestPause);
     const bool seldom = !traffic && pause > 2 * shortest;
@@ -252,6 +267,7 @@ void Doorbells::copy_wqes(SendRing& ring, uint64_t round) {
             return;
         }
         ring.recent.push_back({wqe, round});
+        ring.unrung_since = 0;
         ring.fetched += wqe.head().blocks();
         blocks -= wqe.head().blocks();
     }
@@ -324,22 +340,13 @@ void Doorbells::arm_queues() {
 
 // These records have no doorbell.
 void Doorbells::check_records(Nanos time) {
-    constexpr Nanos kPatience = 1000 * kMillisecond;
     for (Srq* srq : srqs_) {
         srq->queue().notice_posts();
     }
     for (const auto& [id, uar] : uars_) {
         for (const auto& [number, ring] : uar.rings) {
             ring->queue_pair->notice_receives();
-            if (ring->corrupt || announced(*ring) == ring->fetched ||
-                ring->watched != ring->fetched) {
-                ring->watched = ring->fetched;
-                ring->unrung_since = time;
-            } else if (time - ring->unrung_since > kPatience &&
-                       ring->queue_pair->send_queue_room()) {
-                report("QP %#x: WQEs have waited a second for a doorbell", number);
-                ring->unrung_since = kNever;
-            }
+            notice_missing_doorbell(*ring, time);
         }
     }
     for (CompletionQueue* queue : completion_queues_) {

@@ -38,8 +38,7 @@ struct SendRing {
     uint16_t fetched = 0;
     bool corrupt = false;              // nothing more is fetched until a reset
     std::vector<FetchedWqe> recent{};  // those that a BlueFlame buffer may still show
-    uint16_t watched = 0;              // `fetched` at `unrung_since`
-    Nanos unrung_since = kNever;
+    Nanos unrung_since = 0;  // when the record was first seen to be ahead of the doorbells
 };
 
 // The adapter's side of the doorbells. They are plain memory, so the context's thread polls them:
@@ -93,6 +92,7 @@ private:
     char* pages_;
     unsigned processors_ = std::max(std::thread::hardware_concurrency(), 1U);
     Nanos last_traffic_ = 0;
+    Nanos next_check_ = 0;
 
     std::mutex mutex_;  // taken before any queue's own lock
     bool held_ = false;

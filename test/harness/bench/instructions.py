@@ -117,5 +117,12 @@ def measure(bed: Bed, libraries: Sequence[Library], patterns: Sequence[str],
         chosen = [row for row in series.rows
                   if any(fnmatchcase(row + series.suffix, each) for each in patterns or ["*"])]
         for library in libraries:
-            count(bed, library, replace(series, rows=chosen), keep, section)
+            # Our settings change nothing for a peer, so its plain rows stand.
+            known = [row for row in chosen if series.settings and is_peer(library.name)
+                     and library.name in section.rows.get(row, {})]
+            for row in known:
+                section.rows.setdefault(row + series.suffix, {})[library.name] = \
+                    section.rows[row][library.name]
+            count(bed, library, replace(series, rows=[row for row in chosen if row not in known]),
+                  keep, section)
     return section
