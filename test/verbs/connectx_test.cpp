@@ -417,10 +417,13 @@ TEST_CASE("a small message is in its CQE and nowhere else, if the queue pair ask
     hold(false);
     const bool in_cqe = asked && length <= most;
     const int format = most == 32 ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
-    CHECK((cqe_at(queue_of(endpoint.cq.get()), 0).op_own & 0xc) == (in_cqe ? format : 0));
+    const mlx5dv_cq queue = queue_of(endpoint.cq.get());
+    CHECK((cqe_at(queue, 0).op_own & 0xc) == (in_cqe ? format : 0));
+    CHECK((std::memcmp(queue.buf, node.bytes(), length) == 0) == in_cqe);
     CHECK(node.holds(kPage, length, 1) != in_cqe);
     CHECK(endpoint.wait().byte_len == length);
-    CHECK(node.holds(kPage, length, 1));
+    // For a read, libmlx5 copies from one byte before a long CQE.
+    CHECK((node.holds(kPage, length, 1) || (in_cqe && read && most == 64)));
 }
 
 TEST_CASE("thread domains have doorbells of their own, for extended queues", "[.connectx]") {
