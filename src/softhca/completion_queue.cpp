@@ -5,6 +5,16 @@
 #include "softhca/report.hpp"
 
 namespace softhca {
+namespace {
+
+void notify(SharedCq& queue) {
+    queue.arming = Arming::None;
+    queue.notified_tail = queue.tail;
+    ++queue.events;
+    ++queue.notifications;
+}
+
+}  // namespace
 
 void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool solicited,
               const CqeExtras& extras) {
@@ -30,9 +40,7 @@ void complete(Slot& owner, SharedCq& queue, const Completion& completion, bool s
         queue.tail.store(tail + 1, std::memory_order_release);
     }
     if (queue.arming == Arming::Any || (queue.arming == Arming::Solicited && urgent)) {
-        ++queue.events;
-        ++queue.notifications;
-        queue.arming = Arming::None;
+        notify(queue);
         lock.unlock();
         owner.doorbell.ring();
     }
@@ -110,11 +118,10 @@ void CompletionQueue::arm_from(uint32_t index, uint32_t sequence, bool solicited
     if (((sequence ^ shared_->events) & kSequenceMask) != 0) {
         return;
     }
-    const uint32_t waiting = (shared_->tail - index) & kCqIndexMask;
+    const uint32_t waiting =
+        std::min((shared_->tail - index) & kCqIndexMask, shared_->tail - shared_->notified_tail);
     if (waiting > (solicited_only ? shared_->tail - shared_->urgent_tail : 0)) {
-        ++shared_->events;
-        ++shared_->notifications;
-        shared_->arming = Arming::None;
+        notify(*shared_);
         owner_.slot().doorbell.ring();
     } else {
         shared_->arming =

@@ -45,8 +45,8 @@ public:
         return take(most, results);
     }
     void arm(bool solicited_only);
-    // As mlx5 arms: what has completed from the consumer's index on counts as new. The
-    // sequence number counts the events that the program has read, and a stale one arms nothing.
+    // As mlx5 arms: what has completed from the consumer's index on, and since the last event, is
+    // new. The sequence number counts the events that the program has read; a stale one is ignored.
     void arm_from(uint32_t index, uint32_t sequence, bool solicited_only);
     void push(const Completion& completion, const CqeExtras& extras) {
         complete(owner_.slot(), *shared_, completion, false, extras);

@@ -130,8 +130,9 @@ struct alignas(kCacheLine) SharedCq {
     std::atomic<uint32_t> notifications{0};
     Mlx5Buffer mlx5;
     bool ignores_overrun = false;
-    uint32_t events = 0;       // so far
-    uint32_t urgent_tail = 0;  // `tail` after the last solicited or failed completion
+    uint32_t events = 0;         // so far
+    uint32_t notified_tail = 0;  // `tail` at the last event
+    uint32_t urgent_tail = 0;    // `tail` after the last solicited or failed completion
 
     alignas(kCacheLine) std::atomic<uint32_t> tail{0};
     std::atomic<uint32_t> head{0};

@@ -361,7 +361,7 @@ TEST_CASE("the doorbell record of a CQ must follow its consumer", "[.connectx]")
         CHECK_THAT(messages_of([] {
                        const Direct direct;
                        direct.cq.dbrec[0] = htobe32(1);
-hold(false);
+                       hold(false);
                        direct.here.await_event(IBV_EVENT_CQ_ERR);
                    }),
                    Contains("a CQE that the adapter still owns"));
@@ -394,7 +394,12 @@ TEST_CASE("arming takes the record, the doorbell and the sequence number", "[.co
     };
     CHECK_FALSE(fires(0, false, 30ms));
     CHECK_FALSE(fires(1, true, 30ms));
-    CHECK(fires(0, true, 20s));
+    REQUIRE(fires(0, true, 20s));
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    REQUIRE(ibv_get_cq_event(direct.near.channel.get(), &cq, &context) == 0);
+    ibv_ack_cq_events(cq, 1);
+    CHECK_FALSE(fires(1, true, 30ms));  // one completion gives one event
 }
 
 TEST_CASE("a small message is in its CQE and nowhere else, if the queue pair asks", "[.connectx]") {

@@ -317,7 +317,8 @@ TEST_CASE("adapter atomics lose updates against the CPU", "[.options]") {
     }));
 }
 
-TEST_CASE("a chain shares one system call, or two if its words would be torn", "[.options][generic]") {
+TEST_CASE("a chain shares one system call, or two if its words would be torn",
+          "[.options][generic]") {
     const Setting stats("SOFTHCA_STATS", "1");
     const size_t ahead = GENERATE(0, 16);
     const std::string messages = messages_of([&] {
