@@ -74,6 +74,7 @@ include test/unit/support/Makefile.mk
 include test/unit/base/Makefile.mk
 include test/unit/verbs/Makefile.mk
 include test/unit/memory/Makefile.mk
+include test/unit/transport/Makefile.mk
 include test/unit/endpoint/Makefile.mk
 include test/unit/match/Makefile.mk
 include test/unit/p2p/Makefile.mk

@@ -81,7 +81,9 @@ void ib_rma_close(ib_rma_process* process) {
 }
 
 void ib_rma_own_address(const ib_rma_process* process, ib_rma_address* address) {
-    *address = std::bit_cast<ib_rma_address>(process->fabric.address());
+    ProcessAddress own = process->fabric.address();
+    own.has_setback = process->fabric.setback().empty() ? 0 : 1;
+    *address = std::bit_cast<ib_rma_address>(own);
 }
 
 ib_rma_vci* ib_rma_vci_of(ib_rma_process* process, int index) {

@@ -129,6 +129,10 @@ void ib_rma_counters_report(ib_rma_process* process, int rank) {
                 lines += concat("ib-rma: rank ", rank, ": ", name, " ", value, "\n");
             }
         }
+        if (process != nullptr) {
+            lines += concat("ib-rma: rank ", rank, ": transport ", process->fabric.transport_name(),
+                            "\n");
+        }
         if (process != nullptr && !process->fabric.cache().caching()) {
             lines += concat("ib-rma: rank ", rank, ": no registration is cached: ",
                             process->fabric.cache().why_not_caching(), "\n");

@@ -9,12 +9,29 @@ int ib_rma_meet_neighbours(ib_rma_process* process, const ib_rma_address* addres
                            size_t stride) {
     return guarded([&] {
         Connector& connector = process->fabric.connector();
-        const auto neighbour = [&](int step) {
-            const int rank = (connector.config().rank + step) % count;
+        const int own_rank = connector.config().rank;
+        const auto address_at = [&](int rank) {
             ProcessAddress address{};
             std::memcpy(&address, to_pointer(address_of(addresses) + rank * stride),
                         sizeof(address));
-            return std::pair(address, rank);
+            return address;
+        };
+        if (const std::string setback = process->fabric.setback(); !setback.empty()) {
+            int first = 0;
+            while (first < own_rank && address_at(first).has_setback == 0) {
+                ++first;
+            }
+            if (first == own_rank) {
+                const std::string line =
+                    concat("ib-rma: rank ", own_rank, ": ", setback,
+                           ". Ranks with this fault use verbs, which is slower. To choose that, "
+                           "set MPIR_CVAR_CH4_IB_RMA_TRANSPORT=verbs.\n");
+                static_cast<void>(std::fputs(line.c_str(), stderr));
+            }
+        }
+        const auto neighbour = [&](int step) {
+            const int rank = (own_rank + step) % count;
+            return std::pair(address_at(rank), rank);
         };
         if (count > 1) {
             const std::array neighbours{neighbour(1), neighbour(count - 1)};

@@ -14,6 +14,7 @@ inline constexpr int64_t kMiB = 1024 * kKiB;
 inline constexpr int64_t kGiB = 1024 * kMiB;
 
 enum class Mode { kNative, kPointToPoint, kActiveMessages };
+enum class TransportChoice { kAuto, kVerbs, kMlx5 };
 enum class Yield { kAuto, kAlways, kNever };
 
 struct Settings {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <thread>
 
+#include "transport/choice.hpp"
 #include "verbs/memlock.hpp"
 
 namespace ib_rma {
@@ -51,10 +52,11 @@ const Adapter& with_room_to_start(const Adapter& adapter, const Settings& settin
 }
 
 std::vector<std::unique_ptr<Transport>> open_transports(const Adapter& first, const Rails& rails,
+                                                        const Settings& settings,
                                                         const Platform& platform) {
     const auto open = [&](const Adapter& adapter) -> std::unique_ptr<Transport> {
         return platform.open_transport ? platform.open_transport(adapter)
-                                       : std::make_unique<VerbsTransport>(adapter);
+                                       : choose_transport(adapter, settings.transport);
     };
     std::vector<std::unique_ptr<Transport>> transports;
     transports.push_back(open(first));
@@ -87,14 +89,15 @@ AdapterConfig adapter_config(const Settings& settings) {
             .gid_index = settings.gid_index,
             .pkey = settings.pkey,
             .service_level = settings.service_level,
-            .traffic_class = settings.traffic_class};
+            .traffic_class = settings.traffic_class,
+            .relaxed_ordering = settings.relaxed_ordering};
 }
 
 Fabric::Fabric(const Settings& settings, const Job& job)
     : adapter_(adapter_config(settings)),
       rails_(adapter_, adapter_config(settings), settings.rails - 1, settings.stripe_min),
       cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job), &rails_),
-      transports_(open_transports(adapter_, rails_, job.platform)),
+      transports_(open_transports(adapter_, rails_, settings, job.platform)),
       connector_(*transports_.front(), *job.platform.clock, wakeup_,
                  {job.rank, std::chrono::seconds(settings.connect_timeout),
                   std::chrono::seconds(settings.peer_timeout)}),
@@ -142,11 +145,25 @@ bool Fabric::assist(Engine& engine) {
     return shook_hands;
 }
 
+std::string Fabric::setback() const {
+    const auto found =
+        std::ranges::find_if(transports_, [](const auto& each) { return !each->setback.empty(); });
+    return found != transports_.end() ? (*found)->setback : "";
+}
+
+const char* Fabric::transport_name() const {
+    return engines_.front()->interface().implementation() == Implementation::kMlx5 ? "mlx5"
+                                                                                   : "verbs";
+}
+
 Counters Fabric::counters() {
     Counters total = connector_.counters();
     for (const auto& engine : engines_) {
         const auto held = engine->handover().lock();
         total += engine->counters();
+        if (engine->interface().implementation() == Implementation::kMlx5) {
+            total.mlx5_doorbells += engine->counters().doorbells;
+        }
     }
     {
         const auto held = service_.lock();

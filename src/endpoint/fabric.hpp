@@ -46,6 +46,9 @@ public:
     Engine& engine(int vci) { return *engines_[vci]; }
     Service& service() { return service_; }
     Counters counters();
+    // As the setting TRANSPORT names it, and why it is not the one that the adapter should have.
+    const char* transport_name() const;
+    std::string setback() const;
 
     // True if anything happened.
     bool poll(Engine& engine) {

@@ -1,5 +1,10 @@
 libib_rma_core_la_SOURCES += \
+    src/transport/choice.cpp \
+    src/transport/choice.hpp \
+    src/transport/device_barriers.hpp \
     src/transport/implementations.hpp \
+    src/transport/mlx5_transport.cpp \
+    src/transport/mlx5_transport.hpp \
     src/transport/receive_queue.cpp \
     src/transport/receive_queue.hpp \
     src/transport/transport.hpp \

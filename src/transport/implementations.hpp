@@ -1,13 +1,16 @@
-// The transports whose data path is compiled into its callers. Each call costs one predictable
-// branch, and no virtual call.
+// The transports whose data path is compiled into its callers. Each call costs a predictable
+// branch or two, and no virtual call.
 #pragma once
 
-#include "transport/verbs_transport.hpp"
+#include "transport/mlx5_transport.hpp"
 
 namespace ib_rma {
 
 template <class Use>
 [[gnu::always_inline]] inline auto with_implementation(QueuePair& qp, Use use) {
+    if (qp.implementation() == Implementation::kMlx5) {
+        return use(static_cast<Mlx5QueuePair&>(qp));
+    }
     if (qp.implementation() == Implementation::kVerbs) [[likely]] {
         return use(static_cast<VerbsQueuePair&>(qp));
     }
@@ -16,6 +19,9 @@ template <class Use>
 
 template <class Use>
 [[gnu::always_inline]] inline auto with_implementation(Interface& interface, Use use) {
+    if (interface.implementation() == Implementation::kMlx5) {
+        return use(static_cast<Mlx5Interface&>(interface));
+    }
     if (interface.implementation() == Implementation::kVerbs) [[likely]] {
         return use(static_cast<VerbsInterface&>(interface));
     }

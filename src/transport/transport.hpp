@@ -17,7 +17,7 @@
 
 namespace ib_rma {
 
-enum class Implementation : uint8_t { kOther, kVerbs };
+enum class Implementation : uint8_t { kOther, kVerbs, kMlx5 };
 
 // What one end must know of the other to connect to it. It travels in a handshake.
 struct QueuePairAddress {
@@ -156,6 +156,8 @@ public:
     // throws if the adapter has failed.
     virtual std::array<int, 2> event_descriptors() const = 0;
     virtual void take_events(int descriptor) = 0;
+
+    std::string setback;  // why it is slower than the adapter should allow, if it is
 
 private:
     const Adapter& adapter_;

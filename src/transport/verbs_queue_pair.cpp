@@ -67,17 +67,20 @@ public:
 };
 
 VerbsInterface::VerbsInterface(const Adapter& adapter, const InterfaceConfig& config,
-                               ibv_comp_channel* channel)
+                               ibv_comp_channel* channel, Implementation implementation)
     : adapter_(adapter),
       config_(within_limits(config, adapter.limits())),
+      domain_(adapter.create_thread_domain()),
       cq_(adapter, config_.receive_buffers + config_.send_completions, channel) {
-    implementation_ = Implementation::kVerbs;
+    implementation_ = implementation;
     send_depth_ = config_.send_depth;
     send_completions_ = config_.send_completions;
     if (adapter.limits().has_srq && config_.receive_buffers != 0) {
-        shared_receives_.emplace(adapter, config_.receive_buffers, config.buffer_size);
-        srq_ = adapter.create_srq(config_.receive_buffers);
-        shared_receives_->start(srq_.get(), nullptr);
+        srq_ = adapter.create_srq(config_.receive_buffers, 1, domain_.parent.get());
+    }
+    if (srq_ && implementation == Implementation::kVerbs) {
+        shared_receives_.emplace(adapter, config_.receive_buffers, config.buffer_size)
+            .start(srq_.get(), nullptr);
     }
 }
 
@@ -106,7 +109,8 @@ VerbsQueuePair::VerbsQueuePair(const VerbsInterface& interface) : interface_(int
                               .send_depth = config.send_depth,
                               .recv_depth = own_buffers,
                               .send_sge = std::min(kMaxSge, adapter.limits().max_sge),
-                              .inline_bytes = config.inline_limit},
+                              .inline_bytes = config.inline_limit,
+                              .domain = interface.domain_.parent.get()},
                              Access::kAll);
     qp_ = std::move(qp);
     implementation_ = Implementation::kVerbs;

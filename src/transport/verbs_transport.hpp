@@ -34,8 +34,9 @@ private:
 
 class VerbsInterface : public Interface {
 public:
-    VerbsInterface(const Adapter& adapter, const InterfaceConfig& config,
-                   ibv_comp_channel* channel);
+    // Another implementation posts its own receive buffers.
+    VerbsInterface(const Adapter& adapter, const InterfaceConfig& config, ibv_comp_channel* channel,
+                   Implementation implementation = Implementation::kVerbs);
 
     std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) override;
     void arm() override { cq_.arm(); }
@@ -55,6 +56,12 @@ public:
         }
         return count != 0;
     }
+
+protected:
+    const InterfaceConfig& config() const { return config_; }
+    ibv_cq* cq() const { return cq_.get(); }
+    ibv_srq* srq() const { return srq_.get(); }
+    bool has_thread_domain() const { return domain_.parent != nullptr; }
 
 private:
     friend class VerbsQueuePair;
@@ -83,6 +90,7 @@ private:
 
     const Adapter& adapter_;
     InterfaceConfig config_;
+    ThreadDomain domain_;
     EventedQueue cq_;
     std::optional<ReceiveQueue> shared_receives_;
     SharedReceiveQueue srq_;
@@ -129,6 +137,9 @@ public:
         }
         return post_linked(request_);
     }
+
+protected:
+    ibv_qp* handle() const { return qp_.get(); }
 
 private:
     class KeepaliveQueuePair;

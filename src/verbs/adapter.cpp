@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <cstring>
 
 #include "verbs/memlock.hpp"
 #include "verbs/port_probe.hpp"
@@ -50,8 +51,8 @@ DeviceLimits limits_of(const ibv_device_attr& device, const PortInfo& port) {
 }
 
 // On failure the result is empty and errno says why.
-CreatedQueuePair try_create_qp(ibv_pd* pd, ibv_qp_type type, const QueuePairConfig& config,
-                               uint32_t inline_bytes) {
+CreatedQueuePair try_create_qp(ibv_pd* pd, bool has_atomics, ibv_qp_type type,
+                               const QueuePairConfig& config, uint32_t inline_bytes) {
     ibv_qp_init_attr attributes{};
     attributes.send_cq = config.send_cq;
     attributes.recv_cq = config.recv_cq;
@@ -63,6 +64,20 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, ibv_qp_type type, const QueuePairConf
     if (config.srq == nullptr) {
         attributes.cap.max_recv_wr = config.recv_depth;
         attributes.cap.max_recv_sge = config.recv_sge;
+    }
+    // A driver that knows which operations will come makes smaller slots. Not all can be told.
+    if (type == IBV_QPT_RC) {
+        ibv_qp_init_attr_ex extended{};
+        std::memcpy(&extended, &attributes, offsetof(ibv_qp_init_attr_ex, comp_mask));
+        extended.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        extended.pd = pd;
+        extended.send_ops_flags =
+            IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
+            (has_atomics ? IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
+                         : 0);
+        if (QueuePairHandle qp{ibv_create_qp_ex(pd->context, &extended)}) {
+            return {std::move(qp), extended.cap};
+        }
     }
     QueuePairHandle qp(ibv_create_qp(pd, &attributes));
     return {std::move(qp), attributes.cap};
@@ -131,11 +146,23 @@ CompletionQueue Adapter::create_cq(uint32_t entries, ibv_comp_channel* channel,
     return cq;
 }
 
-SharedReceiveQueue Adapter::create_srq(uint32_t depth, uint32_t sge) const {
+ThreadDomain Adapter::create_thread_domain() const {
+    ibv_td_init_attr plain{};
+    ThreadDomain domain{{ibv_alloc_td(context(), &plain), ibv_dealloc_td}, nullptr};
+    if (domain.threads) {
+        ibv_parent_domain_init_attr attributes{};
+        attributes.pd = pd();
+        attributes.td = domain.threads.get();
+        domain.parent.reset(ibv_alloc_parent_domain(context(), &attributes));
+    }
+    return domain;
+}
+
+SharedReceiveQueue Adapter::create_srq(uint32_t depth, uint32_t sge, ibv_pd* domain) const {
     ibv_srq_init_attr attributes{};
     attributes.attr.max_wr = depth;
     attributes.attr.max_sge = sge;
-    SharedReceiveQueue srq(ibv_create_srq(pd(), &attributes));
+    SharedReceiveQueue srq(ibv_create_srq(domain != nullptr ? domain : pd(), &attributes));
     if (!srq) {
         const int error = errno;
         refuse(error,
@@ -148,7 +175,10 @@ SharedReceiveQueue Adapter::create_srq(uint32_t depth, uint32_t sge) const {
 // Verbs has no query for the inline size, so the first refusal starts a bisection.
 CreatedQueuePair Adapter::create_qp(ibv_qp_type type, const QueuePairConfig& config) const {
     std::atomic<uint32_t>& inline_limit = type == IBV_QPT_RC ? rc_inline_limit_ : ud_inline_limit_;
-    const auto attempt = [&](uint32_t bytes) { return try_create_qp(pd(), type, config, bytes); };
+    const auto attempt = [&](uint32_t bytes) {
+        return try_create_qp(config.domain != nullptr ? config.domain : pd(),
+                             limits_.atomics != IBV_ATOMIC_NONE, type, config, bytes);
+    };
 
     uint32_t refused = std::min(config.inline_bytes, inline_limit.load());
     CreatedQueuePair created = attempt(refused);
@@ -262,8 +292,12 @@ MemoryRegion Adapter::register_memory(const void* address, size_t length, Access
 
 MemoryRegion Adapter::try_register_memory(const void* address, size_t length,
                                           Access access) const noexcept {
+    const bool is_relaxed =
+        choice_.relaxed_ordering &&
+        (access_flags(access) & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0;
     return MemoryRegion(
-        ibv_reg_mr(pd(), const_cast<void*>(address), length, supported_flags(access)));
+        ibv_reg_mr(pd(), const_cast<void*>(address), length,
+                   supported_flags(access) | (is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0)));
 }
 
 void Adapter::modify(ibv_qp* qp, ibv_qp_attr& attributes, int mask, const std::string& step) const {

@@ -50,6 +50,7 @@ struct QueuePairConfig {
     uint32_t send_sge = 1;
     uint32_t recv_sge = 1;
     uint32_t inline_bytes = 0;  // a wish: less may be granted
+    ibv_pd* domain = nullptr;   // if not the adapter's own
 };
 
 struct CreatedQueuePair {
@@ -102,7 +103,9 @@ public:
     CompletionChannel create_channel() const;
     CompletionQueue create_cq(uint32_t entries, ibv_comp_channel* channel = nullptr,
                               void* cq_context = nullptr) const;
-    SharedReceiveQueue create_srq(uint32_t depth, uint32_t sge = 1) const;
+    // Empty if the driver has none.
+    ThreadDomain create_thread_domain() const;
+    SharedReceiveQueue create_srq(uint32_t depth, uint32_t sge = 1, ibv_pd* domain = nullptr) const;
     // In state INIT. Atomic access is left out on an adapter without atomics.
     CreatedQueuePair create_rc_qp(const QueuePairConfig& config, Access remote_access) const;
     // In state RTS.
@@ -115,7 +118,8 @@ public:
     // Has all its work flushed.
     void disconnect(ibv_qp* qp) const;
 
-    // Atomic access is left out on an adapter without atomics.
+    // Atomic access is left out on an adapter without atomics. Only memory that peers may write is
+    // ever polled. Any other is read after a completion, and so may have relaxed ordering on PCIe.
     MemoryRegion register_memory(const void* address, size_t length, Access access) const;
     // On failure the result is empty and errno says why.
     MemoryRegion try_register_memory(const void* address, size_t length,

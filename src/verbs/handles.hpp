@@ -24,4 +24,11 @@ using QueuePairHandle = std::unique_ptr<ibv_qp, VerbsDeleter<ibv_destroy_qp>>;
 using MemoryRegion = std::unique_ptr<ibv_mr, VerbsDeleter<ibv_dereg_mr>>;
 using AddressHandle = std::unique_ptr<ibv_ah, VerbsDeleter<ibv_destroy_ah>>;
 
+// Queues that are made in `parent` take no lock, and on mlx5 have a doorbell register of their own.
+struct ThreadDomain {
+    // Not a VerbsDeleter: the function is inline, and so has no linkage.
+    std::unique_ptr<ibv_td, int (*)(ibv_td*)> threads{nullptr, nullptr};
+    ProtectionDomain parent;
+};
+
 }  // namespace ib_rma

@@ -275,6 +275,7 @@ PortChoice configure(const PortInfo& port, const AdapterConfig& config, int usab
     choice.port = port;
     choice.gid = choose_gid(port, config.gid_index).value();
     choice.pkey_index = choose_pkey_index(port, config.pkey).value();
+    choice.relaxed_ordering = config.relaxed_ordering;
     choice.service_level = static_cast<uint8_t>(config.service_level);
     if (config.traffic_class >= 0) {
         choice.traffic_class = static_cast<uint8_t>(config.traffic_class);

@@ -24,6 +24,7 @@ struct AdapterConfig {
     int pkey = 0;  // the partition, with or without its membership bit
     int service_level = 0;
     int traffic_class = -1;  // by default the port's own, or else 106 on RoCE v2 and otherwise 0
+    bool relaxed_ordering = true;
 };
 
 struct PortVerdict {
@@ -37,6 +38,7 @@ struct PortChoice {
     uint16_t pkey_index = 0;
     uint8_t service_level = 0;
     uint8_t traffic_class = 0;
+    bool relaxed_ordering = true;
     int usable_adapters = 0;  // on this host, whatever the settings say
     std::vector<PortVerdict> rejected;
 

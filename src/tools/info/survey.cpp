@@ -91,6 +91,12 @@ Survey take_survey(bool with_self_test) {
     for (const auto& rail : fabric->rails().adapters()) {
         survey.rails.push_back(port_name(rail->choice().port));
     }
+    check(survey, "transport", [&] {
+        const std::string setback = fabric->setback();
+        return setback.empty() ? good(fabric->transport_name())
+                               : std::pair(Verdict::kWarning,
+                                           concat(fabric->transport_name(), ", since ", setback));
+    });
     check(survey, "registration cache", [&] { return check_cache(fabric->cache()); });
     fabric.reset();
     if (with_self_test && survey.is_usable()) {

@@ -1,0 +1,1 @@
+unit_tests_SOURCES += test/unit/transport/mlx5_test.cpp
