@@ -1,6 +1,8 @@
 /* Lost peers: which ones this rank waits for, and what their loss does to the program. */
 #include "ib_rma_request.h"
 
+#include <search.h>
+
 /* A wait that names no rank also checks on this many that follow in its communicator. */
 enum { WATCHED_SUCCESSORS = 4 };
 /* Of the waits that loop in the glue, this many take part in each review. */
@@ -19,53 +21,50 @@ static bool is_fatal(const MPIR_Comm* comm) {
            comm->errhandler->handle == MPI_ERRORS_ABORT;
 }
 
-static bool any_handles_errors(MPIR_Comm* comms, int count) {
-    for (MPIR_Comm* comm = comms; comm != comms + count; comm++) {
-        if (MPIR_Object_get_ref(comm) > 0 && !is_fatal(comm)) {
-            return true;
-        }
+/* Two sets of pointers, for tsearch. No other lock is taken under theirs. */
+static void *live_comms, *printed_reasons;
+static pthread_mutex_t sets_mutex = PTHREAD_MUTEX_INITIALIZER;
+static bool has_found_handler;
+
+static int by_address(const void* left, const void* right) {
+    return ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
+}
+
+/* False if it was there already. */
+static bool insert(void** set, const void* member) {
+    pthread_mutex_lock(&sets_mutex);
+    const bool is_new = tfind(member, set, by_address) == NULL;
+    MPIR_Assertp(tsearch(member, set, by_address) != NULL);
+    pthread_mutex_unlock(&sets_mutex);
+    return is_new;
+}
+
+static void clear(void** set) {
+    while (*set != NULL) {
+        tdelete(*(void**)*set, set, by_address);
     }
-    return false;
+}
+
+void MPIDI_IB_RMA_note_comm(const MPIR_Comm* comm) {
+    insert(&live_comms, comm);
+}
+
+static void look_for_handler(const void* node, VISIT order, int depth) {
+    has_found_handler |= !is_fatal(*(MPIR_Comm* const*)node);
 }
 
 static bool program_handles_errors(void) {
-    bool found = any_handles_errors(MPIR_Comm_builtin, MPIR_COMM_N_BUILTIN) ||
-                 any_handles_errors(MPIR_Comm_mem.direct, MPIR_Comm_mem.direct_size);
-    for (int block = 0; block < MPIR_Comm_mem.indirect_size && !found; block++) {
-        found = any_handles_errors(MPIR_Comm_mem.indirect[block], HANDLE_NUM_INDICES);
-    }
+    pthread_mutex_lock(&sets_mutex);
+    has_found_handler = false;
+    twalk(live_comms, look_for_handler);
+    const bool found = has_found_handler;
+    pthread_mutex_unlock(&sets_mutex);
     return found;
 }
 
-typedef struct {
-    const char* reason;
-    UT_hash_handle hh;
-} told_t;
-
-static told_t* told_stories;
-static pthread_mutex_t told_mutex = PTHREAD_MUTEX_INITIALIZER;
-
 static void tell_once(const char* reason) {
-    told_t* told = NULL;
-    pthread_mutex_lock(&told_mutex);
-    HASH_FIND_PTR(told_stories, &reason, told);
-    if (told == NULL) {
-        told = MPL_malloc(sizeof(*told), MPL_MEM_OTHER);
-        MPIR_Assertp(told != NULL);
-        told->reason = reason;
-        HASH_ADD_PTR(told_stories, reason, told, MPL_MEM_OTHER);
+    if (insert(&printed_reasons, reason)) {
         MPIDI_IB_RMA_print(reason);
-    }
-    pthread_mutex_unlock(&told_mutex);
-}
-
-static void forget_stories(void) {
-    told_t* told = told_stories;
-    HASH_CLEAR(hh, told_stories);
-    while (told != NULL) {
-        told_t* next = told->hh.next;
-        MPL_free(told);
-        told = next;
     }
 }
 
@@ -228,13 +227,17 @@ int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
     if (comm == &MPIR_Comm_builtin[0] || comm == &MPIR_Comm_builtin[1]) {
         MPIDI_IB_RMA_job.tolerates_losses |= !is_fatal(comm) || program_handles_errors();
     }
+    pthread_mutex_lock(&sets_mutex);
+    tdelete(comm, &live_comms, by_address);
+    pthread_mutex_unlock(&sets_mutex);
     return MPI_SUCCESS;
 }
 
 int MPIDI_IB_RMA_leave_despite_losses(void) {
     MPIDI_IB_RMA_ask_launcher();
     const int mpi_errno = MPIDI_IB_RMA_leave_job();
-    forget_stories();
+    clear(&printed_reasons);
+    clear(&live_comms);
     return mpi_errno;
 }
 

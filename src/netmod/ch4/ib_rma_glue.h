@@ -60,8 +60,10 @@ void MPIDI_IB_RMA_note_arrived(const ib_rma_active_message* message);
 void MPIDI_IB_RMA_forget_notes(void);
 void MPIDI_IB_RMA_forget_strangers(void);
 
-/* ---- Lost peers. All but the first two need the VCI's lock. */
+/* ---- Lost peers. All but the first four need the VCI's lock. */
 
+/* Whether a loss ends the job depends on the error handlers of all communicators. */
+void MPIDI_IB_RMA_note_comm(const MPIR_Comm* comm);
 /* Ends the job, unless the communicator's errors are handled. */
 int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* reason);
 void MPIDI_IB_RMA_ask_launcher(void);
