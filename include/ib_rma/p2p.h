@@ -21,11 +21,9 @@ enum { IB_RMA_AM_MAX_HEADER = 4096, IB_RMA_AM_PACKET = 8192 };
 /* The largest message that should be sent before it is matched, by the current settings. */
 IB_RMA_FUNCTION size_t ib_rma_eager_limit(void);
 
-/* Sends contiguous data at once and with no request, or not at all: IB_RMA_SENT, IB_RMA_NOT_SENT or
- * IB_RMA_ERROR. */
-IB_RMA_FUNCTION int ib_rma_try_send(ib_rma_endpoint* peer, const void* data, size_t size,
-                                    uint32_t context, int32_t source, int32_t tag);
-/* Sends anything. The host's send_done gets `request`, perhaps before this returns. */
+/* With no `request`, sends the message at once or not at all: IB_RMA_SENT, or IB_RMA_NOT_SENT to
+ * ask for one. With one, returns IB_RMA_SENT, and the host's send_done gets it, perhaps before
+ * that. */
 IB_RMA_FUNCTION int ib_rma_send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
                                 const ib_rma_envelope* envelope, bool synchronous, void* request);
 /* Makes an unfinished send end without a receive: by send_cancelled, or by send_done if it has been

@@ -21,20 +21,12 @@ size_t ib_rma_eager_limit() {
 }
 
 // Flattened, since each call on this path would add a tenth to its cost.
-[[gnu::flatten]] int ib_rma_try_send(ib_rma_endpoint* peer, const void* data, size_t size,
-                                     uint32_t context, int32_t source, int32_t tag) {
+[[gnu::flatten]] int ib_rma_send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
+                                 const ib_rma_envelope* envelope, bool synchronous, void* request) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        return Sender::try_send(endpoint_of(peer), data, size, {context, source, tag})
+        return vci->sender.send(endpoint_of(peer), *data, *envelope, synchronous, request)
                    ? IB_RMA_SENT
                    : IB_RMA_NOT_SENT;
-    });
-}
-
-int ib_rma_send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
-                const ib_rma_envelope* envelope, bool synchronous, void* request) {
-    return guarded([&] {
-        vci->sender.send(endpoint_of(peer), to_buffer(*data), to_envelope(*envelope), synchronous,
-                         request);
     });
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "p2p/stream.hpp"
-
 namespace ib_rma {
 
 static_assert(sizeof(ActiveMessageFrame) + ActiveMessages::kMaxHeader <= kLeastMaxFrame);

@@ -4,17 +4,13 @@
 #include <span>
 #include <unordered_map>
 
-#include "base/layout.hpp"
 #include "endpoint/engine.hpp"
 #include "ib_rma/host.h"
 #include "memory/object_pool.hpp"
 #include "p2p/frames.hpp"
+#include "p2p/stream.hpp"
 
 namespace ib_rma {
-
-inline Buffer to_buffer(const ib_rma_buffer& buffer) {
-    return {buffer.address, buffer.size, reinterpret_cast<const Layout*>(buffer.layout)};
-}
 
 // The host's own protocols: a header for one of its handlers, then data of any size, in order.
 class ActiveMessages {

@@ -1,7 +1,5 @@
 #include "p2p/sender.hpp"
 
-#include <algorithm>
-
 #include "p2p/stream.hpp"
 
 namespace ib_rma {
@@ -27,36 +25,45 @@ Sender::~Sender() {
     handles_.for_each([](Outgoing& message) { message.abandon(); });
 }
 
-bool Sender::try_send_slowly(Endpoint& to, const void* data, size_t size, Envelope envelope) {
+bool Sender::send_slowly(Endpoint& to, const ib_rma_buffer& data, const ib_rma_envelope& envelope,
+                         bool synchronous, void* request) {
     const EngineGuard guard(to.handover());
-    std::byte* place =
-        may_go_eagerly(to, size) && to.is_clear() ? to.reserve(sizeof(EagerFrame) + size) : nullptr;
-    if (place == nullptr) {
-        return false;
+    if (request == nullptr) {
+        return !synchronous && may_go_eagerly(to, data.size) && to.is_clear() &&
+               send_eagerly(to, to_buffer(data), envelope, nullptr);
     }
-    copy_bytes(write_eager(to, place, size, envelope), data, size);
-    commit_eager(to);
-    return true;
-}
-
-void Sender::commit_eager(Endpoint& to) {
-    ++(to.commit() ? to.counters().send_inline : to.counters().send_eager);
-}
-
-void Sender::send(Endpoint& to, const Buffer& data, Envelope envelope, bool synchronous,
-                  void* request) {
-    const EngineGuard guard(to.handover());
-    Outgoing& message = *pool_.get(*this, to, data, envelope, synchronous, request);
+    Outgoing& message = *pool_.get(*this, to, to_buffer(data), envelope, synchronous, request);
     if (data.size > (to.is_ready() ? to.eager_limit() : to.engine().config().eager_limit)) {
         message.register_data();
     }
-    uncancelled_.push_back(message);
+    unindexed_.push_back(message);
     to.submit(message);
+    return true;
+}
+
+inline bool Sender::send_eagerly(Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,
+                                 Outgoing* synchronous) {
+    std::byte* place = to.reserve(
+        data.size + (synchronous != nullptr ? sizeof(EagerSyncFrame) : sizeof(EagerFrame)));
+    if (place == nullptr) {
+        return false;
+    }
+    if (synchronous != nullptr) {
+        to.spend_credit(credit_for(data.size));
+        place = write_frame(
+            place, EagerSyncFrame{header_for<EagerSyncFrame>(data.size, envelope.context),
+                                  envelope.source, envelope.tag, synchronous->take_handle()});
+    } else {
+        place = write_eager(to, place, data.size, envelope);
+    }
+    pack(data, place);
+    ++(to.commit() ? to.counters().send_inline : to.counters().send_eager);
+    return true;
 }
 
 void Sender::cancel(const void* request) {
-    const auto found = std::ranges::find(uncancelled_, request, &Outgoing::request);
-    if (found != uncancelled_.end()) {
+    unindexed_.clear_and_dispose([this](Outgoing* message) { by_request_.insert(*message); });
+    if (const auto found = by_request_.find(request); found != by_request_.end()) {
         found->cancel();
     }
 }
@@ -69,14 +76,6 @@ Sender::Outgoing& Sender::awaited(Endpoint& from, uint64_t handle) {
     return *message;
 }
 
-void Sender::on_clear_to_send(Endpoint& from, const ClearToSendFrame& frame) {
-    awaited(from, frame.sender).stream(frame);
-}
-
-void Sender::on_send_done(Endpoint& from, const SendDoneFrame& frame) {
-    awaited(from, frame.sender).answered(frame);
-}
-
 // The protocol is chosen only here, at the head of the queue, when limit and credit are known.
 bool Sender::Outgoing::advance(Endpoint& to) {
     if (receiver_ != 0) {
@@ -85,29 +84,11 @@ bool Sender::Outgoing::advance(Endpoint& to) {
     if (is_withdrawn_) [[unlikely]] {
         return true;
     }
-    has_started_ = to.is_ready() && (may_go_eagerly(to, data_.size) ? send_eagerly() : announce());
+    has_started_ = to.is_ready() &&
+                   (may_go_eagerly(to, data_.size)
+                        ? sender_.send_eagerly(to, data_, envelope_, synchronous_ ? this : nullptr)
+                        : announce());
     return has_started_;
-}
-
-bool Sender::Outgoing::send_eagerly() {
-    const size_t size = data_.size;
-    std::byte* place =
-        to_.reserve(size + (synchronous_ ? sizeof(EagerSyncFrame) : sizeof(EagerFrame)));
-    if (place == nullptr) {
-        return false;
-    }
-    if (synchronous_) {
-        handle_ = sender_.handles_.add(*this);
-        to_.spend_credit(credit_for(size));
-        place =
-            write_frame(place, EagerSyncFrame{header_for<EagerSyncFrame>(size, envelope_.context),
-                                              envelope_.source, envelope_.tag, handle_});
-    } else {
-        place = write_eager(to_, place, size, envelope_);
-    }
-    pack(data_, place);
-    commit_eager(to_);
-    return true;
 }
 
 bool Sender::Outgoing::announce() {
@@ -115,10 +96,9 @@ bool Sender::Outgoing::announce() {
     if (place == nullptr) {
         return false;
     }
-    handle_ = sender_.handles_.add(*this);
     write_frame(place,
                 AnnounceFrame{header_for<AnnounceFrame>(0, envelope_.context), envelope_.source,
-                              envelope_.tag, handle_, data_.size, make_offer()});
+                              envelope_.tag, take_handle(), data_.size, make_offer()});
     to_.commit();
     ++to_.counters().send_rendezvous;
     return true;
@@ -139,12 +119,14 @@ void Sender::Outgoing::register_data() {
     }
 }
 
+// The service thread may run this. It stages then too, so that the receiver can read the data while
+// the sender computes: the staging pool has a lock, and pins its own memory without the cache.
 Offer Sender::Outgoing::make_offer() {
     Offer offer{};
     if (data_.size <= to_.eager_limit()) {
         offer.flags = Offer::kOutOfCredit;
         ++to_.counters().send_no_credit;
-        runs_region_.reset();
+        IB_RMA_ASSERT(!data_region_ && !runs_region_);
         data_region_ = sender_.zero_copy_.stage(data_);
         if (data_region_) {
             pack(data_, data_region_.staging());
@@ -189,7 +171,8 @@ void Sender::Outgoing::stream(const ClearToSendFrame& frame) {
 
 void Sender::Outgoing::cancel() {
     const EngineGuard guard(to_.handover());
-    CancelHook::unlink();
+    IndexHook::unlink();
+    is_cancelled_ = true;
     if (awaiting_) {
         to_.send_frame(CancelFrame{header_for<CancelFrame>(), handle_});
     } else if (!has_started_) {
@@ -202,13 +185,14 @@ void Sender::Outgoing::cancel() {
 
 void Sender::Outgoing::answered(const SendDoneFrame& frame) {
     const bool is_cancelled = frame.header.word() == SendDoneFrame::kCancelled;
-    if (is_cancelled && CancelHook::is_linked()) {
+    if (is_cancelled && !is_cancelled_) {
         to_.reject("the cancellation of a message that nobody has cancelled");
     }
     finish(is_cancelled ? sender_.host_.send_cancelled : sender_.host_.send_done);
 }
 
 void Sender::Outgoing::finish(void (*tell_host)(void* request)) {
+    IB_RMA_ASSERT(!is_withdrawn_);
     void* request = request_;
     abandon();
     tell_host(request);

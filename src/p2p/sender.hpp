@@ -2,11 +2,12 @@
 
 #include <array>
 #include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
 
 #include "base/handle_table.hpp"
 #include "endpoint/engine.hpp"
 #include "endpoint/zero_copy.hpp"
-#include "ib_rma/host.h"
+#include "ib_rma/p2p.h"
 #include "memory/object_pool.hpp"
 #include "p2p/frames.hpp"
 
@@ -20,20 +21,21 @@ public:
     Sender& operator=(const Sender&) = delete;
     ~Sender();
 
-    // Sends contiguous data eagerly, with no state of its own, if it can leave now.
-    static bool try_send(Endpoint& to, const void* data, size_t size, Envelope envelope) {
+    // With no request, it sends only what can leave eagerly now, and else returns false.
+    bool send(Endpoint& to, const ib_rma_buffer& data, const ib_rma_envelope& envelope,
+              bool synchronous, void* request) {
+        const size_t size = data.size;
         const size_t length = sizeof(EagerFrame) + size;
-        if (!to.can_send_quickly(length) || !may_go_eagerly(to, size)) [[unlikely]] {
-            return try_send_slowly(to, data, size, envelope);
+        if (synchronous || request != nullptr || data.layout != nullptr ||
+            !to.can_send_quickly(length) || !may_go_eagerly(to, size)) [[unlikely]] {
+            return send_slowly(to, data, envelope, synchronous, request);
         }
         alignas(kFrameAlignment) std::array<std::byte, kMaxInline> frame;  // NOLINT(*-member-init)
-        copy_bytes(write_eager(to, frame.data(), size, envelope), data, size);
+        copy_bytes(write_eager(to, frame.data(), size, envelope), to_pointer(data.address), size);
         ++to.counters().send_inline;
         to.send_quickly(frame.data(), length);
         return true;
     }
-
-    void send(Endpoint& to, const Buffer& data, Envelope envelope, bool synchronous, void* request);
 
     // The request then ends with no receive: as cancelled, or as sent if it is too late for that.
     void cancel(const void* request);
@@ -49,13 +51,15 @@ public:
     }
 
 private:
-    using CancelHook = boost::intrusive::list_base_hook<
-        boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+    using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
+    using Uncounted = boost::intrusive::constant_time_size<false>;
+    using ListHook = boost::intrusive::list_base_hook<AutoUnlink>;
+    using IndexHook = boost::intrusive::set_base_hook<AutoUnlink>;
 
     // A message that had to wait, or that waits for its receiver.
-    class Outgoing final : public Operation, public CancelHook {
+    class Outgoing final : public Operation, public ListHook, public IndexHook {
     public:
-        Outgoing(Sender& sender, Endpoint& to, const Buffer& data, Envelope envelope,
+        Outgoing(Sender& sender, Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,
                  bool synchronous, void* request)
             : sender_(sender),
               to_(to),
@@ -70,17 +74,20 @@ private:
         void stream(const ClearToSendFrame& frame);
         void cancel();
         void answered(const SendDoneFrame& frame);
-        const void* request() const { return request_; }
+        struct RequestKey {
+            using type = const void*;  // NOLINT(readability-identifier-naming): Boost's name
+            type operator()(const Outgoing& message) const { return message.request_; }
+        };
         void abandon() noexcept override;
         void fail(Endpoint& to) override;
         // If it awaits an answer.
         Endpoint* awaited() const { return awaiting_ ? &to_ : nullptr; }
+        uint64_t take_handle() { return handle_ = sender_.handles_.add(*this); }
 
     private:
         bool advance(Endpoint& to) override;
         void posted() override;
         void finish(void (*tell_host)(void* request));
-        bool send_eagerly();
         bool announce();
         Offer make_offer();
 
@@ -88,10 +95,11 @@ private:
         Endpoint& to_;
         Buffer data_;
         LayoutRef layout_;
-        Envelope envelope_;
+        ib_rma_envelope envelope_;
         bool synchronous_;
         bool awaiting_ = false;
         bool has_started_ = false;
+        bool is_cancelled_ = false;
         bool is_withdrawn_ = false;  // from the backlog, where it stays until its turn
         void* request_;
         uint64_t handle_ = 0;    // once the receiver has to answer
@@ -105,25 +113,37 @@ private:
         return size <= to.eager_limit() && to.has_credit(credit_for(size));
     }
     // Returns where the payload goes.
-    static std::byte* write_eager(Endpoint& to, std::byte* place, size_t size, Envelope envelope) {
+    static std::byte* write_eager(Endpoint& to, std::byte* place, size_t size,
+                                  const ib_rma_envelope& envelope) {
         to.spend_credit(credit_for(size));
         return write_frame(place, EagerFrame{header_for<EagerFrame>(size, envelope.context),
                                              envelope.source, envelope.tag});
     }
-    [[gnu::noinline]] static bool try_send_slowly(Endpoint& to, const void* data, size_t size,
-                                                  Envelope envelope);
-    static void commit_eager(Endpoint& to);
+    [[gnu::noinline]] bool send_slowly(Endpoint& to, const ib_rma_buffer& data,
+                                       const ib_rma_envelope& envelope, bool synchronous,
+                                       void* request);
+    // `synchronous` is null, or the message that the receiver is to answer. False if there is no
+    // room.
+    bool send_eagerly(Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,
+                      Outgoing* synchronous);
 
     Outgoing& awaited(Endpoint& from, uint64_t handle);
-    void on_clear_to_send(Endpoint& from, const ClearToSendFrame& frame);
-    void on_send_done(Endpoint& from, const SendDoneFrame& frame);
+    void on_clear_to_send(Endpoint& from, const ClearToSendFrame& frame) {
+        awaited(from, frame.sender).stream(frame);
+    }
+    void on_send_done(Endpoint& from, const SendDoneFrame& frame) {
+        awaited(from, frame.sender).answered(frame);
+    }
 
     const ZeroCopy& zero_copy_;
     const ib_rma_host& host_;
     ObjectPool<Outgoing> pool_;
     HandleTable<Outgoing> handles_;
-    // Oldest first. Only the application's thread changes it.
-    boost::intrusive::list<Outgoing, boost::intrusive::constant_time_size<false>> uncancelled_;
+    // Messages are indexed only once one is cancelled. Only the application's thread changes these.
+    boost::intrusive::list<Outgoing, Uncounted> unindexed_;
+    boost::intrusive::multiset<Outgoing, boost::intrusive::key_of_value<Outgoing::RequestKey>,
+                               Uncounted>
+        by_request_;
 };
 
 }  // namespace ib_rma

@@ -4,8 +4,13 @@
 
 #include "base/layout.hpp"
 #include "endpoint/endpoint.hpp"
+#include "ib_rma/types.h"
 
 namespace ib_rma {
+
+inline Buffer to_buffer(const ib_rma_buffer& buffer) {
+    return {buffer.address, buffer.size, reinterpret_cast<const Layout*>(buffer.layout)};
+}
 
 // Packs what is left of `data` into frames like `frame`, for as long as the endpoint takes them.
 // Each is on the wire while the next is packed. True when all is posted.

@@ -79,6 +79,7 @@ int MPIDI_IB_RMA_mpi_comm_commit_pre_hook(MPIR_Comm* comm) {
 }
 
 int MPIDI_IB_RMA_mpi_comm_commit_post_hook(MPIR_Comm* comm) {
+    MPIDI_IB_RMA_note_comm(comm);
     if (MPIDI_IB_RMA_global.process != NULL) {
         pass_on_forced_algorithms(comm);
     }

@@ -131,17 +131,16 @@ void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host) {
     host->matched_tag_bits = MPIR_TAG_MASK_ERROR_BITS(INT32_MAX);
 }
 
-static __attribute__((noinline)) MPIR_Request* send_with_request(
-    const void* buf, MPI_Aint count, MPI_Datatype datatype, int tag, MPIR_Comm* comm,
-    int context_offset, ib_rma_endpoint* peer, bool synchronous, int vci) {
-    const ib_rma_buffer data = MPIDI_IB_RMA_buffer(buf, count, datatype);
-    const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank, tag};
+MPIR_Request* MPIDI_IB_RMA_send_with_request(int vci, ib_rma_endpoint* peer,
+                                             const ib_rma_buffer* data,
+                                             const ib_rma_envelope* envelope, bool synchronous,
+                                             MPIR_Comm* comm) {
     MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
     request->comm = comm; /* whose handler takes an error */
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
     MPIR_Comm_add_ref(comm);
     MPIDI_IB_RMA_must(
-        ib_rma_send(MPIDI_IB_RMA_VCI(vci), peer, &data, &envelope, synchronous, request));
+        ib_rma_send(MPIDI_IB_RMA_VCI(vci), peer, data, envelope, synchronous, request));
     return request;
 }
 
@@ -155,45 +154,26 @@ static int marked_tag(int tag, MPIR_Errflag_t errflag) {
     return tag;
 }
 
-static __attribute__((noinline)) int send_generically(
-    const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
-    int attr, MPIDI_av_entry_t* addr, MPIDI_IB_RMA_vcis_t vcis, MPIR_Request** req_p) {
-    return MPIDIG_mpi_isend(buf, count, datatype, rank, tag, comm,
-                            MPIR_PT2PT_ATTR_CONTEXT_OFFSET(attr), addr, vcis.sender, vcis.receiver,
-                            req_p, MPIR_PT2PT_ATTR_GET_SYNCFLAG(attr),
-                            MPIR_PT2PT_ATTR_GET_ERRFLAG(attr));
-}
-
-static inline MPIR_Request* start_send(const void* buf, MPI_Aint count, MPI_Datatype datatype,
-                                       int tag, MPIR_Comm* comm, int attr, ib_rma_endpoint* peer,
-                                       int vci) {
-    const int context_offset = MPIR_PT2PT_ATTR_CONTEXT_OFFSET(attr);
-    const bool synchronous = MPIR_PT2PT_ATTR_GET_SYNCFLAG(attr);
-    tag = marked_tag(tag, MPIR_PT2PT_ATTR_GET_ERRFLAG(attr));
-    MPIR_Request* request = NULL;
-    if (likely(!synchronous && HANDLE_IS_BUILTIN(datatype))) {
-        request = MPIDI_IB_RMA_request_for(
-            ib_rma_try_send(peer, buf, count * MPIR_Datatype_get_basic_size(datatype),
-                            comm->context_id + context_offset, comm->rank, tag));
-    }
-    return request != NULL ? request
-                           : send_with_request(buf, count, datatype, tag, comm, context_offset,
-                                               peer, synchronous, vci);
-}
-
 int MPIDI_IB_RMA_mpi_isend(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
                            int tag, MPIR_Comm* comm, int attr, MPIDI_av_entry_t* addr,
                            MPIR_Request** req_p) {
     int mpi_errno = MPI_SUCCESS;
     const MPIDI_IB_RMA_vcis_t vcis =
         MPIDI_IB_RMA_vcis_of(MPIDI_IB_RMA_SENDING, comm, attr, comm->rank, rank, tag);
+    const int context_offset = MPIR_PT2PT_ATTR_CONTEXT_OFFSET(attr);
+    const bool synchronous = MPIR_PT2PT_ATTR_GET_SYNCFLAG(attr);
+    const MPIR_Errflag_t errflag = MPIR_PT2PT_ATTR_GET_ERRFLAG(attr);
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vcis.sender).lock);
     if (on_active_messages()) {
-        mpi_errno =
-            send_generically(buf, count, datatype, rank, tag, comm, attr, addr, vcis, req_p);
+        mpi_errno = MPIDIG_mpi_isend(buf, count, datatype, rank, tag, comm, context_offset, addr,
+                                     vcis.sender, vcis.receiver, req_p, synchronous, errflag);
     } else {
-        *req_p = start_send(buf, count, datatype, tag, comm, attr,
-                            MPIDI_IB_RMA_endpoint(addr, vcis.sender, vcis.receiver), vcis.sender);
+        const ib_rma_buffer data = MPIDI_IB_RMA_buffer(buf, count, datatype);
+        const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank,
+                                          marked_tag(tag, errflag)};
+        *req_p =
+            MPIDI_IB_RMA_send(vcis.sender, MPIDI_IB_RMA_endpoint(addr, vcis.sender, vcis.receiver),
+                              &data, &envelope, synchronous, comm);
     }
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vcis.sender).lock);
     return mpi_errno;
@@ -215,7 +195,8 @@ int MPIDI_IB_RMA_mpi_cancel_send(MPIR_Request* sreq) {
 static MPIR_Request* post_receive(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
                                   int tag, MPIR_Comm* comm, int context_offset, int vci,
                                   MPIR_Request* partner) {
-    MPIR_Request* request = MPIDI_IB_RMA_create_receive(comm, vci);
+    MPIR_Request* request = MPIDI_IB_RMA_prepare_receive(
+        MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, vci, 2), comm);
     ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(request)->receive;
     int outcome = IB_RMA_POSTED;
     if (likely(MPIDI_IB_RMA_VCI(vci) != NULL)) {

@@ -45,11 +45,6 @@ static inline MPIR_Request* MPIDI_IB_RMA_prepare_receive(MPIR_Request* request, 
     return request;
 }
 
-static inline MPIR_Request* MPIDI_IB_RMA_create_receive(MPIR_Comm* comm, int vci) {
-    return MPIDI_IB_RMA_prepare_receive(
-        MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, vci, 2), comm);
-}
-
 /* Shortcuts keep the receives that they end for those that they start, since a round trip through
  * MPICH's pool costs more than matching the message. They have one VCI and one thread at a time. */
 static inline void MPIDI_IB_RMA_end_receive(MPIR_Request* request) {
@@ -69,7 +64,8 @@ static inline MPIR_Request* MPIDI_IB_RMA_reuse_receive(MPIR_Comm* comm) {
     MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
     if (unlikely(global->spare_count == 0)) {
         ib_rma_count_receive_request(MPIDI_IB_RMA_VCI(0));
-        return MPIDI_IB_RMA_create_receive(comm, 0);
+        return MPIDI_IB_RMA_prepare_receive(
+            MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, 0, 2), comm);
     }
     MPIR_Request* request = global->spares[--global->spare_count];
     MPIR_Object_set_ref(request, 2);
@@ -81,13 +77,22 @@ static inline MPIR_Request* MPIDI_IB_RMA_reuse_receive(MPIR_Comm* comm) {
     return MPIDI_IB_RMA_prepare_receive(request, comm);
 }
 
-/* Takes the outcome of ib_rma_try_send. Null if the message has not been sent. */
-static inline MPIR_Request* MPIDI_IB_RMA_request_for(int outcome) {
+MPIR_Request* MPIDI_IB_RMA_send_with_request(int vci, ib_rma_endpoint* peer,
+                                             const ib_rma_buffer* data,
+                                             const ib_rma_envelope* envelope, bool synchronous,
+                                             MPIR_Comm* comm) __attribute__((visibility("hidden")));
+
+/* Every send of the netmod's own. One that leaves at once gets MPICH's completed request. */
+static inline MPIR_Request* MPIDI_IB_RMA_send(int vci, ib_rma_endpoint* peer,
+                                              const ib_rma_buffer* data,
+                                              const ib_rma_envelope* envelope, bool synchronous,
+                                              MPIR_Comm* comm) {
+    const int outcome = ib_rma_send(MPIDI_IB_RMA_VCI(vci), peer, data, envelope, synchronous, NULL);
     if (likely(outcome == IB_RMA_SENT)) {
         return MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND);
     }
     MPIDI_IB_RMA_must(outcome);
-    return NULL;
+    return MPIDI_IB_RMA_send_with_request(vci, peer, data, envelope, synchronous, comm);
 }
 
 #endif

@@ -61,7 +61,7 @@ SHORTCUT MPIDI_av_entry_t* find_remote(MPI_Comm handle, int rank, MPIR_Comm** fo
     return av->is_local ? NULL : av;
 }
 
-/* Null if the message has not been sent. */
+/* Null if it declines. */
 SHORTCUT MPIR_Request* try_to_send(const void* buf, int count, MPI_Datatype datatype, int dest,
                                    int tag, MPI_Comm handle) {
     MPIR_Comm* comm = NULL;
@@ -70,14 +70,9 @@ SHORTCUT MPIR_Request* try_to_send(const void* buf, int count, MPI_Datatype data
     if (unlikely(av == NULL || MPIDI_IB_RMA_AV(av).peer == NULL)) {
         return NULL;
     }
-    MPIR_Request* request = MPIDI_IB_RMA_request_for(
-        ib_rma_try_send(MPIDI_IB_RMA_AV(av).peer, buf, size_of(count, datatype), comm->context_id,
-                        comm->rank, tag));
-    if (unlikely(request == NULL)) {
-        /* A rank that only sends never polls otherwise, and so frees no slot of its send queue. */
-        MPIDI_IB_RMA_must(ib_rma_poll(MPIDI_IB_RMA_VCI(0)));
-    }
-    return request;
+    const ib_rma_buffer data = {(uintptr_t)buf, size_of(count, datatype), NULL};
+    const ib_rma_envelope envelope = {comm->context_id, comm->rank, tag};
+    return MPIDI_IB_RMA_send(0, MPIDI_IB_RMA_AV(av).peer, &data, &envelope, false, comm);
 }
 
 SHORTCUT MPIR_Request* try_to_post(void* buf, int count, MPI_Datatype datatype, int source, int tag,
@@ -121,9 +116,29 @@ static __attribute__((noinline)) int wait_for(MPIR_Request* request) {
     return mpi_errno;
 }
 
+SHORTCUT void end(MPIR_Request* request) {
+    request->kind == MPIR_REQUEST_KIND__SEND ? MPIR_Request_free(request)
+                                             : MPIDI_IB_RMA_end_receive(request);
+}
+
+SHORTCUT int finish(MPIR_Request* request, MPI_Status* status, const char* name) {
+    MPIR_Comm* comm = request->comm;
+    int mpi_errno = wait_for(request);
+    if (likely(mpi_errno == MPI_SUCCESS)) {
+        mpi_errno = request->status.MPI_ERROR;
+        MPIR_Request_extract_status(request, status);
+        end(request);
+    }
+    return conclude(comm, name, mpi_errno);
+}
+
 SHORTCUT int shortcut_send(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
                            MPI_Comm comm) {
-    return try_to_send(buf, count, datatype, dest, tag, comm) != NULL ? MPI_SUCCESS : DECLINED;
+    MPIR_Request* request = try_to_send(buf, count, datatype, dest, tag, comm);
+    if (likely(request == MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND))) {
+        return MPI_SUCCESS;
+    }
+    return request != NULL ? finish(request, MPI_STATUS_IGNORE, "MPI_Send") : DECLINED;
 }
 
 SHORTCUT int shortcut_isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
@@ -142,17 +157,7 @@ SHORTCUT int shortcut_recv(void* buf, int count, MPI_Datatype datatype, int sour
                            MPI_Comm comm, MPI_Status* status) {
     MPIR_Request* request =
         status != NULL ? try_to_post(buf, count, datatype, source, tag, comm) : NULL;
-    if (unlikely(request == NULL)) {
-        return DECLINED;
-    }
-    MPIR_Comm* comm_ptr = request->comm;
-    int mpi_errno = wait_for(request);
-    if (likely(mpi_errno == MPI_SUCCESS)) {
-        mpi_errno = request->status.MPI_ERROR;
-        MPIR_Request_extract_status(request, status);
-        MPIDI_IB_RMA_end_receive(request);
-    }
-    return conclude(comm_ptr, "MPI_Recv", mpi_errno);
+    return likely(request != NULL) ? finish(request, status, "MPI_Recv") : DECLINED;
 }
 
 /* Null unless it is a send or a receive. */
@@ -182,8 +187,7 @@ SHORTCUT int shortcut_waitall(int count, MPI_Request* requests, const MPI_Status
         return DECLINED;
     }
     const MPI_Request sent = MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND)->handle;
-    const MPI_Request* end = requests + count;
-    for (MPI_Request* handle = requests; handle != end; *handle++ = MPI_REQUEST_NULL) {
+    for (MPI_Request* handle = requests; handle != requests + count; *handle++ = MPI_REQUEST_NULL) {
         if (*handle == sent) {
             continue;
         }
@@ -203,11 +207,7 @@ SHORTCUT int shortcut_waitall(int count, MPI_Request* requests, const MPI_Status
         if (unlikely(request->status.MPI_ERROR != MPI_SUCCESS)) {
             return DECLINED;
         }
-        if (request->kind == MPIR_REQUEST_KIND__SEND) {
-            MPIR_Request_free(request);
-        } else {
-            MPIDI_IB_RMA_end_receive(request);
-        }
+        end(request);
     }
     return MPI_SUCCESS;
 }

@@ -46,8 +46,11 @@ TEST_CASE("any number of sends may fail while their sender is away", "[endpoint]
     }
     job.close(1);
     int sent = 0;
+    const ib_rma_buffer data{address_of(&sent), sizeof(sent), nullptr};
+    const ib_rma_envelope envelope{};
     for (ib_rma_endpoint* peer : peers) {
-        while (checked(ib_rma_try_send(peer, &sent, sizeof(sent), 0, 0, 0)) == IB_RMA_SENT) {
+        while (checked(ib_rma_send(job.vci(0), peer, &data, &envelope, false, nullptr)) ==
+               IB_RMA_SENT) {
             ++sent;
         }
     }

@@ -1,7 +1,6 @@
 #include <catch2/catch.hpp>
 
 #include "support/fake_job.hpp"
-#include "verbs/memlock.hpp"
 
 namespace ib_rma {
 namespace {
@@ -198,29 +197,52 @@ TEST_CASE("a send that has not left is cancelled at once", "[p2p][cancel]") {
     }
 }
 
-TEST_CASE("peers that sleep on full queues do not stall one that is awake", "[p2p]") {
-    // Each would tie up 32 of the 1024 completions.
-    constexpr int kSleepers = 33;
-    if (memlock_limit() < 128 * kMiB) {
-        WARN("not run: so many ranks in one process need a ulimit -l of 128 MiB");
-        return;
-    }
-    Settings settings;
-    settings.receive_buffers = 32;
-    settings.reg_cache = false;
-    FakeJob job(kSleepers + 2, settings);
-    for (int sleeper = 2; sleeper < kSleepers + 2; ++sleeper) {
-        for (int i = 0; i < settings.receive_buffers; ++i) {
-            job.wait(job.send(0, sleeper, 0, Bytes(600)), {0});
+TEST_CASE("any of many waiting sends can be cancelled, and later ones too", "[p2p][cancel]") {
+    FakeJob job(2, Settings());
+    for (int round = 0; round < 2; ++round) {
+        std::vector<FakeRequest*> sends;
+        sends.reserve(100);
+        for (int tag = 0; tag < 100; ++tag) {
+            sends.push_back(&job.send(0, 1, tag, pattern(8, tag), true));
+        }
+        for (int tag = 99; tag >= 0; tag -= 2) {
+            checked(ib_rma_cancel_send(job.vci(0), sends[tag]));
+            REQUIRE(job.wait(*sends[tag]).cancelled);
+        }
+        for (int tag = 0; tag < 100; tag += 2) {
+            REQUIRE(job.wait(job.receive(1, 0, IB_RMA_ANY_TAG, 8)).status.tag == tag);
+            REQUIRE_FALSE(job.wait(*sends[tag]).cancelled);
         }
     }
-    for (int i = 0; i < 40 * kSleepers; ++i) {
-        job.send(0, 2 + i % kSleepers, 0, Bytes(600));
-        checked(ib_rma_poll(job.vci(0)));
-    }
+}
+
+// Rank 1 never polls its VCIs 1 and 2, which stand for ranks that compute.
+TEST_CASE("peers that sleep on full queues do not stall one that is awake", "[p2p]") {
+    Settings settings;
+    settings.send_queue_depth = 4096;  // so that the completion queue has a quota for only one
+    settings.receive_buffers = 32;
+    settings.unexpected_limit = kGiB;
+    FakeJob job(2, settings, 3);
+    const auto fill_queue = [&](int vci) {
+        ib_rma_endpoint* peer = job.peer(0, 1, 0, vci);
+        job.poll_until([&] { return endpoint_of(peer).is_ready(); }, {0});
+        const ib_rma_buffer nothing{};
+        const ib_rma_envelope envelope{};
+        int sent = 0;
+        do {
+            while (checked(ib_rma_send(job.vci(0), peer, &nothing, &envelope, false, nullptr)) ==
+                   IB_RMA_SENT) {
+                ++sent;
+            }
+        } while (checked(ib_rma_poll(job.vci(0))) != 0);
+        return sent;
+    };
+    REQUIRE(fill_queue(1) >= settings.send_queue_depth);
+    // This one's own queue has room, so it has used up what the endpoints share.
+    REQUIRE(fill_queue(2) < settings.send_queue_depth / 2);
     for (int i = 0; i < 100; ++i) {
         job.send(0, 1, 0, pattern(600, i));
-        REQUIRE((job.wait(job.receive(1, 0, 0, 600), {0, 1}).data == pattern(600, i)));
+        REQUIRE((job.wait(job.receive(1, 0, 0, 600)).data == pattern(600, i)));
     }
 }
 

@@ -94,9 +94,10 @@ public:
     // As the netmod does it.
     FakeRequest& send(int from, int to, int tag, Bytes data, bool synchronous = false) {
         FakeRequest& own = request(std::move(data));
-        own.done =
-            !synchronous && checked(ib_rma_try_send(peer(from, to), own.data.data(),
-                                                    own.data.size(), 0, from, tag)) == IB_RMA_SENT;
+        const ib_rma_buffer buffer = own.buffer();
+        const ib_rma_envelope envelope{0, from, tag};
+        own.done = checked(ib_rma_send(vci(from), peer(from, to), &buffer, &envelope, synchronous,
+                                       nullptr)) == IB_RMA_SENT;
         if (!own.done) {
             start_send(from, to, tag, own, own.buffer(), synchronous);
         }
