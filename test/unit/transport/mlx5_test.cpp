@@ -59,13 +59,17 @@ struct LibraryQueuePair : VerbsQueuePair {
     }
 };
 
-// The WQE that starts at a byte, without its queue pair's number or what follows inline data.
+// The WQE that starts at a byte, without its queue pair's number and the bytes that mean nothing:
+// those after inline data, and what a fetch-and-add would compare with.
 Bytes wqe_at(std::span<const std::byte> queue, size_t start, const WorkRequest& work) {
     const auto at = [&](size_t offset) { return queue[(start + offset) % queue.size()]; };
     const size_t padding = work.is_inline ? (0 - (work.local[0].length + 4)) % 16 : 0;
     Bytes bytes(static_cast<size_t>(at(7)) * 16 - padding);
     for (size_t offset = 0; offset < bytes.size(); ++offset) {
-        bytes[offset] = offset >= 4 && offset < 7 ? std::byte{} : at(offset);
+        bytes[offset] =
+            (offset >= 4 && offset < 7) || (work.opcode == Opcode::kFetchAdd && offset / 8 == 5)
+                ? std::byte{}
+                : at(offset);
     }
     return bytes;
 }
