@@ -38,8 +38,8 @@ TEST_CASE("each size takes its protocol, expected or not, whole or truncated", "
         uint64_t Counters::*counter;
     };
     const Path path =
-        GENERATE(Path{0, true, &Counters::send_inline}, Path{200, true, &Counters::send_inline},
-                 Path{201, true, &Counters::send_eager}, Path{8192, true, &Counters::send_eager},
+        GENERATE(Path{0, true, &Counters::send_inline}, Path{184, true, &Counters::send_inline},
+                 Path{185, true, &Counters::send_eager}, Path{8192, true, &Counters::send_eager},
                  Path{8193, true, &Counters::rendezvous_read},
                  Path{400000, false, &Counters::rendezvous_pipeline});
     CAPTURE(path.size);
@@ -48,7 +48,7 @@ TEST_CASE("each size takes its protocol, expected or not, whole or truncated", "
     FakeJob job(2, settings);
     for (unsigned variant = 0; variant < 8; ++variant) {
         const bool unexpected = (variant & 1) != 0;
-        const bool synchronous = (variant & 2) != 0 && path.size != 200;
+        const bool synchronous = (variant & 2) != 0 && path.size != 184;
         const size_t capacity = (variant & 4) != 0 ? path.size / 2 : path.size;
         FakeRequest& sent = job.send(0, 1, 7, pattern(path.size, variant), synchronous);
         if (unexpected) {
