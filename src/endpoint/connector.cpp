@@ -204,8 +204,14 @@ void Connector::handle(const Handshake& message) {
 }
 
 void Connector::accept(Connection& connection, const Handshake& message) {
-    const auto& handshake = connection.handshake;
-    // A later generation is repeated until this end has closed too.
+    auto& handshake = connection.handshake;
+    // The later generation is repeated until the other end has closed too. That one answers
+    // meanwhile, so that it does not count as silent.
+    if (message.generation > connection.generation && connection.state == PeerState::kClosing) {
+        send(connection, 0);
+    } else if (message.generation < connection.generation) {
+        handshake.waited = std::min(handshake.waited, kLatestRepeat);
+    }
     if (connection.state == PeerState::kFailed || message.generation != connection.generation ||
         (connection.qp && handshake.can_receive &&
          handshake.remote_qpn != message.queue_pair.qpn)) {

@@ -69,7 +69,7 @@ public:
     // ---- Sending in order. Anything but an Operation's advance() must first see is_clear().
 
     // Whether it is connected. If it is closed, this starts to connect it again.
-    bool is_ready() { return max_frame_ != 0 || become_ready(); }
+    bool is_ready() { return is_ready_ || become_ready(); }
     bool is_clear() const { return handover().is_lent() ? is_clear_when_lent() : backlog_.empty(); }
     void submit(Operation& operation);
     // Posts now what the next poll would.
@@ -95,7 +95,7 @@ public:
     std::byte* reserve(size_t length);
     // Posts it. True if it went inline.
     bool commit(Route way = Route::kAny);
-    uint32_t max_frame() const { return max_frame_; }  // 0 unless it is ready
+    uint32_t max_frame() const { return max_frame_; }  // 0 until it has first been ready
 
     // The shortest path: a frame in the caller's memory goes inline, with nothing else to do.
     // It needs no EngineGuard.
@@ -120,7 +120,7 @@ public:
     // next() returns. `completion` may be null.
     template <class Next>
     void post(uint32_t count, Completion* completion, Next next) {
-        IB_RMA_ASSERT(max_frame_ != 0);
+        IB_RMA_ASSERT(is_ready_);
         count_posted(count, sends_.post(count, completion, next));
         update_quick_limit();
     }
@@ -150,7 +150,8 @@ public:
     // ---- Closing and failure
 
     // Gives up the queue pair at both ends, behind what has been submitted. That takes polls at
-    // both. What either end submits later waits, and opens another.
+    // both. What either end submits later waits, and opens another. Not for a further rail,
+    // which receives no frames.
     void close();
     // True once the peer's adapter has all that was sent, or never will. Call it between polls.
     bool flush();
@@ -227,7 +228,7 @@ private:
     void update_quick_limit() {
         quick_until_ = sends_.unsignalled_until();
         const bool is_plain =
-            max_frame_ != 0 && sends_.posted() < quick_until_ && !credit_due_ && backlog_.empty();
+            is_ready_ && sends_.posted() < quick_until_ && !credit_due_ && backlog_.empty();
         quick_limit_ = is_plain ? max_inline_ : 0;
     }
     [[noreturn]] void refuse(int error) const;
@@ -245,6 +246,7 @@ private:
     Engine& engine_;
     Connection& connection_;
     SendQueue sends_;
+    bool is_ready_ = false;
     uint32_t max_frame_ = 0;
     uint32_t max_inline_ = 0;
     uint32_t buffers_ = 0;

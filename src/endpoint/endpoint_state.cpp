@@ -27,17 +27,18 @@ bool Endpoint::become_ready() {
                            engine_.adapter().limits().max_msg_sz & ~uint32_t{kFrameAlignment - 1}});
     eager_limit_ = std::min(config.eager_limit, max_frame_ - kFrameOverhead);
     credit_.available += connection_.generation == 0 ? connection_.remote_eager_credit : 0;
+    is_ready_ = true;
     return true;
 }
 
-// Without a largest frame it is not ready, and so has no room.
 void Endpoint::stop_posting() {
-    max_frame_ = 0;
+    is_ready_ = false;
     quick_limit_ = 0;
 }
 
 void Endpoint::close() {
     const EngineGuard guard(handover());
+    IB_RMA_ASSERT(connection_.rail == 0);
     if (close_ == Close::kNone && connection_.state != PeerState::kUnknown) {
         close_ = Close::kQueued;
         enlist();
@@ -84,6 +85,7 @@ bool Endpoint::stays_waiting() {
             engine_.forget_queue_pair(sends_.queue_pair()->address().qpn);
             sends_.attach(nullptr);
             engine_.connector().move(connection_, PeerState::kUnknown);
+            resume();  // which reconnects now, since the service thread may be about to sleep
         } else if (only_probe_is_left()) {
             sever();
         }

@@ -43,6 +43,7 @@ public:
         }
         for (int left = kCompletionsPerPoll; cqe != nullptr;
              cqe = --left != 0 ? next_cqe() : nullptr) {
+            const Consuming even_if_take_throws{*this};
             if (cqe->op_own >> 4 == MLX5_CQE_RESP_SEND) {
                 const WorkCompletion receive = receive_of(*cqe);
                 take(receive);
@@ -54,13 +55,16 @@ public:
                     repost_entry(other.buffer);
                 }
             }
-            consume_cqe();
         }
         return true;
     }
 
 private:
     friend class Mlx5QueuePair;
+    struct Consuming {  // NOLINT(*-special-member-functions): never copied
+        ~Consuming() { interface.consume_cqe(); }
+        Mlx5Interface& interface;
+    };
     struct ReceiveWqe {
         mlx5_wqe_srq_next_seg link;
         mlx5_wqe_data_seg buffer;
@@ -204,7 +208,7 @@ private:
         std::byte* next = wqe + sizeof(mlx5_wqe_ctrl_seg);
         if (work.opcode != Opcode::kSend) {
             next = put(next, htobe64(work.remote.address));
-            next = put(next, uint64_t{htobe32(work.remote.rkey)});
+            next = put(next, htobe64(uint64_t{work.remote.rkey} << 32));
         }
         if (work.opcode >= Opcode::kCompareSwap) {
             const bool adds = work.opcode == Opcode::kFetchAdd;
@@ -226,7 +230,7 @@ private:
         const auto segments = static_cast<uint32_t>((next - wqe + kSegment - 1) / kSegment);
         next = put(wqe, htobe32(uint32_t{index_} << 8 | code_of(work.opcode)));
         next = put(next, number_ | htobe32(segments));
-        put(next, uint64_t{htobe32(signals ? MLX5_WQE_CTRL_CQ_UPDATE : 0)});
+        put(next, htobe64(signals ? uint64_t{MLX5_WQE_CTRL_CQ_UPDATE} << 32 : 0));
         return (segments * kSegment + kBlock - 1) / kBlock;
     }
     [[gnu::always_inline]] size_t append(const WorkRequest& work, bool signals) {

@@ -184,6 +184,8 @@ TEST_CASE("an endpoint outlives its queue pairs, with nothing lost or reordered"
         CAPTURE(seed);
         Settings settings = cramped_settings();
         settings.peer_timeout = 1;
+        settings.connect_timeout = 4;
+        settings.zero_copy = seed % 4 != 0;
         settings.unexpected_limit = 128 * kKiB;
         SimulatedJob job(2, seed, settings, network_for(seed));
         Traffic traffic(job);
@@ -220,9 +222,28 @@ TEST_CASE("an endpoint outlives its queue pairs, with nothing lost or reordered"
     CHECK(reached.connections_closed > 30 * 6);
     CHECK(reached.ring_sent != 0);
     CHECK(reached.rendezvous_read != 0);
+    CHECK(reached.rendezvous_pipeline != 0);
     CHECK(reached.handshake_ignored != 0);
     CHECK(lost_acknowledgements != 0);
     CHECK(overtakings != 0);
+}
+
+TEST_CASE("a peer that computes before it has closed does not count as silent", "[simulation]") {
+    const uint32_t seed = GENERATE(range(0, 6));
+    Settings settings = cramped_settings();
+    settings.connect_timeout = 5;
+    SimulatedJob job(2, seed, settings, network_for(seed));
+    Traffic traffic(job);
+    traffic.send(0, 1, 8);
+    traffic.finish();
+    job.computing = {0};
+    endpoint(job, 0, 1).close();
+    job.run_until([&] { return job.counters(1).connections_closed == 1; });
+    traffic.send(1, 0, 8);
+    job.run_for(20s);
+    REQUIRE(endpoint(job, 1, 0).connection().state == PeerState::kConnecting);
+    job.computing.clear();
+    traffic.finish();
 }
 
 TEST_CASE("a peer that is lost at any moment is reported once, and ends all that awaited it",
