@@ -10,8 +10,6 @@
 namespace ib_rma {
 
 // The first three frames start a message; their header's word is its context.
-inline constexpr uint32_t kMostContexts = 1U << 24;
-
 struct EagerFrame {
     static constexpr FrameType kType = FrameType::kEager;
     FrameHeader header;

@@ -172,7 +172,6 @@ void Sender::Outgoing::stream(const ClearToSendFrame& frame) {
 void Sender::Outgoing::cancel() {
     const EngineGuard guard(to_.handover());
     IndexHook::unlink();
-    is_cancelled_ = true;
     if (awaiting_) {
         to_.send_frame(CancelFrame{header_for<CancelFrame>(), handle_});
     } else if (!has_started_) {
@@ -185,7 +184,7 @@ void Sender::Outgoing::cancel() {
 
 void Sender::Outgoing::answered(const SendDoneFrame& frame) {
     const bool is_cancelled = frame.header.word() == SendDoneFrame::kCancelled;
-    if (is_cancelled && !is_cancelled_) {
+    if (is_cancelled && (ListHook::is_linked() || IndexHook::is_linked())) {
         to_.reject("the cancellation of a message that nobody has cancelled");
     }
     finish(is_cancelled ? sender_.host_.send_cancelled : sender_.host_.send_done);

@@ -99,7 +99,6 @@ private:
         bool synchronous_;
         bool awaiting_ = false;
         bool has_started_ = false;
-        bool is_cancelled_ = false;
         bool is_withdrawn_ = false;  // from the backlog, where it stays until its turn
         void* request_;
         uint64_t handle_ = 0;    // once the receiver has to answer

@@ -39,11 +39,7 @@ static bool insert(void** set, const void* member) {
     return is_new;
 }
 
-static void clear(void** set) {
-    while (*set != NULL) {
-        tdelete(*(void**)*set, set, by_address);
-    }
-}
+static void keep(void* member) {}
 
 void MPIDI_IB_RMA_note_comm(const MPIR_Comm* comm) {
     insert(&live_comms, comm);
@@ -236,8 +232,9 @@ int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
 int MPIDI_IB_RMA_leave_despite_losses(void) {
     MPIDI_IB_RMA_ask_launcher();
     const int mpi_errno = MPIDI_IB_RMA_leave_job();
-    clear(&printed_reasons);
-    clear(&live_comms);
+    tdestroy(printed_reasons, keep);
+    tdestroy(live_comms, keep);
+    printed_reasons = live_comms = NULL;
     return mpi_errno;
 }
 

@@ -131,16 +131,19 @@ void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host) {
     host->matched_tag_bits = MPIR_TAG_MASK_ERROR_BITS(INT32_MAX);
 }
 
-MPIR_Request* MPIDI_IB_RMA_send_with_request(int vci, ib_rma_endpoint* peer,
-                                             const ib_rma_buffer* data,
-                                             const ib_rma_envelope* envelope, bool synchronous,
-                                             MPIR_Comm* comm) {
-    MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, vci, 2);
-    request->comm = comm; /* whose handler takes an error */
+MPIR_Request* MPIDI_IB_RMA_send_later(const MPIDI_IB_RMA_send_t* send, bool synchronous,
+                                      bool may_poll) {
+    ib_rma_vci* vci = MPIDI_IB_RMA_VCI(send->vci);
+    /* A rank that only sends never polls otherwise, and so frees no slot of its send queue. */
+    if (may_poll && MPIDI_IB_RMA_must(ib_rma_poll(vci)) != 0) {
+        return MPIDI_IB_RMA_send(send, synchronous, false);
+    }
+    MPIR_Request* request = MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__SEND, send->vci, 2);
+    request->comm = send->comm; /* whose handler takes an error */
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
-    MPIR_Comm_add_ref(comm);
+    MPIR_Comm_add_ref(send->comm);
     MPIDI_IB_RMA_must(
-        ib_rma_send(MPIDI_IB_RMA_VCI(vci), peer, data, envelope, synchronous, request));
+        ib_rma_send(vci, send->peer, &send->data, &send->envelope, synchronous, request));
     return request;
 }
 
@@ -168,12 +171,13 @@ int MPIDI_IB_RMA_mpi_isend(const void* buf, MPI_Aint count, MPI_Datatype datatyp
         mpi_errno = MPIDIG_mpi_isend(buf, count, datatype, rank, tag, comm, context_offset, addr,
                                      vcis.sender, vcis.receiver, req_p, synchronous, errflag);
     } else {
-        const ib_rma_buffer data = MPIDI_IB_RMA_buffer(buf, count, datatype);
-        const ib_rma_envelope envelope = {comm->context_id + context_offset, comm->rank,
-                                          marked_tag(tag, errflag)};
-        *req_p =
-            MPIDI_IB_RMA_send(vcis.sender, MPIDI_IB_RMA_endpoint(addr, vcis.sender, vcis.receiver),
-                              &data, &envelope, synchronous, comm);
+        const MPIDI_IB_RMA_send_t send = {
+            MPIDI_IB_RMA_buffer(buf, count, datatype),
+            {comm->context_id + context_offset, comm->rank, marked_tag(tag, errflag)},
+            vcis.sender,
+            MPIDI_IB_RMA_endpoint(addr, vcis.sender, vcis.receiver),
+            comm};
+        *req_p = MPIDI_IB_RMA_send(&send, synchronous, false); /* this may be inside a poll */
     }
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vcis.sender).lock);
     return mpi_errno;

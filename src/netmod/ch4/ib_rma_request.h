@@ -77,22 +77,27 @@ static inline MPIR_Request* MPIDI_IB_RMA_reuse_receive(MPIR_Comm* comm) {
     return MPIDI_IB_RMA_prepare_receive(request, comm);
 }
 
-MPIR_Request* MPIDI_IB_RMA_send_with_request(int vci, ib_rma_endpoint* peer,
-                                             const ib_rma_buffer* data,
-                                             const ib_rma_envelope* envelope, bool synchronous,
-                                             MPIR_Comm* comm) __attribute__((visibility("hidden")));
+typedef struct {
+    ib_rma_buffer data;
+    ib_rma_envelope envelope;
+    int vci;
+    ib_rma_endpoint* peer;
+    MPIR_Comm* comm;
+} MPIDI_IB_RMA_send_t;
+
+MPIR_Request* MPIDI_IB_RMA_send_later(const MPIDI_IB_RMA_send_t* send, bool synchronous,
+                                      bool may_poll) __attribute__((visibility("hidden")));
 
 /* Every send of the netmod's own. One that leaves at once gets MPICH's completed request. */
-static inline MPIR_Request* MPIDI_IB_RMA_send(int vci, ib_rma_endpoint* peer,
-                                              const ib_rma_buffer* data,
-                                              const ib_rma_envelope* envelope, bool synchronous,
-                                              MPIR_Comm* comm) {
-    const int outcome = ib_rma_send(MPIDI_IB_RMA_VCI(vci), peer, data, envelope, synchronous, NULL);
+static inline MPIR_Request* MPIDI_IB_RMA_send(const MPIDI_IB_RMA_send_t* send, bool synchronous,
+                                              bool may_poll) {
+    const int outcome = ib_rma_send(MPIDI_IB_RMA_VCI(send->vci), send->peer, &send->data,
+                                    &send->envelope, synchronous, NULL);
     if (likely(outcome == IB_RMA_SENT)) {
         return MPIR_Request_create_complete(MPIR_REQUEST_KIND__SEND);
     }
     MPIDI_IB_RMA_must(outcome);
-    return MPIDI_IB_RMA_send_with_request(vci, peer, data, envelope, synchronous, comm);
+    return MPIDI_IB_RMA_send_later(send, synchronous, may_poll);
 }
 
 #endif

@@ -70,9 +70,12 @@ SHORTCUT MPIR_Request* try_to_send(const void* buf, int count, MPI_Datatype data
     if (unlikely(av == NULL || MPIDI_IB_RMA_AV(av).peer == NULL)) {
         return NULL;
     }
-    const ib_rma_buffer data = {(uintptr_t)buf, size_of(count, datatype), NULL};
-    const ib_rma_envelope envelope = {comm->context_id, comm->rank, tag};
-    return MPIDI_IB_RMA_send(0, MPIDI_IB_RMA_AV(av).peer, &data, &envelope, false, comm);
+    const MPIDI_IB_RMA_send_t send = {{(uintptr_t)buf, size_of(count, datatype), NULL},
+                                      {comm->context_id, comm->rank, tag},
+                                      0,
+                                      MPIDI_IB_RMA_AV(av).peer,
+                                      comm};
+    return MPIDI_IB_RMA_send(&send, false, true);
 }
 
 SHORTCUT MPIR_Request* try_to_post(void* buf, int count, MPI_Datatype datatype, int source, int tag,
