@@ -181,6 +181,21 @@ class Reporting(WithScratch):
                                       ("2.50 ×", False), ("not measured", None)])
         self.assertEqual(judged[-1], ("0 of 1 rows", False))
 
+    def test_the_mlx5_table_judges_each_row_and_wants_rma_posted(self):
+        section = section_of({"ping_pong": {"ib-rma": 600, "old": 2000, "new": 1000},
+                              "window": {"ib-rma": 600, "new": 1500}, "probe": {"ib-rma": 100},
+                              "put_alone": {"ib-rma": 100, "new": 500},
+                              "get_alone": {"ib-rma": 100, "new": 500}}, "instructions")
+        section.add("put_alone", "ib-rma", {"posted": 1})
+        section.add("get_alone", "ib-rma", {"posted": 0})
+        self.assertEqual({row: goal.met for row, goal in goals.mlx5_goals(section)
+                          if goal.met is not None},
+                         {"ping_pong": True, "window": False, "put_alone": True,
+                          "get_alone": False})
+        self.assertRegex(document.Writer(None).text({"mlx5": section}, False),
+                         r"(?s)not from\s+hardware.*`ping_pong` +\| +600 \| +1,000 \| +2,000 \| "
+                         r"+0\.60 × \| +0\.6 × \| +yes.*0\.20 ×, not posted")
+
     def test_the_page_keeps_its_prose_and_the_sections_not_measured(self):
         page, data = self.scratch / "page.md", self.scratch / "page"
         page.write_text(f"prose\n{document.MARKER}stale")

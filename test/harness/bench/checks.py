@@ -47,10 +47,14 @@ def check_programs(bed: Bed, ours: Library, peers: Sequence[Library], verbose: b
             run_task(bed, rows.Task(peer, program, 2, ["--count", "16", *patterns], 120,
                                     counts.with_counter(ours)),
                      f"{program} of {peer.name}", results, "verbs")
+            # UCX is confined to rc_mlx5 and ud_mlx5 there.
+            run_task(bed.on_connectx(), rows.Task(peer, program, 2, ["--check", *patterns], 120),
+                     f"{program} of {peer.name} on the ConnectX model", results)
     for program in raw.COUNTERPARTS:
         for task in raw.tasks(ours, program)[:3]:
-            run_task(bed, replace(task, iterations=20, seconds=60),
-                     f"{task.program} of {task.size} bytes", results, "ns")
+            for place in bed, bed.on_connectx():
+                run_task(place, replace(task, iterations=20, seconds=60),
+                         f"{task.program} of {task.size} bytes on {place.name}", results, "ns")
     return results.finish()
 
 
