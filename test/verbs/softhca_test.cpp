@@ -502,7 +502,7 @@ TEST_CASE("a context holds thousands of queue pairs and regions", "[.softhca]") 
     CHECK(node.words[0] == endpoints.size());
 }
 
-TEST_CASE("128 processes flood a small SRQ while half of them are killed", "[.softhca]") {
+TEST_CASE("128 processes flood a small SRQ while half of them are killed", "[.softhca][generic]") {
     constexpr uint64_t kProcesses = 128;
     constexpr uint64_t kEach = 20;
     std::list<Child> children;

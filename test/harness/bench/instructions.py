@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Iterable, Optional, Sequence
 
-from harness import HarnessError
-from harness.bench import WORK, is_peer, rows
+from harness import HarnessError, direct_path
+from harness.bench import LOG, WORK, is_peer, rows
 from harness.bench.beds import Bed
 from harness.bench.libraries import Library
 from harness.bench.results import Section
@@ -88,11 +88,15 @@ def count(bed: Bed, library: Library, series: Series, keep: Optional[Path],
                 str(library.program(PROGRAM)), "--limit", "90", *series.arguments, *left],
                 task.seconds)
             job.env.update({} if is_peer(library.name) else series.settings)
+            direct = bed.name == "connectx" and not is_peer(library.name)
+            job.env.update(direct_path.SETTINGS if direct else {})
             outcome, = bed.run([job])
             rows.log(job, outcome)
             name_profiles(Path(scratch), directory, library, series.suffix)
             read = Section()
             output = task.read(outcome, read)
+            if direct and output.done and not direct_path.total(outcome, "mlx5_doorbells"):
+                raise HarnessError(f"ib-rma counted no doorbell on its direct path; see {LOG}")
             for name, figures in output.rows.items():
                 row = name + series.suffix
                 counts = [above_verbs(path.read_text(errors="replace").splitlines(), PROGRAM)
