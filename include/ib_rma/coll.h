@@ -1,8 +1,8 @@
-/* Blocking collectives on intracommunicators: the choice of an algorithm, and the core's own. */
+/* Collectives on intracommunicators: the choice of an algorithm, and the core's own. */
 #ifndef IB_RMA_COLL_H
 #define IB_RMA_COLL_H
 
-#include "ib_rma/types.h"
+#include "ib_rma/rma.h"
 
 /* NOLINTBEGIN(modernize-*): this is C */
 typedef enum {
@@ -15,9 +15,14 @@ typedef enum {
     IB_RMA_COLLECTIVES
 } ib_rma_collective;
 
-/* What is left for the host to do: nothing, or one of its own algorithms. */
+/* What the host must do next. The core never waits, and calls the host only to look up a peer. */
 enum {
     IB_RMA_COLL_DONE,
+    /* Steps, which ib_rma_coll_resume follows. The host may let other threads use the VCI. */
+    IB_RMA_COLL_POLL,
+    IB_RMA_COLL_TRANSFER, /* send `source` and receive `destination`, by its own messages */
+    IB_RMA_COLL_COMBINE,  /* destination = source op destination, on packed data */
+    /* Or the whole call, by one of its own algorithms. */
     IB_RMA_COLL_HOSTS_CHOICE,
     IB_RMA_COLL_DISSEMINATION,
     IB_RMA_COLL_BINOMIAL,
@@ -28,7 +33,8 @@ enum {
     IB_RMA_COLL_RING,
     IB_RMA_COLL_BRUCK,
     IB_RMA_COLL_SCATTERED,
-    IB_RMA_COLL_PAIRWISE
+    IB_RMA_COLL_PAIRWISE,
+    IB_RMA_COLL_ANSWERS
 };
 
 /* All that the core keeps for a communicator. It starts as zeros, and needs no clean-up. */
@@ -37,41 +43,48 @@ typedef struct {
     int bytes_ahead; /* broadcast or reduced since all ranks last waited for each other */
 } ib_rma_coll_state;
 
-typedef struct ib_rma_coll_call ib_rma_coll_call;
+enum { IB_RMA_COLL_NO_RANK = -1, IB_RMA_COLL_MOST_IN_FLIGHT = 31 };
 
-/* The core calls these only from inside ib_rma_coll_run. All but `peer` may poll, and let other
- * threads use the VCI. */
 typedef struct {
-    /* Null if the rank is reached without the adapter. */
-    ib_rma_endpoint* (*peer)(ib_rma_coll_call* call, int rank);
-    void (*progress)(ib_rma_coll_call* call);
-    /* right = left op right, on packed data: all of it, unless the call has an element_size. */
-    void (*combine)(ib_rma_coll_call* call, const void* left, void* right, size_t size);
-    /* The host's own messages, which carry the call's `failed`. Each gives a request or null. */
-    void* (*start_send)(ib_rma_coll_call* call, int rank, const void* data, size_t size);
-    void* (*start_receive)(ib_rma_coll_call* call, int rank, void* data, size_t size);
-    /* Returns the size received, if it is a receive. */
-    size_t (*finish)(ib_rma_coll_call* call, void* request);
-    /* The ranks disagree on the size. The call goes on, so that none of them hangs. */
-    void (*wrong_size)(ib_rma_coll_call* call, size_t found, size_t expected);
-} ib_rma_coll_host;
+    void* data;
+    size_t size;
+    int rank;      /* to start a transfer with, if any */
+    int in_flight; /* how many of this direction's newest transfers may outlast the step */
+} ib_rma_coll_operand;
 
-struct ib_rma_coll_call {
-    const ib_rma_coll_host* host;
+/* It stays in place until the call is done. What the host does not set starts as zeros. */
+typedef struct ib_rma_coll_call {
+    /* Null if the rank is reached without the adapter. It must not poll. */
+    ib_rma_endpoint* (*peer)(struct ib_rma_coll_call* call, int rank);
     ib_rma_coll_state* state;
     ib_rma_collective collective;
     uint32_t context; /* below 2^23 */
     int rank;
     int ranks;
     int root;
-    ib_rma_buffer input;  /* unused in place, and by a broadcast */
-    ib_rma_buffer output; /* unused by a reduce but at its root */
-    size_t element_size;  /* if a reduction may be split at any multiple of it, or else 0 */
+    ib_rma_buffer input;        /* unused in place, and by a broadcast */
+    ib_rma_buffer output;       /* unused by a reduce but at its root */
+    size_t element_size;        /* if a reduction may be split at any multiple of it, or else 0 */
+    ib_rma_operation operation; /* of a reduction that the core may do itself, */
+    ib_rma_element element;     /* which it cannot if this is IB_RMA_OPAQUE */
     bool in_place;
     bool commutative;
-    bool failed; /* here, or at a rank that this one has heard from */
-};
+
+    bool failed; /* here, or at a rank that this one has heard from; its messages pass that on */
+    size_t found_size, expected_size; /* they differ if the ranks disagree on the size */
+    ib_rma_coll_operand source, destination;
+    void* team; /* the core's */
+} ib_rma_coll_call;
 /* NOLINTEND(modernize-*) */
+
+/* After a mismatch the call goes on, so that no rank hangs. */
+static inline void ib_rma_coll_check_size(ib_rma_coll_call* call, size_t found, size_t expected) {
+    if (found != expected && !call->failed) {
+        call->failed = true;
+        call->found_size = found;
+        call->expected_size = expected;
+    }
+}
 
 /* Loads the choice of algorithms from the settings and, unless `process` is null, prepares its
  * VCIs and marks its address. Messages whose context has one of `context_bits` are collectives'. */
@@ -86,7 +99,9 @@ IB_RMA_FUNCTION void ib_rma_coll_close(void);
 IB_RMA_FUNCTION int ib_rma_coll_set_hint(ib_rma_coll_state* state, const char* key,
                                          const char* value);
 
-/* For 2 or more ranks, all of this job. Returns an IB_RMA_COLL_ value or IB_RMA_ERROR. */
-IB_RMA_FUNCTION int ib_rma_coll_run(ib_rma_vci* vci, ib_rma_coll_call* call);
+/* For 2 or more ranks, all of this job. Both go as far as they can, and return an IB_RMA_COLL_
+ * value or IB_RMA_ERROR. `step` is the last such value, which the host has carried out. */
+IB_RMA_FUNCTION int ib_rma_coll_start(ib_rma_vci* vci, ib_rma_coll_call* call);
+IB_RMA_FUNCTION int ib_rma_coll_resume(ib_rma_vci* vci, ib_rma_coll_call* call, int step);
 
 #endif

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "coll/mailbox.hpp"
+#include "coll/scheduler.hpp"
 #include "endpoint/fabric.hpp"
 #include "ib_rma/host.h"
 #include "p2p/active_messages.hpp"
@@ -23,7 +23,7 @@ struct ib_rma_vci {
     ib_rma::Receiver receiver;
     ib_rma::ActiveMessages active_messages;
     ib_rma::rma::Origin rma;
-    std::optional<ib_rma::Mailboxes> mailboxes;
+    std::optional<ib_rma::coll::Scheduler> collectives;
 };
 
 struct ib_rma_process {

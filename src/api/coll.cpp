@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "api/boundary.hpp"
-#include "coll/run.hpp"
 
 using namespace ib_rma;  // NOLINT(google-build-using-namespace)
 
@@ -28,7 +27,7 @@ int ib_rma_coll_open(ib_rma_process* process, int job_size, uint32_t context_bit
             return;
         }
         for (const auto& vci : process->vcis) {
-            vci->mailboxes.emplace(vci->engine, settings.coll_slot_peers);
+            vci->collectives.emplace(vci->engine, settings.coll_slot_peers);
             vci->receiver.match_apart(context_bits, CollectiveMatcher::queue_limit_for(
                                                         job_size, settings.coll_queue_factor));
         }
@@ -59,11 +58,16 @@ int ib_rma_coll_set_hint(ib_rma_coll_state* state, const char* key, const char* 
     return guarded([&] { Choice::set_hint(*state, key, value); });
 }
 
-int ib_rma_coll_run(ib_rma_vci* vci, ib_rma_coll_call* call) {
+int ib_rma_coll_start(ib_rma_vci* vci, ib_rma_coll_call* call) {
     return guarded<int>(IB_RMA_ERROR, [&]() -> int {
-        if (!choice || !vci->mailboxes) [[unlikely]] {
+        if (!choice || !vci->collectives) [[unlikely]] {
             return IB_RMA_COLL_HOSTS_CHOICE;
         }
-        return run_collective(*call, *choice, *vci->mailboxes, vci->engine.counters());
+        return vci->collectives->start(*call, *choice);
     });
+}
+
+int ib_rma_coll_resume(ib_rma_vci* vci, ib_rma_coll_call* call, int step) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the call has started
+    return guarded<int>(IB_RMA_ERROR, [&] { return vci->collectives->resume(*call, step); });
 }

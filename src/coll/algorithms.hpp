@@ -30,28 +30,29 @@ inline constexpr std::array kCollectives{Collective::kBarrier,   Collective::kBc
                                          Collective::kAllgather, Collective::kAlltoall};
 
 enum class Algorithm : uint8_t {
+    // Those that MPICH has too, in the order of ib_rma/coll.h.
     kMpich,  // whatever MPICH would choose
-    // RDMA writes into slots, by dissemination (barrier), down a k-nomial tree (bcast), up a
-    // binomial one (reduce), by recursive doubling (allreduce), by Bruck's (allgather), and to
-    // every other rank (alltoall).
-    kSlots,
-    kSlotsBruck,
     kDissemination,
     kBinomial,
-    kKnomial,         // of radix kKnomialRadix
-    kPipelinedTree,   // pieces of kPipelinePiece bytes down a binary tree
-    kPipelinedChain,  // and down a chain
     kScatterDoubling,
     kScatterRing,
-    kRecursiveDoubling,
     kRabenseifner,
+    kRecursiveDoubling,
     kRing,
     kBruck,
     kScattered,  // all sends and receives at once
     kPairwise,
+    // Small messages, by dissemination (barrier), down a k-nomial tree (bcast), up a binomial one
+    // (reduce), by recursive doubling (allreduce), by Bruck's (allgather), and to every other rank
+    // (alltoall).
+    kSlots,
+    kSlotsBruck,
+    kKnomial,         // of radix kKnomialRadix
+    kPipelinedTree,   // pieces of kPipelinePiece bytes down a binary tree
+    kPipelinedChain,  // and down a chain
 };
 
-inline constexpr size_t kSlotPayload = 2040;  // the largest message that fits a slot
+inline constexpr size_t kSlotPayload = 2040;  // the largest small message
 inline constexpr int kMostDirectRanks = 16;   // for which alltoall writes to every rank
 inline constexpr int kKnomialRadix = 4;
 inline constexpr size_t kPipelinePiece = size_t{128} << 10;
@@ -62,22 +63,11 @@ constexpr std::string_view name_of(Collective collective) {
     return kNames[static_cast<size_t>(collective)];
 }
 
-inline constexpr std::array<std::string_view, 16> kAlgorithmNames{"mpich",
-                                                                  "slots",
-                                                                  "slots_bruck",
-                                                                  "dissemination",
-                                                                  "binomial",
-                                                                  "knomial",
-                                                                  "pipelined_tree",
-                                                                  "pipelined_chain",
-                                                                  "scatter_doubling",
-                                                                  "scatter_ring",
-                                                                  "recursive_doubling",
-                                                                  "rabenseifner",
-                                                                  "ring",
-                                                                  "bruck",
-                                                                  "scattered",
-                                                                  "pairwise"};
+inline constexpr std::array<std::string_view, 16> kAlgorithmNames{
+    "mpich",        "dissemination", "binomial",           "scatter_doubling",
+    "scatter_ring", "rabenseifner",  "recursive_doubling", "ring",
+    "bruck",        "scattered",     "pairwise",           "slots",
+    "slots_bruck",  "knomial",       "pipelined_tree",     "pipelined_chain"};
 
 constexpr std::string_view name_of(Algorithm algorithm) {
     return kAlgorithmNames[static_cast<size_t>(algorithm)];

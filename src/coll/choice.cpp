@@ -2,40 +2,11 @@
 
 #include <boost/crc.hpp>
 
+#include "base/assert.hpp"
 #include "base/error.hpp"
 
 namespace ib_rma {
 namespace {
-
-using CounterField = uint64_t Counters::*;
-
-constexpr CounterField counter_for(Collective collective, Algorithm algorithm) {
-    for (const CounterInfo& counter : kCounters) {
-        std::string_view rest = counter.name;
-        const auto skip = [&](std::string_view part) {
-            const bool found = rest.starts_with(part);
-            rest.remove_prefix(found ? part.size() : 0);
-            return found;
-        };
-        if (skip("ib_rma_coll_") && skip(name_of(collective)) && skip("_") &&
-            rest == name_of(algorithm)) {
-            return counter.field;
-        }
-    }
-    throw Error("counters.def lacks an algorithm");  // at compile time
-}
-
-constexpr auto kCallCounters = [] {
-    std::array<std::array<CounterField, kAlgorithmNames.size()>, kCollectives.size()> table{};
-    for (const Collective collective : kCollectives) {
-        table[static_cast<size_t>(collective)].fill(nullptr);
-        for (const Algorithm algorithm : algorithms_of(collective)) {
-            table[static_cast<size_t>(collective)][static_cast<size_t>(algorithm)] =
-                counter_for(collective, algorithm);
-        }
-    }
-    return table;
-}();
 
 int parse_forced(Collective collective, std::string_view key, std::string_view value) {
     std::string valid = "auto";
@@ -60,7 +31,18 @@ Choice::Choice(const Settings& settings)
       forced_{settings.barrier_algorithm,   settings.bcast_algorithm,
               settings.reduce_algorithm,    settings.allreduce_algorithm,
               settings.allgather_algorithm, settings.alltoall_algorithm},
-      is_enabled_(settings.mode == Mode::kNative) {}
+      is_enabled_(settings.mode == Mode::kNative) {
+    for (const Collective collective : kCollectives) {
+        for (const Algorithm algorithm : algorithms_of(collective)) {
+            const std::string name =
+                concat("ib_rma_coll_", name_of(collective), "_", name_of(algorithm));
+            const auto* counter = std::ranges::find(kCounters, name, &CounterInfo::name);
+            IB_RMA_ASSERT(counter != kCounters.end());
+            calls_[static_cast<size_t>(collective)][static_cast<size_t>(algorithm)] =
+                counter->field;
+        }
+    }
+}
 
 uint32_t Choice::digest() const {
     const uint64_t decisions = selector_.fingerprint();
@@ -70,17 +52,9 @@ uint32_t Choice::digest() const {
     return is_enabled_ ? sum.checksum() : 0;
 }
 
-Algorithm Choice::choose(Collective collective, const CallShape& shape,
-                         const ib_rma_coll_state& state, Counters& counters) const {
-    const auto index = static_cast<size_t>(collective);
-    const int forced = state.forced[index] != 0 ? state.forced[index] : forced_[index];
-    const Algorithm algorithm = decide(collective, shape, forced, counters);
-    ++(counters.*kCallCounters[index][static_cast<size_t>(algorithm)]);
-    return algorithm;
-}
-
-Algorithm Choice::decide(Collective collective, const CallShape& shape, int forced,
-                         Counters& counters) const {
+[[gnu::always_inline]] inline Algorithm Choice::decide(Collective collective,
+                                                       const CallShape& shape, int forced,
+                                                       Counters& counters) const {
     if (!is_enabled_ || (shape.bytes == 0 && collective != Collective::kBarrier)) [[unlikely]] {
         return Algorithm::kMpich;
     }
@@ -97,6 +71,15 @@ Algorithm Choice::decide(Collective collective, const CallShape& shape, int forc
     return applies(collective, algorithm, shape) && !bits_may_differ
                ? algorithm
                : fallback_for(collective, shape);
+}
+
+Algorithm Choice::choose(Collective collective, const CallShape& shape,
+                         const ib_rma_coll_state& state, Counters& counters) const {
+    const auto index = static_cast<size_t>(collective);
+    const int forced = state.forced[index] != 0 ? state.forced[index] : forced_[index];
+    const Algorithm algorithm = decide(collective, shape, forced, counters);
+    ++(counters.*calls_[index][static_cast<size_t>(algorithm)]);
+    return algorithm;
 }
 
 void Choice::set_hint(ib_rma_coll_state& state, std::string_view key, std::string_view value) {

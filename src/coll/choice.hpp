@@ -37,6 +37,8 @@ private:
     // As in a communicator's state: 0 for none, or else 1 + the index in algorithms_of().
     std::array<int, kCollectives.size()> forced_;
     bool is_enabled_;
+    std::array<std::array<uint64_t Counters::*, kAlgorithmNames.size()>, kCollectives.size()>
+        calls_{};
 };
 
 }  // namespace ib_rma

@@ -7,13 +7,12 @@
 
 #include "endpoint/frame.hpp"
 
-namespace ib_rma {
+namespace ib_rma::coll {
 
 // Copies of packets, oldest first, in one array that is reused. Any change may move them.
 class PacketQueue {
 public:
     bool empty() const { return first_ == words_.size(); }
-    const FrameHeader& front() const { return at(first_); }
 
     void push_back(const FrameHeader& packet) {
         const size_t end = words_.size();
@@ -21,10 +20,10 @@ public:
         std::memcpy(&words_[end], &packet, packet.padded_length());
     }
 
-    // The oldest packet whose header has this word, if any.
-    const FrameHeader* find(uint32_t word) const {
+    // The oldest packet that matches, if any.
+    const FrameHeader* find(auto matches) const {
         for (size_t index = first_; index != words_.size(); index += words_of(at(index))) {
-            if (at(index).word() == word) {
+            if (matches(at(index))) {
                 return &at(index);
             }
         }
@@ -61,4 +60,4 @@ private:
     size_t first_ = 0;
 };
 
-}  // namespace ib_rma
+}  // namespace ib_rma::coll

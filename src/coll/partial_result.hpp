@@ -1,57 +1,52 @@
 #pragma once
 
-#include "base/bytes.hpp"
-#include "coll/packed.hpp"
 #include "coll/team.hpp"
 
-namespace ib_rma {
+namespace ib_rma::coll {
 
 // A reduction's value so far. It starts where the input lies, and a term is received where the next
 // value will be, so contiguous data is seldom copied.
 class PartialResult {
 public:
+    enum class Side : uint8_t { kLeft, kRight };  // of the value, on which a term stands
+
     // The output is null on a rank that gets no result.
-    PartialResult(Team& team, const Buffer& input, const Buffer* output)
-        : team_(team),
-          output_(output),
-          size_(input.size),
-          scratch_(is_direct() ? size_ : round_up(size_, alignof(std::max_align_t)) + size_),
-          spare_(scratch_.bytes().data()),
-          home_(is_direct() ? to_pointer(output->address) : scratch_.bytes().last(size_).data()),
-          value_(input.layout == nullptr ? to_pointer(input.address) : home_) {
+    [[gnu::always_inline]] PartialResult(Team& team, const Buffer& input, const Buffer* output)
+        : team_(team), output_(output), size_(input.size) {
+        // One block: malloc gives two huge ones back to the system, which ends their registration.
+        const size_t stride = round_up(size_, alignof(std::max_align_t));
+        spare_ = team.scratch(is_direct() ? size_ : stride + size_).data();
+        home_ = is_direct() ? to_pointer(output->address) : spare_ + stride;
+        value_ = input.layout == nullptr ? to_pointer(input.address) : home_;
         if (input.layout != nullptr) {
             pack(input, home_);
         }
     }
 
     ConstBytes value() const { return {value_, size_}; }
+    // For an operation that commutes: the side that copies less.
+    Side best_side() const { return value_ == home_ ? Side::kLeft : Side::kRight; }
 
-    // In each of these, `receive` fills the bytes that it is given.
-
-    // value = value op term
-    void append(auto receive) {
-        const Bytes term{value_ == home_ ? spare_ : home_, size_};
-        receive(term);
-        team_.combine(value(), term);
-        value_ = term.data();
+    // Where to receive a term, which combine() then takes in.
+    Bytes term(Side side) const {
+        const bool at_home = side == Side::kLeft ? value_ == spare_ : value_ != home_;
+        return {at_home ? home_ : spare_, size_};
     }
-    // value = term op value
-    void prepend(auto receive) {
-        const Bytes term{value_ == spare_ ? home_ : spare_, size_};
-        std::byte* const result = value_ == spare_ ? spare_ : home_;
-        receive(term);
-        if (value_ != result) {
-            copy_bytes(result, value_, size_);
+    Step combine(Side side) {
+        const Bytes place = term(side);
+        if (side == Side::kRight) {
+            return team_.combine({std::exchange(value_, place.data()), size_}, place);
         }
-        team_.combine(term, {result, size_});
-        value_ = result;
+        std::byte* const result = value_ == spare_ ? spare_ : home_;
+        if (value_ != result) {
+            copy_bytes(result, std::exchange(value_, result), size_);
+        }
+        return team_.combine(place, {result, size_});
     }
-    // For an operation that commutes: whichever of the two copies less.
-    void add(auto receive) { value_ == home_ ? prepend(receive) : append(receive); }
-    // value = term
-    void replace(auto receive) {
-        receive(Bytes{home_, size_});
+    // Where to receive what takes the value's place.
+    Bytes replace() {
         value_ = home_;
+        return {home_, size_};
     }
 
     // To the output.
@@ -67,11 +62,9 @@ private:
     Team& team_;
     const Buffer* output_;
     size_t size_;
-    // One block: malloc gives two large ones back to the system, which ends their registration.
-    Scratch scratch_;
     std::byte* spare_;
     std::byte* home_;  // the output itself, if it is contiguous
     const std::byte* value_;
 };
 
-}  // namespace ib_rma
+}  // namespace ib_rma::coll

@@ -4,8 +4,10 @@
 #include "coll/partial_result.hpp"
 #include "coll/patterns.hpp"
 
-namespace ib_rma {
+namespace ib_rma::coll {
 namespace {
+
+using Side = PartialResult::Side;
 
 // The share of the elements that a rank ends up having reduced.
 Bytes share_of(const Team& team, Bytes data, int rank) {
@@ -20,48 +22,52 @@ Bytes share_of(const Team& team, Bytes data, int rank) {
 
 // Leaves this rank's share of `result` reduced. Unless the two are the same, each partial result is
 // read straight into its place, and nothing is copied.
-void ring_reduce_scatter(Team& team, Bytes input, Bytes result) {
+Schedule ring_reduce_scatter(Team& team, Bytes result) {
+    const Bytes input = bytes_of(team.input());
     const bool in_place = input.data() == result.data();
-    Scratch incoming(in_place ? share_of(team, result, 0).size() : 0);
+    const Bytes incoming = team.scratch(in_place ? share_of(team, result, 0).size() : 0);
     for (int step = 1; step < team.size(); ++step) {
         const Bytes outgoing = share_of(team, step == 1 ? input : result, team.neighbour(-step));
         const Bytes sum = share_of(team, result, team.neighbour(-step - 1));
-        const Bytes term = in_place ? incoming.bytes().first(sum.size())
+        const Bytes term = in_place ? incoming.first(sum.size())
                                     : share_of(team, input, team.neighbour(-step - 1));
-        team.exchange(team.neighbour(1), outgoing, team.neighbour(-1), in_place ? term : sum);
-        team.combine(term, sum);
+        const Bytes place = in_place ? term : sum;
+        co_await team.exchange(team.neighbour(1), outgoing, team.neighbour(-1), place);
+        co_await team.combine(term, sum);
     }
 }
 
 }  // namespace
 
-void binomial_reduce(Team& team, const Buffer& input, const Buffer& output, int root) {
+Schedule binomial_reduce(Team& team) {
+    const int root = team.call().root;
     const bool commutative = team.call().commutative;
     const int top = commutative ? root : 0;
     const int place = team.neighbour(-top);
-    PartialResult sum(team, input, team.rank() == root ? &output : nullptr);
+    PartialResult sum(team, team.input(), team.rank() == root ? &team.output() : nullptr);
     for (int64_t bit = 1; bit < team.size(); bit *= 2) {
         if ((place & bit) != 0) {
-            team.send(team.neighbour(-bit), sum.value());
+            co_await team.send(team.neighbour(-bit), sum.value());
             break;
         }
         if (place + bit < team.size()) {
-            const auto receive = [&](Bytes term) { team.receive(team.neighbour(bit), term); };
-            commutative ? sum.add(receive) : sum.append(receive);
+            const Side side = commutative ? sum.best_side() : Side::kRight;
+            co_await team.receive(team.neighbour(bit), sum.term(side));
+            co_await sum.combine(side);
         }
     }
     if (team.rank() == root) {
         if (top != root) {
-            sum.replace([&](Bytes result) { team.receive(top, result); });
+            co_await team.receive(top, sum.replace());
         }
         sum.store();
     } else if (team.rank() == top) {
-        team.send(root, sum.value());
+        co_await team.send(root, sum.value());
     }
 }
 
-void recursive_doubling_allreduce(Team& team, const Buffer& input, const Buffer& output) {
-    PartialResult sum(team, input, &output);
+Schedule recursive_doubling_allreduce(Team& team) {
+    PartialResult sum(team, team.input(), &team.output());
 
     // Beyond a power of two, the first ranks pair up, and the odd one of a pair acts for both.
     const int rank = team.rank();
@@ -69,55 +75,55 @@ void recursive_doubling_allreduce(Team& team, const Buffer& input, const Buffer&
     const int pairs = team.size() - active;
     const bool paired = rank < 2 * pairs;
     if (paired && rank % 2 == 0) {
-        team.send(rank + 1, sum.value());
-        sum.replace([&](Bytes result) { team.receive(rank + 1, result); });
+        co_await team.send(rank + 1, sum.value());
+        co_await team.receive(rank + 1, sum.replace());
         sum.store();
-        return;
+        co_return;
     }
     if (paired) {
-        sum.prepend([&](Bytes term) { team.receive(rank - 1, term); });
+        co_await team.receive(rank - 1, sum.term(Side::kLeft));
+        co_await sum.combine(Side::kLeft);
     }
     const int place = paired ? rank / 2 : rank - pairs;
     for (int bit = 1; bit < active; bit *= 2) {
         const int other = place ^ bit;
         const int partner = other < pairs ? 2 * other + 1 : other + pairs;
-        const auto trade = [&](Bytes term) { team.exchange(partner, sum.value(), partner, term); };
         // Both put the lower rank's on the left: even MPI_MAX tells 0.0, -0.0 from -0.0, 0.0.
-        partner > rank ? sum.append(trade) : sum.prepend(trade);
+        const Side side = partner < rank ? Side::kLeft : Side::kRight;
+        co_await team.exchange(partner, sum.value(), partner, sum.term(side));
+        co_await sum.combine(side);
     }
     if (paired) {
-        team.send(rank - 1, sum.value());
+        co_await team.send(rank - 1, sum.value());
     }
     sum.store();
 }
 
-void ring_reduce(Team& team, const Buffer& input, const Buffer& output, int root) {
-    Scratch partial(team.rank() == root ? 0 : input.size);
-    const Bytes result = team.rank() == root ? bytes_of(output) : partial.bytes();
-    ring_reduce_scatter(team, bytes_of(input), result);
+Schedule ring_reduce(Team& team) {
+    constexpr int kSharesAtOnce = 8;
+    const int root = team.call().root;
+    const Bytes result =
+        team.rank() == root ? bytes_of(team.output()) : team.scratch(team.input().size);
+    co_await ring_reduce_scatter(team, result);
     if (team.rank() != root) {
-        team.send(root, share_of(team, result, team.rank()));
-        return;
+        co_await team.send(root, share_of(team, result, team.rank()));
+        co_return;
     }
-    std::array<Team::Pending, 8> receives{};
     for (int offset = 1; offset < team.size(); ++offset) {
         const int from = team.neighbour(offset);
-        Team::Pending& receive = receives[offset % receives.size()];
-        team.finish(receive);
-        receive = team.start_receive(from, share_of(team, result, from));
+        co_await team.start_receive(from, share_of(team, result, from), kSharesAtOnce - 1);
     }
-    for (const Team::Pending& receive : receives) {
-        team.finish(receive);
-    }
+    co_await team.wait();
 }
 
-void ring_allreduce(Team& team, const Buffer& input, const Buffer& output) {
-    const Bytes result = bytes_of(output);
-    ring_reduce_scatter(team, bytes_of(input), result);
+Schedule ring_allreduce(Team& team) {
+    const Bytes result = bytes_of(team.output());
+    co_await ring_reduce_scatter(team, result);
     for (int step = 0; step < team.size() - 1; ++step) {
-        team.exchange(team.neighbour(1), share_of(team, result, team.neighbour(-step)),
-                      team.neighbour(-1), share_of(team, result, team.neighbour(-step - 1)));
+        co_await team.exchange(team.neighbour(1), share_of(team, result, team.neighbour(-step)),
+                               team.neighbour(-1),
+                               share_of(team, result, team.neighbour(-step - 1)));
     }
 }
 
-}  // namespace ib_rma
+}  // namespace ib_rma::coll

@@ -1,117 +1,138 @@
 #pragma once
 
+#include <array>
+#include <boost/intrusive/list.hpp>
+#include <coroutine>
+#include <memory>
 #include <span>
 
-#include "coll/mailbox.hpp"
-#include "ib_rma/coll.h"
+#include "coll/small_messages.hpp"
+#include "p2p/active_messages.hpp"
 
-namespace ib_rma {
+namespace ib_rma::coll {
 
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
-// The ranks of one call, as an algorithm talks to them: through mailboxes where it is given them
-// and the adapter reaches the rank, and otherwise by the host's messages.
-class Team {
+// What a schedule awaits. It is suspended only if the step could not end at once.
+struct [[nodiscard]] Step : std::suspend_always {
+    bool await_ready() const { return is_over; }
+    bool is_over;
+};
+
+// The ranks of one call as its schedule sees them, and the step that the schedule has reached.
+// A transfer is a small message if the call uses those and the adapter reaches the rank. Other
+// transfers are left to the host.
+class Team : public boost::intrusive::list_base_hook<
+                 boost::intrusive::link_mode<boost::intrusive::normal_link>> {
 public:
-    // A transfer that finish() must follow. Its data must not be touched until then.
-    struct Pending {
-        void* request = nullptr;
-        size_t expected = kUnchecked;
-    };
+    static constexpr int kMostInFlight = IB_RMA_COLL_MOST_IN_FLIGHT;
 
-    Team(ib_rma_coll_call& call, Mailboxes* mailboxes) : call_(call), mailboxes_(mailboxes) {}
+    explicit Team(SmallMessages& messages) : messages_(messages) {}
 
-    const ib_rma_coll_call& call() const { return call_; }
-    int rank() const { return call_.rank; }
-    int size() const { return call_.ranks; }
+    ib_rma_coll_call& call() const { return *call_; }
+    const Buffer& input() const { return input_; }  // the output, if the call is in place
+    const Buffer& output() const { return output_; }
+    int rank() const { return call_->rank; }
+    int size() const { return call_->ranks; }
     // The rank that is `offset` places on in a circle. The offset is within -size() to size().
     int rank_from(int origin, int64_t offset) const {
         const int64_t rank = origin + offset + (offset < 0 ? size() : 0);
         return static_cast<int>(rank < size() ? rank : rank - size());
     }
     int neighbour(int64_t offset) const { return rank_from(rank(), offset); }
-    uint64_t rounds() const { return rounds_; }
 
-    // Each of these three is a round.
-    void send(int to, ConstBytes data) {
-        begin_round();
-        finish(start_send(to, data));
-    }
-    void receive(int from, Bytes data) {
-        begin_round();
-        finish(start_receive(from, data));
-    }
-    void exchange(int to, ConstBytes outgoing, int from, Bytes incoming) {
-        begin_round();
-        const Pending sending = start_send(to, outgoing);
-        finish(start_receive(from, incoming));
-        finish(sending);
+    // Uninitialised, aligned for any type, and valid until the call ends.
+    Bytes scratch(size_t size) {
+        IB_RMA_ASSERT(blocks_used_ < blocks_.size());
+        ScratchBlock& block = blocks_[blocks_used_++];
+        if (block.size < size) [[unlikely]] {
+            // NOLINTNEXTLINE(*-c-arrays)
+            block = {std::make_unique_for_overwrite<std::byte[]>(size), size};
+        }
+        return {block.memory.get(), size};
     }
 
-    // For a round of several transfers. Through a mailbox, each is over when it returns.
-    void begin_round() { ++rounds_; }
-    Pending start_send(int to, ConstBytes data) {
-        Mailbox* mailbox = mailbox_of(to);
-        if (mailbox == nullptr) {
-            return {call_.host->start_send(&call_, to, data.data(), data.size())};
-        }
-        while (!mailbox->try_send(call_.context, call_.failed, data)) {
-            mailbox->endpoint().await();
-            call_.host->progress(&call_);
-        }
-        return {};
+    // Each of these ends a round: no transfer outlasts it.
+    Step send(int to, ConstBytes data) { return exchange(to, data, kNobody, {}); }
+    Step receive(int from, Bytes data) { return exchange(kNobody, {}, from, data); }
+    Step exchange(int to, ConstBytes out, int from, Bytes in) {
+        return transfer(operand(out, to, 0), operand(in, from, 0));
     }
-    Pending start_receive(int from, Bytes data) {
-        Mailbox* mailbox = mailbox_of(from);
-        if (mailbox == nullptr) {
-            return {call_.host->start_receive(&call_, from, data.data(), data.size()), data.size()};
-        }
-        std::optional<Mailbox::Arrival> arrival;
-        while (!(arrival = mailbox->try_receive(call_.context, data))) {
-            mailbox->endpoint().await();
-            call_.host->progress(&call_);
-        }
-        call_.failed |= arrival->failed;
-        check_size(arrival->size, data.size());
-        return {};
+    // These leave up to `in_flight` transfers unfinished each way, whose data must not be touched.
+    Step start_send(int to, ConstBytes data, int in_flight = kMostInFlight) {
+        return transfer(operand(data, to, in_flight), operand({}, kNobody, in_flight));
     }
-    void finish(const Pending& transfer) {
-        if (transfer.request != nullptr) {
-            const size_t size = call_.host->finish(&call_, transfer.request);
-            if (transfer.expected != kUnchecked) {
-                check_size(size, transfer.expected);
-            }
-        }
+    Step start_receive(int from, Bytes data, int in_flight = kMostInFlight) {
+        return transfer(operand({}, kNobody, in_flight), operand(data, from, in_flight));
     }
-
+    Step wait(int sends_left = 0, int receives_left = 0) {
+        return transfer(operand({}, kNobody, sends_left), operand({}, kNobody, receives_left));
+    }
     // right = left op right
-    void combine(ConstBytes left, Bytes right) {
-        call_.host->combine(&call_, left.data(), right.data(), right.size());
-    }
-    void check_size(size_t found, size_t expected) {
-        if (found != expected) [[unlikely]] {
-            call_.host->wrong_size(&call_, found, expected);
-        }
-    }
+    Step combine(ConstBytes left, Bytes right);
 
 private:
-    static constexpr size_t kUnchecked = SIZE_MAX;
+    friend class Schedule;
+    friend class Scheduler;
 
-    Mailbox* mailbox_of(int rank) {
-        return mailboxes_ == nullptr || rank == recent_rank_ ? recent_mailbox_ : find_mailbox(rank);
-    }
-    [[gnu::noinline]] Mailbox* find_mailbox(int rank) {
-        auto* peer = reinterpret_cast<Endpoint*>(call_.host->peer(&call_, rank));
-        recent_rank_ = rank;
-        return recent_mailbox_ = peer != nullptr ? &mailboxes_->of(*peer) : nullptr;
-    }
+    static constexpr int kNobody = IB_RMA_COLL_NO_RANK;
+    // A rank that waits spends most of its time looking at the sender's ring, so that a message is
+    // seldom kept waiting by the host's progress.
+    static constexpr int kLooksOfCaller = 128;
 
-    ib_rma_coll_call& call_;
-    Mailboxes* mailboxes_;
-    int recent_rank_ = -1;
-    Mailbox* recent_mailbox_ = nullptr;
-    uint64_t rounds_ = 0;
+    struct ScratchBlock {
+        std::unique_ptr<std::byte[]> memory;  // NOLINT(*-c-arrays)
+        size_t size = 0;
+    };
+
+    static ib_rma_coll_operand operand(ConstBytes data, int rank, int in_flight) {
+        return {const_cast<std::byte*>(data.data()), data.size(), rank, in_flight};
+    }
+    Endpoint* endpoint_of(int rank) const {
+        return rank != kNobody ? reinterpret_cast<Endpoint*>(call_->peer(call_, rank)) : nullptr;
+    }
+    // Most of it falls away where the operands are known.
+    [[gnu::always_inline]] Step transfer(ib_rma_coll_operand out, ib_rma_coll_operand in) {
+        IB_RMA_ASSERT(to_ == nullptr && from_ == nullptr && hosts_part_ == IB_RMA_COLL_DONE);
+        const bool ends_round = out.in_flight == 0 && in.in_flight == 0;
+        if (uses_small_messages_) {
+            to_ = endpoint_of(out.rank);
+            from_ = in.rank == out.rank ? to_ : endpoint_of(in.rank);
+            out.rank = to_ != nullptr ? kNobody : out.rank;
+            in.rank = from_ != nullptr ? kNobody : in.rank;
+            messages_.counters().coll_slot_rounds += ends_round ? 1 : 0;
+        }
+        call_->source = out;
+        call_->destination = in;
+        if (out.rank != kNobody || in.rank != kNobody || host_has_transfers_) {
+            hosts_part_ = IB_RMA_COLL_TRANSFER;
+            host_has_transfers_ = !ends_round;
+        }
+        next_ = try_step(kLooksOfCaller);
+        return {{}, next_ == IB_RMA_COLL_DONE};
+    }
+    int try_step(int looks);
+    // Runs the schedule as far as it goes, and returns next_.
+    int advance(int looks);
+
+    SmallMessages& messages_;
+    ib_rma_coll_call* call_ = nullptr;
+    Buffer input_;
+    Buffer output_;
+    bool uses_small_messages_ = false;
+    bool host_has_transfers_ = false;    // in flight
+    std::coroutine_handle<> innermost_;  // null once the schedule has ended
+
+    // What is left of the step, in the order in which it is done.
+    Endpoint* to_ = nullptr;
+    int hosts_part_ = IB_RMA_COLL_DONE;
+    Endpoint* from_ = nullptr;
+    int next_ = IB_RMA_COLL_DONE;  // what holds it up
+
+    // They are kept for the next call, which then allocates and registers nothing.
+    std::array<ScratchBlock, 8> blocks_;
+    size_t blocks_used_ = 0;
 };
 
-}  // namespace ib_rma
+}  // namespace ib_rma::coll

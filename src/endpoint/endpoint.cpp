@@ -6,12 +6,6 @@
 #include "endpoint/engine.hpp"
 
 namespace ib_rma {
-namespace {
-
-// The longest frame that takes credit along.
-constexpr size_t kMostWithCredit = 512 + 16;
-
-}  // namespace
 
 void Operation::fail(Endpoint& endpoint) {
     abandon();
@@ -82,7 +76,7 @@ std::byte* Endpoint::reserve(size_t length) {
     }
     IB_RMA_ASSERT(length <= max_frame_);
     PacketInHand& packet = engine_.resources.packet;
-    packet.takes_credit = credit_due_ && length <= kMostWithCredit;
+    packet.takes_credit = credit_due_ && length <= kMaxRingPacket;
     packet.length = round_up(length, kFrameAlignment);
     size_t offset = 0;
     if (packet.takes_credit) [[unlikely]] {
@@ -110,11 +104,11 @@ bool Endpoint::commit(Route way) {
     const Sge piece{address_of(packet.data()), static_cast<uint32_t>(packet.size()),
                     buffer != nullptr ? buffer->lkey() : 0};
     WorkRequest request{Opcode::kSend, buffer == nullptr, {&piece, 1}};
-    if (way == Route::kAny && takes_ring(packet)) {
+    if (takes_ring(packet, way)) {
         request.opcode = Opcode::kWrite;
-        request.remote = claim_ring(packet);
+        request.remote = claim_ring(packet, way);
     } else {
-        count_queued();
+        count_queued(way);
     }
     post(request, buffer);
     return buffer == nullptr;
@@ -202,8 +196,10 @@ void Endpoint::retire(uint32_t sequence) {
 // A quarter of either kind of room rides with the next small frame; half is worth a packet.
 void Endpoint::review_credit() {
     Ring* ring = rings.incoming;
-    if (credit_.owes_half() ||
-        (ring != nullptr && ring->reader.reclaimable() >= ring->reader.size() / 2)) {
+    const bool owes_half_ring =
+        ring != nullptr && ring->reader.reclaimable() >= ring->reader.size() / 2;
+    if (owes_half_ring || credit_.owes_half()) {
+        counters().coll_slot_acks += owes_half_ring && !ring->is_polled ? 1 : 0;
         send_frame(collect_credit());
         update_quick_limit();
         return;

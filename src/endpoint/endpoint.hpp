@@ -31,7 +31,8 @@ struct EngineState {
 struct EndpointRings {
     RingWriter outgoing;
     uint32_t rkey = 0;
-    uint32_t candidacy = 0;
+    uint16_t candidacy = 0;          // small packets, towards a polled ring
+    uint16_t collective_frames = 0;  // towards an unpolled one
     Ring* incoming = nullptr;
     Clock::time_point candidate_since;
 };
@@ -90,11 +91,16 @@ public:
         send_copy({reinterpret_cast<const std::byte*>(&frame), sizeof(frame)}, payload);
     }
 
-    enum class Route : uint8_t { kAny, kReceiveQueue };
+    // Only a collective's frame may go into an unpolled ring.
+    enum class Route : uint8_t { kAny, kCollective, kReceiveQueue };
     // Where to write a frame, or null if it cannot leave now. Nothing may come before commit().
     std::byte* reserve(size_t length);
     // Posts it. True if it went inline.
     bool commit(Route way = Route::kAny);
+    // Whether a frame would miss the peer's ring for want of room.
+    bool is_ring_full(size_t length) const {
+        return rings.outgoing.is_full(round_up(length, kFrameAlignment));
+    }
     uint32_t max_frame() const { return max_frame_; }  // 0 until it has first been ready
 
     // The shortest path: a frame in the caller's memory goes inline, with nothing else to do.
@@ -102,11 +108,11 @@ public:
     bool can_send_quickly(size_t length) const {
         return !handover().is_lent() && length <= quick_limit_;
     }
-    void send_quickly(std::byte* frame, size_t length) {
+    void send_quickly(std::byte* frame, size_t length, Route way = Route::kAny) {
         const std::span packet(frame, round_up(length, kFrameAlignment));
-        count_posted(1, takes_ring(packet)
-                            ? sends_.post_inline(Opcode::kWrite, packet, claim_ring(packet))
-                            : (count_queued(), sends_.post_inline(Opcode::kSend, packet, {})));
+        count_posted(1, takes_ring(packet, way)
+                            ? sends_.post_inline(Opcode::kWrite, packet, claim_ring(packet, way))
+                            : (count_queued(way), sends_.post_inline(Opcode::kSend, packet, {})));
         if (sends_.posted() == quick_until_) [[unlikely]] {
             quick_limit_ = 0;
         }
@@ -204,15 +210,17 @@ private:
     class CloseOperation;
     enum class Close : uint8_t { kNone, kQueued, kSent };
 
-    bool takes_ring(std::span<const std::byte> packet) const {
-        return rings.outgoing.accepts(packet.data(), packet.size());
+    bool takes_ring(std::span<const std::byte> packet, Route way) const {
+        return way != Route::kReceiveQueue &&
+               rings.outgoing.accepts(packet.data(), packet.size(), way == Route::kCollective);
     }
-    RemoteAddress claim_ring(std::span<std::byte> packet) {
+    RemoteAddress claim_ring(std::span<std::byte> packet, Route way) {
         std::memcpy(&packet[offsetof(FrameHeader, order)], &queued_sent_, sizeof(uint16_t));
-        ++counters().ring_sent;
+        ++(way == Route::kCollective ? counters().coll_slot_writes : counters().ring_sent);
         return {rings.outgoing.claim(packet.size()), rings.rkey};
     }
-    void count_queued() {
+    void count_queued(Route way) {
+        counters().coll_slot_bypassed += way == Route::kCollective ? 1 : 0;
         ++queued_sent_;
         rings.outgoing.settle();
     }

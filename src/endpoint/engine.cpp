@@ -119,9 +119,9 @@ bool Engine::poll() {
     const EngineGuard guard(handover());
     const uint64_t polls = ++state_.polls;
     bool busy = !resources.waiting.empty() && resume_waiting();
-    if (!rings_.active().empty()) {
+    if (!rings_.polled().empty()) {
         bool arrived = false;
-        for (const auto& ring : rings_.active()) {
+        for (const auto& ring : rings_.polled()) {
             if (ring->reader.peek(ring->sender->queued_received) != nullptr) {
                 arrived = drain_ring(*ring, kRingPacketsPerPoll);
             }
@@ -131,11 +131,31 @@ bool Engine::poll() {
             return true;
         }
         busy |= arrived;
-        if (polls % kPollsPerRingReview == 0) [[unlikely]] {
-            rings_.demote_idle(kRingIdleTime);
-        }
+    }
+    if (polls % kPollsPerRingReview == 0) [[unlikely]] {
+        busy |= review_rings();
     }
     return poll_completions() || busy;
+}
+
+[[gnu::noinline]] bool Engine::review_rings() {
+    if (!rings_.polled().empty()) {
+        rings_.demote_idle(kRingIdleTime);
+    }
+    // A sender may be waiting for room, while this rank waits for something that it sends later.
+    bool arrived = false;
+    for (const auto& ring : rings_.unpolled()) {
+        arrived |= drain_ring(*ring, SIZE_MAX);
+    }
+    return arrived;
+}
+
+void Engine::dispatch_next_in_ring(Endpoint& from) {
+    const EngineGuard guard(handover());
+    catch_up();
+    if (from.rings.incoming != nullptr) {
+        drain_ring(*from.rings.incoming, 1);
+    }
 }
 
 bool Engine::poll_completions() {
@@ -234,7 +254,10 @@ bool Engine::drain_ring(Ring& ring, size_t most) {
         ring.reader.consume(*packet);
         dispatch(from, *packet);
     }
-    state_.counters.ring_received += count;
+    if (ring.is_polled) [[likely]] {
+        state_.counters.ring_received += count;
+        ring.packets += static_cast<int64_t>(count);
+    }
     if (ring.reader.reclaimable() >= ring.alarm) [[unlikely]] {
         from.review_credit();
     }
@@ -246,12 +269,16 @@ void Engine::deliver(Endpoint& from, std::span<const std::byte> packet) {
     if (packet.size() < sizeof(header) || header.padded_length() != packet.size()) [[unlikely]] {
         from.reject("a packet whose length differs from its header's");
     }
+    bool has_fitting_ring = false;
     if (Ring* ring = from.rings.incoming) {
         // Its completion shows that every earlier write of the queue pair is in memory.
         drain_ring(*ring, SIZE_MAX);
         ring->reader.settle();
-    } else if (header.length <= kMaxRingPacket && config_.rings != 0 &&
-               from.connection().remote_vci != kServiceVci) {
+        has_fitting_ring =
+            ring->is_polled || header.type() == static_cast<uint8_t>(FrameType::kCollective);
+    }
+    if (!has_fitting_ring && header.length <= kMaxRingPacket && config_.rings != 0 &&
+        from.connection().remote_vci != kServiceVci) {
         rings_.note_small_packet(from);
     }
     ++from.queued_received;

@@ -73,6 +73,7 @@ public:
     uint64_t polls() const { return state_.polls; }
     uint64_t arrivals() const { return state_.counters.ring_received + receives_; }
     Handover& handover() { return state_.handover; }
+    RingSet& rings() { return rings_; }
     Liveness& liveness() { return liveness_; }
     const std::vector<std::unique_ptr<Endpoint>>& endpoints() const { return endpoints_; }
 
@@ -93,6 +94,8 @@ public:
     bool poll();
     // Takes every completion that is there, where poll() takes a few.
     void poll_all_arrived();
+    // Gives the next packet in the peer's ring to its handlers, and looks nowhere else.
+    void dispatch_next_in_ring(Endpoint& from);
     // Checks a packet that has arrived, and gives its frames to their handlers.
     void deliver(Endpoint& from, std::span<const std::byte> packet);
     // Delivers what is left in its ring, and then fails it.
@@ -144,6 +147,7 @@ private:
     Endpoint& look_up(uint32_t qpn);
     bool resume_waiting();
     bool catch_up_slowly();
+    bool review_rings();
     bool drain_ring(Ring& ring, size_t most);
     bool poll_completions();
     void take(const WorkCompletion& completion);

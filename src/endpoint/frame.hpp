@@ -35,9 +35,7 @@ enum class FrameType : uint8_t {
     kRmaPull,
     kRmaReply,
     // coll
-    kSlotBypass,
-    kSlotOffer,
-    kSlotAck,
+    kCollective,
 
     kCount,
 };
@@ -103,7 +101,9 @@ struct CreditFrame {
 
 struct RingOfferFrame {
     static constexpr FrameType kType = FrameType::kRingOffer;
-    FrameHeader header;  // its word is 1 if the receiver sees a write's bytes in order
+    static constexpr uint32_t kInOrder = 1;  // the receiver sees a write's bytes in order
+    static constexpr uint32_t kUnpolled = 2;
+    FrameHeader header;  // its word has these flags
     uint64_t address;
     uint32_t rkey;
     uint32_t size;

@@ -11,6 +11,9 @@
 // would be read again a lap later. Only a later receive completion rules that out. So unless the
 // adapter promises order, the reader empties only what such a completion has *settled*, and the
 // writer sends a packet through the receive queue after each quarter of the ring.
+//
+// An *unpolled* ring is for the frames of collectives alone. Their receiver knows whom it waits
+// for, and looks there itself.
 #pragma once
 
 #include <algorithm>
@@ -18,6 +21,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/error.hpp"
 #include "endpoint/frame.hpp"
@@ -38,23 +42,26 @@ constexpr uint64_t ring_position_after(uint64_t position, size_t padded_length, 
 
 class RingWriter {
 public:
+    // A second offer of the same ring only says that it is polled from now on.
     void open(const RingOfferFrame& offer) {
-        address_ = offer.address;
-        mask_ = offer.size - 1;
-        position_ = 0;
-        limit_ = offer.size;
-        in_order_ = offer.header.word() != 0;
-        settle();
+        longest_general_ =
+            (offer.header.word() & RingOfferFrame::kUnpolled) != 0 ? 0 : kMaxRingPacket;
+        if (std::exchange(address_, offer.address) != offer.address) {
+            mask_ = offer.size - 1;
+            position_ = settled_ = 0;
+            limit_ = offer.size;
+            in_order_ = (offer.header.word() & RingOfferFrame::kInOrder) != 0;
+        }
     }
     void close() { address_ = position_ = limit_ = 0; }
     void add_room(uint32_t bytes) { limit_ += address_ != 0 ? bytes : 0; }
     // A packet has gone through the receive queue.
     void settle() { settled_ = position_; }
-    bool needs_settling() const { return address_ != 0 && !in_order_; }
 
-    bool accepts(const std::byte* packet, size_t padded_length) const {
-        // The word after the packet must be free too: the reader looks there next.
-        if (position_ + padded_length >= limit_ || padded_length > kMaxRingPacket) {
+    bool is_full(size_t padded_length) const { return !has_room(padded_length) && address_ != 0; }
+    bool accepts(const std::byte* packet, size_t padded_length, bool is_collective = false) const {
+        const size_t longest = is_collective ? kMaxRingPacket : longest_general_;
+        if (!has_room(padded_length) || padded_length > longest) {
             return false;
         }
         if (packet[padded_length - 1] == std::byte{kEmptyWordBytes.back()}) [[unlikely]] {
@@ -75,8 +82,6 @@ public:
         return true;
     }
 
-    bool has_room(size_t padded_length) const { return position_ + padded_length < limit_; }
-
     // Returns the packet's remote address.
     uint64_t claim(size_t padded_length) {
         const uint64_t address = address_ + (position_ & mask_);
@@ -85,11 +90,15 @@ public:
     }
 
 private:
+    // The word after the packet must be free too: the reader looks there next.
+    bool has_room(size_t padded_length) const { return position_ + padded_length < limit_; }
+
     uint64_t address_ = 0;
     uint64_t mask_ = 0;
     uint64_t position_ = 0;
     uint64_t limit_ = 0;
     uint64_t settled_ = 0;
+    size_t longest_general_ = 0;
     bool in_order_ = false;
 };
 

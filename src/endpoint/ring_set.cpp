@@ -17,55 +17,76 @@ constexpr Clock::duration kContendedIdleTime = 20ms;
 
 }  // namespace
 
-std::unique_ptr<Ring> RingSet::take_ring() {
-    if (!spare_.empty()) {
-        auto ring = std::move(spare_.back());
-        spare_.pop_back();
-        return ring;
-    }
-    if (active_.size() >= most_) {
-        return nullptr;
-    }
+std::unique_ptr<Ring> RingSet::new_ring(Endpoint& sender) {
     auto ring = std::make_unique<Ring>();
-    ring->memory = try_pin(adapter_, RingReader::footprint(size_), Access::kRemoteWrite);
+    if (spare_.empty()) {
+        ring->memory = try_pin(adapter_, RingReader::footprint(size_), Access::kRemoteWrite);
+    } else {
+        ring->memory = std::move(spare_.back());
+        spare_.pop_back();
+    }
     if (!ring->memory) {
-        most_ = static_cast<uint32_t>(active_.size());  // the receive queue serves the others
         return nullptr;
     }
+    ring->reader = RingReader(ring->memory.data(), size_, sender.connection().places_in_order);
+    ring->sender = &sender;
+    ring->alarm = size_ / 4;
     return ring;
 }
 
-void RingSet::consider(Endpoint& sender) {
+void RingSet::offer(std::unique_ptr<Ring> ring, bool is_polled) {
+    Endpoint& sender = *ring->sender;
+    const uint32_t flags = (sender.connection().places_in_order ? RingOfferFrame::kInOrder : 0) |
+                           (is_polled ? 0 : RingOfferFrame::kUnpolled);
+    const RingOfferFrame frame{header_for<RingOfferFrame>(0, flags),
+                               address_of(ring->memory.data()), ring->memory.rkey(),
+                               static_cast<uint32_t>(size_)};
+    ring->is_polled = is_polled;
+    ring->packets = 0;
+    ring->active_at = clock_.now();
+    sender.rings.incoming = (is_polled ? polled_ : unpolled_).emplace_back(std::move(ring)).get();
+    ++(is_polled ? sender.counters().ring_promotions : sender.counters().coll_slot_grants);
+    sender.send_frame(frame);
+}
+
+std::unique_ptr<Ring> RingSet::remove(const Ring& ring) {
+    Rings& rings = ring.is_polled ? polled_ : unpolled_;
+    const auto found = std::ranges::find(rings, &ring, &std::unique_ptr<Ring>::get);
+    IB_RMA_ASSERT(found != rings.end());
+    std::unique_ptr<Ring> removed = std::move(*found);
+    rings.erase(found);
+    return removed;
+}
+
+void RingSet::promote(Endpoint& sender) {
     sender.rings.candidacy = 0;
     const Clock::time_point now = clock_.now();
     if (now - std::exchange(sender.rings.candidate_since, now) > kPromotionTime) {
         return;
     }
-    auto ring = take_ring();
-    if (!ring) {
+    if (polled_.size() >= most_polled_) {
         demote_idle(kContendedIdleTime);
-        return;
+    } else if (auto ring = sender.rings.incoming != nullptr ? remove(*sender.rings.incoming)
+                                                            : new_ring(sender)) {
+        offer(std::move(ring), true);
+    } else {
+        most_polled_ = polled_.size();  // the receive queue serves the others
     }
-    const bool in_order = sender.connection().places_in_order;
-    ring->reader = RingReader(ring->memory.data(), size_, in_order);
-    ring->sender = &sender;
-    ring->alarm = size_ / 4;
-    ring->revoked = false;
-    ring->reviewed_position = 0;
-    ring->active_at = now;
-    sender.rings.incoming = active_.emplace_back(std::move(ring)).get();
-    ++sender.counters().ring_promotions;
-    const PinnedBuffer& memory = sender.rings.incoming->memory;
-    sender.send_frame(RingOfferFrame{header_for<RingOfferFrame>(0, in_order ? 1 : 0),
-                                     address_of(memory.data()), memory.rkey(),
-                                     static_cast<uint32_t>(size_)});
+}
+
+void RingSet::grant_unpolled(Endpoint& sender) {
+    sender.rings.collective_frames = 0;
+    if (auto ring = new_ring(sender)) {
+        offer(std::move(ring), false);
+    } else {
+        most_unpolled_ = unpolled_.size();
+    }
 }
 
 void RingSet::demote_idle(Clock::duration idle_for) {
     const Clock::time_point now = clock_.now();
-    for (const auto& ring : active_) {
-        if (ring->reviewed_position != ring->reader.position()) {
-            ring->reviewed_position = ring->reader.position();
+    for (const auto& ring : polled_) {
+        if (std::exchange(ring->packets, 0) > 0) {
             ring->active_at = now;
         } else if (!ring->revoked && now - ring->active_at > idle_for) {
             // It is polled until the sender, who may be writing right now, lets go.
@@ -103,14 +124,12 @@ void RingSet::on_release(Endpoint& endpoint, const RingReleaseFrame& frame) {
 }
 
 void RingSet::take_back(Endpoint& sender) {
-    const auto found = std::ranges::find(active_, std::exchange(sender.rings.incoming, nullptr),
-                                         &std::unique_ptr<Ring>::get);
+    const std::unique_ptr<Ring> ring = remove(*std::exchange(sender.rings.incoming, nullptr));
     // A peer that has left may still write. Deregistering the ring makes sure that it cannot.
     if (!sender.has_failed()) {
-        spare_.push_back(std::move(*found));
+        spare_.push_back(std::move(ring->memory));
     }
-    active_.erase(found);
-    ++sender.counters().ring_demotions;
+    sender.counters().ring_demotions += ring->is_polled ? 1 : 0;
 }
 
 }  // namespace ib_rma

@@ -8,31 +8,69 @@
 
 namespace ib_rma {
 
+// The receiving end of a ring.
 struct Ring {
     RingReader reader;
     Endpoint* sender = nullptr;
     size_t alarm = 0;  // reclaimable bytes at which the sender is due credit
     PinnedBuffer memory;
+    bool is_polled = false;
     bool revoked = false;
-    uint64_t reviewed_position = 0;
+    int64_t packets = 0;  // since the last review, less those that need no polled ring
     Clock::time_point active_at;
 };
 
-// The rings that an engine receives through. Polling each costs time, so there are few: busy
-// senders get one, and idle ones give theirs back.
+// The rings that an engine receives through. Polling each costs time, so few are polled: busy
+// senders get one, and idle ones give theirs back. An unpolled ring costs only memory, and stays.
 class RingSet {
 public:
-    RingSet(const Adapter& adapter, const Clock& clock, uint32_t most, size_t size)
-        : adapter_(adapter), clock_(clock), most_(most), size_(size) {}
+    using Rings = std::vector<std::unique_ptr<Ring>>;
 
-    const std::vector<std::unique_ptr<Ring>>& active() const { return active_; }
+    RingSet(const Adapter& adapter, const Clock& clock, uint32_t most_polled, size_t size)
+        : adapter_(adapter), clock_(clock), most_polled_(most_polled), size_(size) {}
+    void allow_unpolled(uint32_t most) { most_unpolled_ = most; }
 
-    // A packet that would fit a ring came through the receive queue.
+    const Rings& polled() const { return polled_; }
+    const Rings& unpolled() const { return unpolled_; }
+
+    // A packet that a polled ring would have served better came through the receive queue.
     void note_small_packet(Endpoint& sender) {
         if (++sender.rings.candidacy >= kPromotionPackets) [[unlikely]] {
-            consider(sender);
+            promote(sender);
         }
     }
+    // A collective's frame went to its handler. Such frames earn an unpolled ring, and so keep a
+    // polled one only if there is none to be had.
+    void note_collective(Endpoint& sender) {
+        if (unpolled_.size() >= most_unpolled_) {
+            return;
+        }
+        if (sender.rings.incoming != nullptr) [[likely]] {
+            --sender.rings.incoming->packets;
+        } else if (++sender.rings.collective_frames >= kFramesForUnpolled) {
+            grant_unpolled(sender);
+        }
+    }
+    // For a collective that waits for this sender: the next packet in its ring, if one comes within
+    // so many looks. One of the collective's own frames may then be consumed with no handler.
+    static const FrameHeader* peek(const Endpoint& sender, int looks) {
+        for (const Ring* ring = sender.rings.incoming; ring != nullptr && looks != 0; --looks) {
+            if (const FrameHeader* packet = ring->reader.peek(sender.queued_received)) {
+                return packet;
+            }
+        }
+        return nullptr;
+    }
+    void consume_collective(Endpoint& sender, const FrameHeader& packet) const {
+        const EngineGuard guard(sender.handover());
+        Ring& ring = *sender.rings.incoming;
+        ring.reader.consume(packet);
+        ring.packets += ring.is_polled && unpolled_.size() >= most_unpolled_ ? 1 : 0;
+        if (ring.reader.reclaimable() >= ring.alarm) [[unlikely]] {
+            sender.review_credit();
+        }
+    }
+
     void demote_idle(Clock::duration idle_for);
     // Once its sender no longer writes into it.
     void take_back(Endpoint& sender);
@@ -44,16 +82,23 @@ public:
 
 private:
     static constexpr uint32_t kPromotionPackets = 32;
+    static constexpr uint32_t kFramesForUnpolled = 8;
 
-    void consider(Endpoint& sender);
-    std::unique_ptr<Ring> take_ring();
+    void promote(Endpoint& sender);
+    void grant_unpolled(Endpoint& sender);
+    // Null if the memory cannot be pinned.
+    std::unique_ptr<Ring> new_ring(Endpoint& sender);
+    void offer(std::unique_ptr<Ring> ring, bool is_polled);
+    std::unique_ptr<Ring> remove(const Ring& ring);
 
     const Adapter& adapter_;
     const Clock& clock_;
-    uint32_t most_;
+    size_t most_polled_;
+    size_t most_unpolled_ = 0;
     size_t size_;
-    std::vector<std::unique_ptr<Ring>> active_;
-    std::vector<std::unique_ptr<Ring>> spare_;
+    Rings polled_;
+    Rings unpolled_;
+    std::vector<PinnedBuffer> spare_;
 };
 
 }  // namespace ib_rma

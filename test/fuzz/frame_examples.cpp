@@ -1,5 +1,5 @@
 // Each type of frame as a correct peer sends it, and bad input that once did harm.
-#include "coll/mailbox.hpp"
+#include "coll/small_messages.hpp"
 #include "p2p/frames.hpp"
 #include "rma/frames.hpp"
 #include "test/fuzz/frames.hpp"
@@ -56,10 +56,8 @@ Packets announce(int32_t tag, uint64_t size, uint32_t flags, uint32_t runs = 0) 
     return packet(AnnounceFrame{{}, 1, tag, kFirstHandle, size, offer});
 }
 
-Packets bypass(uint16_t sequence, uint32_t context) {
-    FrameHeader message(FrameType{0}, 16, context);
-    message.order = sequence;
-    return packet(SlotBypassFrame{}, 0, message, kWord);
+Packets collective(uint32_t context) {
+    return packet(coll::CollectiveFrame{}, context << 1, kWord);
 }
 
 template <class... Payload>
@@ -114,9 +112,11 @@ std::vector<Example> messages() {
         {"collective",
          join(packet(EagerFrame{{}, 1, 8}, 1, kWord), packet(EagerFrame{{}, 5, 0}, 1),
               step(Step::kReceiveInCollective, kWord), step(Step::kReceiveInCollective))},
-        {"slots", join(bypass(0, 3), bypass(1, 1), step(Step::kUseMailbox),
-                       packet(SlotOfferFrame{{}, {{}, kLentAddress, kLentKey, 32 << 10}}),
-                       step(Step::kUseMailbox), packet(SlotAckFrame{}, 48))},
+        {"small-collectives",
+         join(repeated(collective(3), 8), collective(1),
+              packet(RingOfferFrame{{}, kLentAddress, kLentKey, 16 << 10},
+                     RingOfferFrame::kUnpolled),
+              step(Step::kTradeSmallMessage), ring, step(Step::kTradeSmallMessage))},
     };
 }
 
@@ -155,8 +155,6 @@ std::vector<Example> faults() {
         {"cancel-nothing", packet(CancelFrame{}), 1},
         {"unasked-cancel", packet(SendDoneFrame{{}, kSynchronousSend}, SendDoneFrame::kCancelled),
          1},
-        {"out-of-sequence", bypass(1, 3), 1},
-        {"repeated-sequence", join(bypass(0, 3), bypass(0, 3)), 1},
         {"wrapping-stride", requests(wrapping), 1},
         {"more-runs-than-bytes", announce(kStridedTag, 4, Offer::kReadable, 5), 1},
         {"empty-run",

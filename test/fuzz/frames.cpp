@@ -21,7 +21,6 @@ class Victim {
 public:
     Victim() {
         job_.active_room = kLargeBytes;
-        vci_.mailboxes.emplace(vci_.engine, 1);
         vci_.receiver.match_apart(kCollectiveContext, 16);
         open_window();
         job_.send(1, 0, 0, {});
@@ -128,10 +127,14 @@ private:
             case Step::kSend:
                 job_.send(0, 1, 0, {payload.begin(), payload.end()});
                 break;
-            case Step::kUseMailbox:
-                vci_.mailboxes->of(peer()).try_receive(kCollectiveContext, data);
-                vci_.mailboxes->of(peer()).try_send(kCollectiveContext, false, data);
+            case Step::kTradeSmallMessage: {
+                ib_rma_coll_call call{};
+                call.context = kCollectiveContext;
+                call.source = call.destination = {data.data(), data.size(), 0, 0};
+                small_messages_.try_receive(peer(), call, 1);
+                coll::SmallMessages::try_send(peer(), call);
                 break;
+            }
             case Step::kLend:
                 std::ranges::copy(payload.first(std::min(payload.size(), kLentBytes)),
                                   lent_.data());
@@ -147,6 +150,7 @@ private:
     FakeWindows windows_{kWindowBytes, 0};
     FakeJob job_{2, small_settings()};
     ib_rma_vci& vci_ = *job_.vci(0);
+    coll::SmallMessages small_messages_{vci_.engine, 1};
     PinnedBuffer lent_{job_.process(1).fabric.adapter(), kLentBytes, Access::kAll};
     std::unique_lock<std::mutex> peer_held_;
     bool is_polling_ = false;

@@ -17,7 +17,7 @@ enum class Step : uint8_t {
     kReceive,
     kReceiveInCollective,
     kSend,
-    kUseMailbox,
+    kTradeSmallMessage,
     kLend,  // the payload goes into the memory that rank 1 lends
     kCount,
 };

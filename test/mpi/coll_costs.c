@@ -1,9 +1,9 @@
 // The work requests and rounds that an 8-byte collective costs, by default and in MPICH's generic
 // algorithm. The work requests are those of all ranks; the rounds are the busiest rank's.
 //
-// The generic algorithm runs without eager rings, so it acknowledges nothing. Its messages are
+// The generic algorithm runs without polled rings, so it acknowledges nothing. Its messages are
 // compared with ours, and our acknowledgements are bounded apart: none where every message has a
-// reply, and else one for each 16 KiB in one direction, as an eager ring would send.
+// reply, and else one for each 16 KiB in one direction, as any ring would send.
 //
 // RUN: ranks=3 on=ib needs=ch4
 // RUN: name=8 ranks=8 on=ib needs=ch4
@@ -83,7 +83,7 @@ static struct cost measure(int collective, const char* algorithm) {
     return cost;
 }
 
-/* Enough to fill the slots several times over. */
+/* Enough to fill the rings several times over. */
 static void replies_carry_acknowledgements(void) {
     enum { BLOCK = 32 };
     static char in[MOST_RANKS * BLOCK], out[MOST_RANKS * BLOCK];
@@ -101,7 +101,7 @@ static void replies_carry_acknowledgements(void) {
 }
 
 int main(void) {
-    /* Eager rings come and go by the clock, and the packets for that would blur the counts. */
+    /* Polled rings come and go by the clock, and the packets for that would blur the counts. */
     setenv(CVAR("RINGS"), "0", 1);
     test_start(3);
     CHECK(ranks <= MOST_RANKS);

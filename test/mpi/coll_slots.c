@@ -1,5 +1,5 @@
-// Small collectives use slots, with no message and no matching, on any number of communicators and
-// with any data. With too few slots for all peers, they still give exact results.
+// Small collectives use unpolled rings, with no request and no matching, on any number of
+// communicators and with any data. With too few rings for all peers, they still give exact results.
 //
 // RUN: ranks=4 on=ib MANY_COMMUNICATORS=1 needs=ch4 MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=brief ranks=3 on=adversarial,rxe needs=ch4
@@ -41,7 +41,7 @@ static bool all_have_slots(void) {
 
 static void slots_are_the_default(void) {
     enum { ROUNDS = 20 };
-    describe("slots are granted lazily");
+    describe("rings are granted lazily");
     MPI_Barrier(MPI_COMM_WORLD);
     CHECK_COUNTED("coll_slot_grants", 0);
     /* A rank learns of a grant only when it polls, so it may take any number of rounds. */
@@ -98,8 +98,8 @@ static void many_communicators(void) {
     }
 }
 
-/* The root is as far ahead as it can get, so slots fill and are reused many times. Some messages
- * hold the word that marks an empty slot, and must keep their place among the others. */
+/* The root is as far ahead as it can get, so rings fill and are reused many times. Some messages
+ * hold the word that marks empty space, and must keep their place among the others. */
 static void root_runs_ahead(void) {
     static const uint64_t empty_words[] = {0xfff7a9ff5c3ed1b7, 0xf5f7a9ff5c3ed1b7};
     enum { ROUNDS = 700 };
@@ -163,6 +163,8 @@ static void sizes_disagree(void) {
 int main(void) {
     const char* setting = getenv(CVAR("COLL_SLOT_PEERS"));
     most_grants = setting ? (int)strtol(setting, NULL, 10) : most_grants;
+    /* Polled rings come and go by the clock, and would blur the counts. */
+    setenv(CVAR("RINGS"), "0", 1);
     test_start(2);
     CHECK(ranks <= MOST_RANKS);
     slots_are_the_default();

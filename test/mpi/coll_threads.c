@@ -1,4 +1,4 @@
-// Threads run small collectives at once on communicators of the same ranks, which share slots.
+// Threads run small collectives at once on communicators of the same ranks, which share rings.
 //
 // RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=shm ranks=4 layout=cliques on=ib
@@ -25,17 +25,31 @@ static void* work(void* argument) {
     return NULL;
 }
 
-/* Rank 1 asks for two messages in the opposite order, as its threads might. */
-static void overtake(void) {
+/* Rank 1 asks for two messages in the opposite order, as its threads might. With `is_counted`, both
+ * have come by then, and no others. */
+static void overtake(bool is_counted) {
     mark_counters();
+    if (is_counted && rank == 0) {
+        await_turn(1);
+    } else if (is_counted && rank == 1) {
+        give_turn(0);
+        await_turn(0);
+    }
     for (int i = 0; i < 2; i++) {
         const int which = rank == 1 ? 1 - i : i;
         int number = rank == 0 ? which : -1;
         MPI_Bcast(&number, 1, MPI_INT, 0, comms[which]);
         CHECK_EQ(number, which);
     }
-    if (rank == 1 && ranks == 3) {
-        CHECK_COUNTED("coll_set_aside", 1);
+    if (is_counted && rank == 1) {
+        CHECK_COUNTED("coll_set_aside", 2);
+        give_turn(0);
+        give_turn(2);
+    } else if (is_counted) {
+        if (rank == 0) {
+            give_turn(1);
+        }
+        await_turn(1);
     }
 }
 
@@ -51,7 +65,7 @@ int main(void) {
     for (int i = 0; i < THREADS; i++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
     }
-    overtake();
+    overtake(ranks == 3);
     for (int i = 0; i < THREADS; i++) {
         CHECK_EQ(pthread_create(&threads[i], NULL, work, &comms[i]), 0);
     }

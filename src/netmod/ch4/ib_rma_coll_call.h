@@ -2,7 +2,7 @@
 #ifndef IB_RMA_COLL_CALL_H_INCLUDED
 #define IB_RMA_COLL_CALL_H_INCLUDED
 
-#include "ib_rma_glue.h"
+#include "ib_rma_rma.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -17,7 +17,8 @@ typedef struct {
     MPI_Op op;
 } MPIDI_IB_RMA_coll_call_t;
 
-extern const ib_rma_coll_host MPIDI_IB_RMA_coll_host;
+/* Carries out the steps that the core asks for, from this one until the call is done. */
+void MPIDI_IB_RMA_coll_complete(MPIDI_IB_RMA_coll_call_t* call, int step);
 
 /* Null if the communicator's collectives are all MPICH's, as every rank of it finds. */
 ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm);

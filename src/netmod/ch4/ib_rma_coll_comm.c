@@ -18,6 +18,7 @@ static comm_state_t* state_of(MPIR_Comm* comm) {
 
 int MPIDI_IB_RMA_coll_open(ib_rma_address* own_address) {
     has_mpichs_selection_file = MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0';
+    MPIDI_IB_RMA_classify_elements();
     if (first_hint == 0) {
         first_hint = MPIR_Comm_register_hint(0, NULL, NULL, MPIR_COMM_HINT_TYPE_INT, 0, 0);
         for (size_t i = 1; i < sizeof(comm_state_t) / sizeof(int); i++) {

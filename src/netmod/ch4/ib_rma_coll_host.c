@@ -1,5 +1,4 @@
-/* What the core's collectives ask of MPICH. The core runs under its VCI's lock, which these give up
- * while they are in MPICH. */
+/* The loop of a blocking collective, and the steps of its schedule that need MPICH. */
 #include "ib_rma_coll_call.h"
 
 typedef MPIDI_IB_RMA_coll_call_t call_t;
@@ -15,40 +14,6 @@ static void note(call_t* call, int mpi_errno) {
             call->mpi_errno = mpi_errno;
         }
     }
-}
-
-static call_t* leave_core(ib_rma_coll_call* core) {
-    call_t* call = (call_t*)core;
-    MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
-    if (unlikely(core->failed) && call->errflag == MPIR_ERR_NONE) {
-        call->errflag = MPIR_ERR_OTHER;
-    }
-    return call;
-}
-
-static void return_to_core(call_t* call, int mpi_errno) {
-    note(call, mpi_errno);
-    MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
-}
-
-static ib_rma_endpoint* peer(ib_rma_coll_call* core, int rank) {
-    const call_t* call = (call_t*)core;
-    /* Polls do not see what arrives in slots, and would take this rank for idle. */
-    MPIDI_IB_RMA_global.vcis[call->vci].idle_polls = 0;
-    MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(call->comm, rank);
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (MPIDI_av_is_local(av)) {
-        return NULL;
-    }
-#endif
-    return MPIDI_IB_RMA_endpoint(av, call->vci, call->vci);
-}
-
-static void progress(ib_rma_coll_call* core) {
-    call_t* call = leave_core(core);
-    const int mpi_errno = MPID_Progress_test(NULL);
-    MPID_THREAD_CS_YIELD(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
-    return_to_core(call, mpi_errno);
 }
 
 /* The operation expects both operands as the datatype lays them out. */
@@ -78,7 +43,10 @@ static int combine_with_gaps(const call_t* call, const MPIR_Datatype* type, cons
     return mpi_errno;
 }
 
-static int combine_packed(const call_t* call, const char* left, char* right, MPI_Aint size) {
+static int combine(const call_t* call) {
+    const char* left = call->core.source.data;
+    char* right = call->core.destination.data;
+    const MPI_Aint size = (MPI_Aint)call->core.destination.size;
     if (likely(HANDLE_IS_BUILTIN(call->datatype))) {
         return MPIR_Reduce_local(left, right, size / MPIR_Datatype_get_basic_size(call->datatype),
                                  call->datatype, call->op);
@@ -92,52 +60,76 @@ static int combine_packed(const call_t* call, const char* left, char* right, MPI
                              call->datatype, call->op);
 }
 
-static void combine(ib_rma_coll_call* core, const void* left, void* right, size_t size) {
-    call_t* call = leave_core(core);
-    return_to_core(call, combine_packed(call, left, right, (MPI_Aint)size));
-}
+/* The transfers of one direction that are in flight, oldest first. */
+enum { QUEUE_LENGTH = IB_RMA_COLL_MOST_IN_FLIGHT + 1 };
+typedef struct {
+    unsigned started, finished;
+    MPIR_Request* requests[QUEUE_LENGTH];
+    size_t sizes[QUEUE_LENGTH];
+} queue_t;
 
-static void* start_send(ib_rma_coll_call* core, int rank, const void* data, size_t size) {
-    call_t* call = leave_core(core);
-    MPIR_Request* request = NULL;
-    return_to_core(call, MPIC_Isend(data, (MPI_Aint)size, MPI_BYTE, rank, call->tag, call->comm,
-                                    &request, call->errflag));
-    return request;
-}
-
-static void* start_receive(ib_rma_coll_call* core, int rank, void* data, size_t size) {
-    call_t* call = leave_core(core);
-    MPIR_Request* request = NULL;
-    return_to_core(
-        call, MPIC_Irecv(data, (MPI_Aint)size, MPI_BYTE, rank, call->tag, call->comm, &request));
-    return request;
-}
-
-static size_t finish(ib_rma_coll_call* core, void* pending) {
-    call_t* call = leave_core(core);
-    MPIR_Request* request = pending;
-    int mpi_errno = MPIC_Wait(request);
-    size_t size = 0;
-    if (mpi_errno == MPI_SUCCESS && request->kind == MPIR_REQUEST_KIND__RECV) {
-        size = MPIR_STATUS_GET_COUNT(request->status);
+static void enqueue(queue_t* queue, MPIR_Request* request, size_t size) {
+    if (request != NULL) {
+        queue->requests[queue->started % QUEUE_LENGTH] = request;
+        queue->sizes[queue->started++ % QUEUE_LENGTH] = size;
     }
-    MPIR_Request_free(request);
-    return_to_core(call, mpi_errno);
-    return size;
 }
 
-static void wrong_size(ib_rma_coll_call* core, size_t found, size_t expected) {
-    note((call_t*)core,
-         MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
-                              found > expected ? MPI_ERR_TRUNCATE : MPI_ERR_OTHER,
-                              "**collective_size_mismatch", "**collective_size_mismatch %d %d",
-                              (int)MPL_MIN(found, INT_MAX), (int)MPL_MIN(expected, INT_MAX)));
+static void finish_all_but(call_t* call, queue_t* queue, unsigned in_flight) {
+    while (queue->started - queue->finished > in_flight) {
+        const unsigned index = queue->finished++ % QUEUE_LENGTH;
+        MPIR_Request* request = queue->requests[index];
+        note(call, MPIC_Wait(request));
+        if (request->kind == MPIR_REQUEST_KIND__RECV) {
+            ib_rma_coll_check_size(&call->core, MPIR_STATUS_GET_COUNT(request->status),
+                                   queue->sizes[index]);
+        }
+        MPIR_Request_free(request);
+    }
 }
 
-const ib_rma_coll_host MPIDI_IB_RMA_coll_host = {.peer = peer,
-                                                 .progress = progress,
-                                                 .combine = combine,
-                                                 .start_send = start_send,
-                                                 .start_receive = start_receive,
-                                                 .finish = finish,
-                                                 .wrong_size = wrong_size};
+static void transfer(call_t* call, queue_t* sends, queue_t* receives) {
+    const ib_rma_coll_operand* out = &call->core.source;
+    const ib_rma_coll_operand* in = &call->core.destination;
+    if (unlikely(call->core.failed) && call->errflag == MPIR_ERR_NONE) {
+        call->errflag = MPIR_ERR_OTHER;
+    }
+    if (out->rank != IB_RMA_COLL_NO_RANK) {
+        MPIR_Request* request = NULL;
+        note(call, MPIC_Isend(out->data, (MPI_Aint)out->size, MPI_BYTE, out->rank, call->tag,
+                              call->comm, &request, call->errflag));
+        enqueue(sends, request, out->size);
+    }
+    if (in->rank != IB_RMA_COLL_NO_RANK) {
+        MPIR_Request* request = NULL;
+        note(call, MPIC_Irecv(in->data, (MPI_Aint)in->size, MPI_BYTE, in->rank, call->tag,
+                              call->comm, &request));
+        enqueue(receives, request, in->size);
+    }
+    finish_all_but(call, receives, in->in_flight);
+    finish_all_but(call, sends, out->in_flight);
+}
+
+void MPIDI_IB_RMA_coll_complete(call_t* call, int step) {
+    queue_t sends;
+    queue_t receives;
+    sends.started = sends.finished = receives.started = receives.finished = 0;
+    do {
+        int mpi_errno = MPI_SUCCESS;
+        if (step == IB_RMA_COLL_COMBINE) {
+            mpi_errno = combine(call);
+        } else if (step == IB_RMA_COLL_TRANSFER) {
+            transfer(call, &sends, &receives);
+        } else {
+            /* Any thread's poll may advance the call, which is left alone until the lock is held.
+             */
+            mpi_errno = MPID_Progress_test(NULL);
+            MPID_THREAD_CS_YIELD(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+        }
+        MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
+        note(call, mpi_errno);
+        step =
+            MPIDI_IB_RMA_must(ib_rma_coll_resume(MPIDI_IB_RMA_VCI(call->vci), &call->core, step));
+        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
+    } while (step != IB_RMA_COLL_DONE);
+}

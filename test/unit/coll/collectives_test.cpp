@@ -106,7 +106,7 @@ TEST_CASE("collectives match as two plain lists would, and search no user's queu
 
 TEST_CASE("a packet queue keeps the order of each context", "[coll]") {
     std::mt19937 random(GENERATE(1, 2));
-    PacketQueue queue;
+    coll::PacketQueue queue;
     std::array<std::deque<uint64_t>, 3> model;
     int wrong = 0;
     for (uint64_t step = 0; step < 3000; ++step) {
@@ -115,12 +115,13 @@ TEST_CASE("a packet queue keeps the order of each context", "[coll]") {
             const struct {
                 FrameHeader header;
                 std::array<uint64_t, 4> words;
-            } packet{{FrameType::kSlotBypass, 16 + step % 25, context}, {step}};
+            } packet{{FrameType::kCollective, 16 + step % 25, context}, {step}};
             queue.push_back(packet.header);
             model[context].push_back(step);
             continue;
         }
-        const FrameHeader* packet = queue.find(context);
+        const FrameHeader* packet =
+            queue.find([&](const FrameHeader& header) { return header.word() == context; });
         wrong += (packet == nullptr) != model[context].empty() ? 1 : 0;
         if (packet != nullptr && wrong == 0) {
             wrong += std::memcmp(packet + 1, &model[context].front(), 8) != 0 ? 1 : 0;

@@ -36,20 +36,26 @@ TEST_CASE_METHOD(RepeatingFabric, "a ring delivers no repeated write", "[endpoin
     CHECK(job.counters(0).ring_sent > kMessages / 2);
 }
 
-TEST_CASE_METHOD(RepeatingFabric, "nor do the slots of collectives", "[endpoint][ring][coll]") {
+TEST_CASE_METHOD(RepeatingFabric, "nor does an unpolled ring", "[transport][ring][coll]") {
     FakeJob job(2, {});
-    const std::array<Mailbox*, 2> boxes{
-        &job.vci(0)->mailboxes.emplace(job.vci(0)->engine, 1).of(endpoint_of(job.peer(0, 1))),
-        &job.vci(1)->mailboxes.emplace(job.vci(1)->engine, 1).of(endpoint_of(job.peer(1, 0)))};
+    std::deque<coll::SmallMessages> messages;
+    for (const int rank : {0, 1}) {
+        messages.emplace_back(job.vci(rank)->engine, 1);
+    }
     for (int first = 0; first < kMessages; first += kBurst) {
         const int from = first / kBurst % 2;
+        Endpoint& sender = endpoint_of(job.peer(from, 1 - from));
+        Endpoint& receiver = endpoint_of(job.peer(1 - from, from));
+        ib_rma_coll_call call{};
         for (int number = first; number < first + kBurst; ++number) {
-            const Bytes data = content(number);
-            job.poll_until([&] { return boxes[from]->try_send(1, false, data); });
+            Bytes data = content(number);
+            call.source = {data.data(), data.size(), 0, 0};
+            job.poll_until([&] { return coll::SmallMessages::try_send(sender, call); });
         }
         for (int number = first; number < first + kBurst; ++number) {
             Bytes got(1000);
-            job.poll_until([&] { return boxes[1 - from]->try_receive(1, got).has_value(); });
+            call.destination = {got.data(), got.size(), 0, 0};
+            job.poll_until([&] { return messages[1 - from].try_receive(receiver, call, 1); });
             REQUIRE((got == content(number)));
         }
     }

@@ -1,0 +1,86 @@
+#include "coll/small_messages.hpp"
+
+#include "coll/algorithms.hpp"
+
+namespace ib_rma::coll {
+namespace {
+
+static_assert(sizeof(CollectiveFrame) + kSlotPayload <= kMaxRingPacket);
+
+bool is_for(const FrameHeader& packet, const ib_rma_coll_call& call) {
+    return packet.type() == static_cast<uint8_t>(CollectiveFrame::kType) &&
+           packet.word() >> 1 == call.context;
+}
+
+inline void deliver(const FrameHeader& message, ib_rma_coll_call& call) {
+    const size_t size = message.length - sizeof(CollectiveFrame);
+    ib_rma_coll_check_size(&call, size, call.destination.size);
+    call.failed |= (message.word() & 1) != 0;
+    copy_bytes(call.destination.data, &message + 1, std::min(size, call.destination.size));
+}
+
+}  // namespace
+
+bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
+    IB_RMA_ASSERT(call.source.size <= kSlotPayload);
+    const CollectiveFrame frame{
+        header_for<CollectiveFrame>(call.source.size, call.context << 1 | (call.failed ? 1 : 0))};
+    const size_t length = frame.header.length;
+    const auto write = [&](std::byte* place) {
+        copy_bytes(write_frame(place, frame), call.source.data, call.source.size);
+    };
+    // A full ring holds a root back. Going round it would only make the receiver copy twice.
+    if (to.can_send_quickly(length) && !to.is_ring_full(length)) [[likely]] {
+        alignas(uint64_t) std::array<std::byte, kMaxInline> staging;  // NOLINT(*-member-init)
+        write(staging.data());
+        to.send_quickly(staging.data(), length, Endpoint::Route::kCollective);
+        return true;
+    }
+    const EngineGuard guard(to.handover());
+    std::byte* place = to.is_clear() && !to.is_ring_full(length) ? to.reserve(length) : nullptr;
+    if (place == nullptr) {
+        to.await();
+        return false;
+    }
+    write(place);
+    to.commit(Endpoint::Route::kCollective);
+    return true;
+}
+
+bool SmallMessages::try_receive(Endpoint& from, ib_rma_coll_call& call, int looks) {
+    for (; set_aside_count_ == 0 || !take_set_aside(from, call); --looks) {
+        const FrameHeader* next = RingSet::peek(from, looks);
+        if (next == nullptr) {
+            from.await();
+            return false;
+        }
+        if (is_for(*next, call)) [[likely]] {
+            deliver(*next, call);
+            engine_.rings().consume_collective(from, *next);
+            break;
+        }
+        engine_.dispatch_next_in_ring(from);
+    }
+    return true;
+}
+
+[[gnu::noinline]] bool SmallMessages::take_set_aside(Endpoint& from, ib_rma_coll_call& call) {
+    PacketQueue& queue = set_aside_[&from];
+    const FrameHeader* message =
+        queue.find([&](const auto& packet) { return is_for(packet, call); });
+    if (message != nullptr) {
+        deliver(*message, call);
+        queue.erase(*message);
+        --set_aside_count_;
+    }
+    return message != nullptr;
+}
+
+void SmallMessages::on_frame(Endpoint& from, const CollectiveFrame& frame) {
+    engine_.rings().note_collective(from);
+    set_aside_[&from].push_back(frame.header);
+    ++set_aside_count_;
+    ++counters().coll_set_aside;
+}
+
+}  // namespace ib_rma::coll

@@ -1,0 +1,426 @@
+// The collectives of several ranks on one thread, under every order of events that some seeds give.
+#include <catch2/catch.hpp>
+#include <list>
+
+#include "support/simulated_job.hpp"
+
+namespace ib_rma {
+namespace {
+
+using namespace std::chrono_literals;
+using enum Algorithm;
+using enum Collective;
+using Words = std::vector<uint64_t>;
+
+// Words as the maps x -> high * x + low, one applied after the other. That does not commute.
+uint64_t compose(uint64_t left, uint64_t right) {
+    const uint64_t factor = right >> 32;
+    return ((left >> 32) * factor) << 32 | static_cast<uint32_t>(left * factor + right);
+}
+
+// What all ranks of one call are asked to do.
+struct Plan {
+    Collective collective = kBarrier;
+    Algorithm algorithm = kSlots;
+    size_t words = 0;
+    int root = 0;
+    bool commutes = true;
+    bool in_place = false;
+    uint64_t salt = 0;
+
+    uint64_t word(int rank, size_t index) const {
+        return ((salt + rank) * 0x9e3779b97f4a7c15 + index * 0x2545f4914f6cdd1d) | 1ULL << 32;
+    }
+    uint64_t combine(uint64_t left, uint64_t right) const {
+        return commutes ? left + right : compose(left, right);
+    }
+    uint64_t expected(int rank, int ranks, size_t index) const {
+        if (collective == kBcast) {
+            return word(root, index);
+        }
+        if (collective == kAllgather || collective == kAlltoall) {
+            const size_t first = collective == kAlltoall ? rank * words : 0;
+            return word(static_cast<int>(index / words), first + index % words);
+        }
+        uint64_t sum = word(0, index);
+        for (int other = 1; other < ranks; ++other) {
+            sum = combine(sum, word(other, index));
+        }
+        return sum;
+    }
+};
+
+// Does the glue's part for all ranks, one step at a time. Its own messages are as slow as they may
+// be: a send ends only once its receive has started.
+class Host {
+    struct Transfer {
+        uint32_t context;
+        int from, to;
+        ib_rma_coll_operand operand;
+        ib_rma_coll_call* call;
+        bool is_over = false;
+    };
+
+public:
+    // A rank's calls on one communicator, as one thread of the program would make them.
+    struct Thread : ib_rma_coll_call {
+        bool is_idle() const { return step == IB_RMA_COLL_DONE && plans.empty(); }
+
+        Host* host;
+        ib_rma_coll_state own_state;
+        std::deque<Plan> plans;
+        Plan plan;
+        int step;
+        int calls, failures;
+        Words in, out;
+        std::list<Transfer> sends, receives;
+    };
+
+    Host(SimulatedJob& job, uint32_t most_rings, int communicators = 1) : job_(job) {
+        for (int rank = 0; rank < job.size(); ++rank) {
+            job.vci(rank)->collectives.emplace(job.vci(rank)->engine, most_rings);
+        }
+        for (int index = 0; index < communicators * job.size(); ++index) {
+            Thread& thread = threads.emplace_back(Thread{});
+            thread.host = this;
+            thread.state = &thread.own_state;
+            thread.context = index / job.size();
+            thread.rank = index % job.size();
+            thread.ranks = job.size();
+            thread.peer = [](ib_rma_coll_call* call, int other) {
+                const Host& host = *static_cast<Thread*>(call)->host;
+                const bool is_local = other / host.node_size == call->rank / host.node_size;
+                return is_local ? nullptr : host.job_.peer(call->rank, other);
+            };
+        }
+    }
+
+    void add(Plan plan, uint32_t context = 0) {
+        plan.salt = ++salt_ << 8;
+        for (Thread& thread : threads) {
+            if (thread.context == context) {
+                thread.plans.push_back(plan);
+            }
+        }
+    }
+    void run(const Plan& plan, int times) {
+        for (; times != 0; --times) {
+            add(plan);
+        }
+        run_all();
+    }
+    void run_all() {
+        // Each step gets the whole time limit, since the host's messages leave the network idle.
+        while (!std::ranges::all_of(threads, &Thread::is_idle)) {
+            job_.run_until([this, before = steps_] {
+                take_turn(threads[job_.draw(threads.size())]);
+                return steps_ != before;
+            });
+        }
+    }
+
+    void take_turn(Thread& thread) {
+        if (thread.is_idle() || (thread.step == IB_RMA_COLL_TRANSFER && !may_go_on(thread))) {
+            return;
+        }
+        if (thread.step == IB_RMA_COLL_DONE) {
+            start(thread);
+        } else {
+            follow(thread, scheduler_of(thread.rank).resume(thread, thread.step));
+        }
+    }
+    void start(Thread& thread) {
+        const Plan& plan = thread.plan = thread.plans.front();
+        thread.plans.pop_front();
+        const size_t all = plan.words * thread.ranks;
+        thread.in.resize(plan.collective == kAlltoall ? all : plan.words);
+        for (size_t index = 0; index < thread.in.size(); ++index) {
+            thread.in[index] = plan.word(thread.rank, index);
+        }
+        thread.in_place = plan.in_place && (plan.collective != kReduce || thread.rank == plan.root);
+        thread.out.assign(plan.collective == kAllgather ? all : thread.in.size(), 0);
+        if (thread.in_place || plan.collective == kBcast) {
+            const size_t first = plan.collective == kAllgather ? thread.rank * plan.words : 0;
+            std::ranges::copy(thread.in, thread.out.data() + first);
+        }
+        thread.input = {address_of(thread.in.data()), 8 * thread.in.size(), nullptr};
+        thread.output = {address_of(thread.out.data()), 8 * thread.out.size(), nullptr};
+        thread.collective = static_cast<ib_rma_collective>(plan.collective);
+        thread.root = plan.root;
+        thread.commutative = plan.commutes;
+        thread.element_size = plan.commutes ? 8 : 0;
+        thread.element = plan.commutes ? IB_RMA_UINT64 : IB_RMA_OPAQUE;
+        thread.operation = IB_RMA_SUM;
+        thread.failed = false;
+        const std::span<const Algorithm> names = algorithms_of(plan.collective);
+        thread.own_state.forced[thread.collective] =
+            static_cast<int>(std::ranges::find(names, plan.algorithm) - names.begin()) + 1;
+        follow(thread, scheduler_of(thread.rank).start(thread, choice_));
+    }
+    coll::Scheduler& scheduler_of(int rank) { return job_.vci(rank)->collectives.value(); }
+
+    std::deque<Thread> threads;
+    int node_size = 1;
+
+private:
+    void follow(Thread& thread, int step) {
+        thread.step = step;
+        steps_ += step != IB_RMA_COLL_POLL ? 1 : 0;
+        if (step >= IB_RMA_COLL_HOSTS_CHOICE) {
+            FAIL("the core has left " << name_of(thread.plan.algorithm) << " to the host");
+        } else if (step == IB_RMA_COLL_DONE) {
+            check_result(thread);
+        } else if (step == IB_RMA_COLL_COMBINE) {
+            const auto* left = static_cast<const uint64_t*>(thread.source.data);
+            auto* right = static_cast<uint64_t*>(thread.destination.data);
+            for (size_t index = 0; index < thread.destination.size / 8; ++index) {
+                right[index] = thread.plan.combine(left[index], right[index]);
+            }
+        } else if (step == IB_RMA_COLL_TRANSFER) {
+            if (const int to = thread.source.rank; to != IB_RMA_COLL_NO_RANK) {
+                thread.sends.push_back({thread.context, thread.rank, to, thread.source, &thread});
+            }
+            if (const int from = thread.destination.rank; from != IB_RMA_COLL_NO_RANK) {
+                thread.receives.push_back(
+                    {thread.context, from, thread.rank, thread.destination, &thread});
+            }
+        }
+    }
+
+    void match(Transfer& receive) {
+        for (Transfer& send : threads[receive.context * job_.size() + receive.from].sends) {
+            if (!send.is_over && !receive.is_over && send.to == receive.to) {
+                ib_rma_coll_check_size(receive.call, send.operand.size, receive.operand.size);
+                copy_bytes(receive.operand.data, send.operand.data,
+                           std::min(send.operand.size, receive.operand.size));
+                send.is_over = receive.is_over = true;
+            }
+        }
+    }
+    bool may_go_on(Thread& thread) {
+        for (Thread& receiver : threads) {
+            for (Transfer& receive : receiver.receives) {
+                match(receive);
+            }
+        }
+        const auto shrinks_to = [](std::list<Transfer>& transfers, size_t size) {
+            while (transfers.size() > size && transfers.front().is_over) {
+                transfers.pop_front();
+            }
+            return transfers.size() <= size;
+        };
+        return shrinks_to(thread.receives, thread.destination.in_flight) &&
+               shrinks_to(thread.sends, thread.source.in_flight);
+    }
+
+    void check_result(Thread& thread) {
+        const Plan& plan = thread.plan;
+        CAPTURE(name_of(plan.collective), name_of(plan.algorithm), plan.words, thread.rank);
+        ++thread.calls;
+        thread.failures += thread.failed ? 1 : 0;
+        int wrong = thread.sends.empty() && thread.receives.empty() ? 0 : 1;
+        for (const Thread& other : threads) {
+            const int started = other.calls + (other.step != IB_RMA_COLL_DONE ? 1 : 0);
+            const bool is_behind = other.context == thread.context && started < thread.calls;
+            wrong += plan.collective == kBarrier && is_behind ? 1 : 0;
+        }
+        if (!thread.failed && (plan.collective != kReduce || thread.rank == plan.root)) {
+            for (size_t index = 0; index < thread.out.size(); ++index) {
+                wrong += thread.out[index] != plan.expected(thread.rank, thread.ranks, index);
+            }
+        }
+        REQUIRE(wrong == 0);
+    }
+
+    SimulatedJob& job_;
+    Choice choice_{Settings()};
+    uint64_t salt_ = 0;
+    uint64_t steps_ = 0;
+};
+
+// One that the core runs itself.
+Plan random_plan(SimulatedJob& job) {
+    static constexpr std::array<std::pair<Collective, Algorithm>, 15> kOwn{
+        {{kBarrier, kSlots},
+         {kBcast, kSlots},
+         {kReduce, kSlots},
+         {kAllreduce, kSlots},
+         {kAllgather, kSlots},
+         {kAlltoall, kSlots},
+         {kAlltoall, kSlotsBruck},
+         {kBcast, kKnomial},
+         {kReduce, kBinomial},
+         {kReduce, kRing},
+         {kAllreduce, kRecursiveDoubling},
+         {kAllreduce, kRing},
+         {kAllgather, kRecursiveDoubling},
+         {kAllgather, kRing},
+         {kAlltoall, kScattered}}};
+    for (;;) {
+        const auto [collective, algorithm] = kOwn[job.draw(job.draw(2) == 0 ? 7 : kOwn.size())];
+        const size_t words = collective == kBarrier ? 0 : 1 + job.draw(job.draw(4) == 0 ? 255 : 9);
+        Plan plan{collective, algorithm, words, static_cast<int>(job.draw(job.size()))};
+        plan.commutes = job.draw(2) == 0;
+        plan.in_place = job.draw(3) == 0 && (collective != kAllgather || algorithm == kSlots);
+        if (applies(collective, algorithm,
+                    {job.size(), 8 * words, plan.commutes ? 8U : 0U, plan.in_place})) {
+            return plan;
+        }
+    }
+}
+
+void send_messages(SimulatedJob& job, int from, int to, int count) {
+    for (int tag = 0; tag < count; ++tag) {
+        job.send(from, to, tag, pattern(8, tag));
+        REQUIRE((job.wait(job.receive(to, from, tag, 8)).data == pattern(8, tag)));
+    }
+}
+
+TEST_CASE("collectives on two communicators give exact results", "[coll][simulation]") {
+    Counters total;
+    for (uint32_t seed = 0; seed < 14; ++seed) {
+        CAPTURE(seed);
+        SimulatedJob job(2 + static_cast<int>(seed % 7), seed, cramped_settings(),
+                         {.places_in_order = seed % 2 == 0, .max_inline = seed % 5 * 16});
+        Host host(job, seed % 4, 2);
+        host.node_size = seed % 3 == 2 ? 2 : 1;
+        for (int batch = 0; batch < 3; ++batch) {
+            for (int call = 0; call < 30; ++call) {
+                host.add(random_plan(job), job.draw(2));
+            }
+            host.run_all();
+            // Other messages share the rings, which outlive a queue pair.
+            send_messages(job, 1, 0, 20);
+            endpoint_of(job.peer(0, job.size() - 1)).close();
+        }
+        for (int rank = 0; rank < job.size(); ++rank) {
+            CHECK(host.threads[rank].failures + host.threads[job.size() + rank].failures == 0);
+            total += job.counters(rank);
+        }
+    }
+    CHECK(total.coll_refused == 0);
+    CHECK(std::min({total.coll_slot_writes, total.coll_slot_bypassed, total.coll_set_aside,
+                    total.coll_slot_grants, total.ring_promotions}) > 10);
+}
+
+TEST_CASE("long schedules keep a window of transfers", "[coll][simulation]") {
+    SECTION("pipelined broadcasts") {
+        SimulatedJob job(4, 1);
+        Host host(job, 0);
+        host.run({kBcast, kPipelinedTree, 6 * kPipelinePiece / 8 + 1, 1}, 1);
+        host.run({kBcast, kPipelinedChain, 6 * kPipelinePiece / 8, 3}, 1);
+    }
+    SECTION("more ranks than transfers in flight") {
+        SimulatedJob job(IB_RMA_COLL_MOST_IN_FLIGHT + 3, 1);
+        Host host(job, 0);
+        host.run({kAlltoall, kScattered, 1}, 1);
+        host.run({kReduce, kRing, 40, 5}, 1);
+    }
+}
+
+TEST_CASE("polls alone complete a collective that has started", "[coll][simulation]") {
+    SimulatedJob job(5, GENERATE(1U, 2U));
+    Host host(job, 24);
+    host.run({kAllreduce, kSlots, 1}, GENERATE(0, 10));
+    host.add({kAllreduce, kSlots, 3});
+    for (Host::Thread& thread : host.threads) {
+        host.start(thread);
+    }
+    job.run_until([&] {
+        return std::ranges::all_of(host.threads, [](const Host::Thread& thread) {
+            return thread.out[2] == thread.plan.expected(0, 5, 2);
+        });
+    });
+    host.run_all();
+}
+
+TEST_CASE("a peer's one ring is polled only while other messages need that", "[coll][simulation]") {
+    SimulatedJob job(2, GENERATE(1U, 2U), cramped_settings(), {.places_in_order = true});
+    Host host(job, 1);
+    const auto barriers_in_ring = [&] {
+        host.run({}, 10);
+        send_messages(job, 0, 1, 1);  // behind any offer
+        const uint64_t before = job.counters(1).coll_slot_writes;
+        host.run({}, 10);
+        return job.counters(1).coll_slot_writes - before;
+    };
+    const auto messages_in_ring = [&](int count) {
+        const uint64_t before = job.counters(1).ring_sent;
+        send_messages(job, 1, 0, count);
+        return job.counters(1).ring_sent - before;
+    };
+    const RingSet& rings = job.vci(0)->engine.rings();
+
+    CHECK(barriers_in_ring() == 10);
+    CHECK(messages_in_ring(5) == 0);
+    REQUIRE((rings.unpolled().size() == 1 && rings.polled().empty()));
+    const Ring* ring = rings.unpolled().front().get();
+
+    messages_in_ring(80);
+    CHECK(messages_in_ring(5) == 5);
+    CHECK(barriers_in_ring() == 10);
+    REQUIRE((rings.unpolled().empty() && rings.polled().size() == 1));
+    CHECK(rings.polled().front().get() == ring);
+
+    // Collectives alone do not keep it from a sender who needs it.
+    for (int second = 0; job.counters(0).ring_demotions == 0; ++second) {
+        REQUIRE(second < 100);
+        job.clock.advance(600ms);
+        host.run({}, 10);
+    }
+    CHECK(barriers_in_ring() == 10);
+    CHECK((rings.unpolled().size() == 1 && rings.polled().empty()));
+}
+
+TEST_CASE("a full ring holds a root back until the receiver polls", "[coll][simulation]") {
+    constexpr int kCalls = 40;
+    const uint32_t seed = GENERATE(1U, 2U, 3U, 4U);
+    SimulatedJob job(2, seed, cramped_settings(), {.places_in_order = seed % 2 == 0});
+    Host host(job, 1);
+    host.run({}, 10);
+    send_messages(job, 1, 0, 1);
+    for (int call = 0; call < kCalls; ++call) {
+        host.add({kBcast, kSlots, 1 + job.draw(255)});
+    }
+    Host::Thread& root = host.threads[0];
+    job.computing.insert(1);
+    for (int turn = 0; turn < 3000; ++turn) {
+        job.take_turn();
+        host.take_turn(root);
+    }
+    CHECK(root.step == IB_RMA_COLL_POLL);
+    CHECK(root.plans.size() > kCalls / 4);
+
+    job.computing.clear();
+    job.run_until([&] { return host.take_turn(root), root.is_idle(); });
+    host.run_all();
+    CHECK(job.counters(0).coll_slot_writes > kCalls / 3);
+    CHECK(job.counters(1).coll_slot_acks > 0);
+}
+
+TEST_CASE("a wrong size fails every rank that hears of it", "[coll][simulation]") {
+    SimulatedJob job(4, GENERATE(1U, 2U));
+    Host host(job, 24);
+    host.add({kAllreduce, kSlots, 2});
+    host.threads[3].plans.front().words = 1;
+    host.run_all();
+    host.run({kAllreduce, kSlots, 2}, 1);
+    for (const Host::Thread& thread : host.threads) {
+        CHECK(thread.failures == 1);
+    }
+    CHECK((host.threads[2].found_size == 8 && host.threads[2].expected_size == 16));
+}
+
+TEST_CASE("a collective that waits for a lost peer ends in an error", "[coll][simulation]") {
+    SimulatedJob job(2, GENERATE(1U, 2U));
+    job.vci(0)->engine.liveness().on_lost = nullptr;
+    Host host(job, 24);
+    host.run({}, 10);
+    job.cut(1);
+    host.add({kBcast, kSlots, 1, 1});
+    CHECK_THROWS_WITH(job.run_until([&] { return host.take_turn(host.threads[0]), false; }),
+                      Catch::Contains("rank 1"));
+}
+
+}  // namespace
+}  // namespace ib_rma
