@@ -103,7 +103,13 @@ int ib_rma_rank_of(const ib_rma_endpoint* peer) {
 }
 
 int ib_rma_poll(ib_rma_vci* vci) {
-    return guarded<int>(IB_RMA_ERROR, [&] { return vci->fabric.poll(vci->engine) ? 1 : 0; });
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        const bool is_busy = vci->fabric.poll(vci->engine);
+        if (vci->collectives) {
+            vci->collectives->progress();
+        }
+        return is_busy ? 1 : 0;
+    });
 }
 
 int ib_rma_watch(ib_rma_vci* vci, const ib_rma_address* address, int rank, int remote_vci) {

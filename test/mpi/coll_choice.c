@@ -67,6 +67,12 @@ int main(void) {
     describe("the key taken back");
     force(comm, "allreduce", "auto");
     check_runs_as(comm, usual);
+
+    describe("a new communicator in the place of one that had a key");
+    force(comm, "allreduce", "rabenseifner");
+    MPI_Comm_free(&comm);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    check_runs_as(comm, usual);
     MPI_Comm_free(&comm);
     return test_end();
 }

@@ -6,25 +6,28 @@ typedef struct {
     int is_eligible;
 } comm_state_t;
 
-/* The state lies in nameless hints. Unlike the netmod's own field they start as zeros, which
- * matters because info keys can come before any hook. */
-static int first_hint;
 /* Read at the start, since MPI_T_finalize frees the strings of control variables. */
 static bool has_mpichs_selection_file;
 
+#define STATE(comm) ((comm)->dev.ch4.netmod.ib_rma.state)
+
+/* Made on first use, since info keys can come before any hook. */
 static comm_state_t* state_of(MPIR_Comm* comm) {
-    return (comm_state_t*)&comm->hints[first_hint];
+    if (STATE(comm) == NULL) {
+        STATE(comm) = MPL_calloc(1, sizeof(comm_state_t), MPL_MEM_COMM);
+        MPIR_Assertp(STATE(comm) != NULL);
+    }
+    return STATE(comm);
+}
+
+void MPIDI_IB_RMA_coll_forget(MPIR_Comm* comm) {
+    MPL_free(STATE(comm));
+    STATE(comm) = NULL;
 }
 
 int MPIDI_IB_RMA_coll_open(ib_rma_address* own_address) {
     has_mpichs_selection_file = MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0';
     MPIDI_IB_RMA_classify_elements();
-    if (first_hint == 0) {
-        first_hint = MPIR_Comm_register_hint(0, NULL, NULL, MPIR_COMM_HINT_TYPE_INT, 0, 0);
-        for (size_t i = 1; i < sizeof(comm_state_t) / sizeof(int); i++) {
-            MPIR_Comm_register_hint(0, NULL, NULL, MPIR_COMM_HINT_TYPE_INT, 0, 0);
-        }
-    }
     if (ib_rma_coll_open(MPIDI_IB_RMA_global.process, MPIR_Process.size, MPIR_CONTEXT_COLL_OFFSET,
                          own_address) != 0) {
         return MPIDI_IB_RMA_report_error();
@@ -47,7 +50,8 @@ void MPIDI_IB_RMA_coll_agree(void) {
 ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm) {
     /* Its ranks' streams may have different VCIs, and the core's collectives need one. */
     const bool has_streams = comm->stream_comm_type != MPIR_STREAM_COMM_NONE;
-    return state_of(comm)->is_eligible && !has_streams ? &state_of(comm)->core : NULL;
+    comm_state_t* state = STATE(comm);
+    return state != NULL && state->is_eligible && !has_streams ? &state->core : NULL;
 }
 
 /* Another job's ranks may choose algorithms by other rules. */
@@ -89,7 +93,7 @@ int MPIDI_IB_RMA_mpi_comm_commit_post_hook(MPIR_Comm* comm) {
 
 int MPIDI_IB_RMA_comm_set_hints(MPIR_Comm* comm_ptr, MPIR_Info* info) {
     /* MPI_Comm_split_type comes here with no communicator for a rank that it leaves out. */
-    if (comm_ptr == NULL || first_hint == 0) {
+    if (comm_ptr == NULL) {
         return MPI_SUCCESS;
     }
     for (int index = 0; info != NULL && index < info->size; index++) {

@@ -220,6 +220,7 @@ void MPIDI_IB_RMA_ask_launcher(void) {
 
 /* By the time that the netmod closes, the communicators and their error handlers are gone. */
 int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
+    MPIDI_IB_RMA_coll_forget(comm);
     if (comm == &MPIR_Comm_builtin[0] || comm == &MPIR_Comm_builtin[1]) {
         MPIDI_IB_RMA_job.tolerates_losses |= !is_fatal(comm) || program_handles_errors();
     }

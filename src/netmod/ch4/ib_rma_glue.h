@@ -38,6 +38,7 @@ extern MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 
 int MPIDI_IB_RMA_coll_open(ib_rma_address* own_address);
 void MPIDI_IB_RMA_coll_agree(void); /* once the addresses are exchanged */
+void MPIDI_IB_RMA_coll_forget(MPIR_Comm* comm);
 void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host);
 void MPIDI_IB_RMA_free_spares(void);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
