@@ -1,7 +1,8 @@
 /* Windows: their operations and their synchronisation. docs/rma.md explains the protocols.
  *
- * A window belongs to one VCI. Its functions may wait, but only for a lock, for a matching
- * synchronisation call, or for a peer's adapter or service thread. */
+ * A window belongs to one VCI. No function waits. One that returns an int may return a ticket
+ * instead of its result. Polls then carry it on, and the caller keeps what its arguments point to,
+ * other than the structures of this file, until ib_rma_test() has given the result. */
 #ifndef IB_RMA_RMA_H
 #define IB_RMA_RMA_H
 
@@ -14,10 +15,19 @@ enum {
     IB_RMA_SERVICE_VCI = 255, /* the remote VCI of peers that carry RMA */
     IB_RMA_MOST_WINDOW_RANKS = 65535,
     IB_RMA_ALL_RANKS = -1,
+    IB_RMA_LOCK_SPACING = 128,
 };
 
-/* What a function may return besides 0 and IB_RMA_ERROR. It has then done nothing. */
-enum { IB_RMA_OUT_OF_RANGE = 1, IB_RMA_NOT_LOCKED, IB_RMA_UNDEFINED_OPERATION, IB_RMA_OVERLAP };
+/* What a function may return besides 0 and IB_RMA_ERROR. */
+enum {
+    /* After these four it has done nothing. */
+    IB_RMA_OUT_OF_RANGE = 1,
+    IB_RMA_NO_EPOCH,
+    IB_RMA_UNDEFINED_OPERATION,
+    IB_RMA_OVERLAP,
+    IB_RMA_HOST_COPIES, /* the target is mapped, and no earlier operation is in the way */
+    IB_RMA_PENDING,     /* this and all above it are tickets */
+};
 
 typedef enum {
     IB_RMA_MAX,
@@ -67,12 +77,16 @@ typedef enum {
     IB_RMA_ELEMENTS,
 } ib_rma_element;
 
+typedef enum {
+    IB_RMA_REMOTE,
+    IB_RMA_ON_NODE,
+    IB_RMA_MAPPED, /* and the host can load from its window and store to it */
+} ib_rma_locality;
+
 typedef struct {
     void* context;
-    /* One round of all the host's progress. Other threads may use the VCI meanwhile. */
-    void (*progress)(void* context);
     /* From the window's VCI to the service VCI of one of its ranks. */
-    ib_rma_endpoint* (*connect)(void* context, int rank, bool* on_this_node);
+    ib_rma_endpoint* (*connect)(void* context, int rank, ib_rma_locality* locality);
     void (*request_done)(void* request);
 } ib_rma_window_host;
 
@@ -98,7 +112,14 @@ typedef struct {
 typedef struct {
     void* records;
     size_t size;
-} ib_rma_exposures;
+} ib_rma_descriptors;
+
+/* Where the bytes of a put or get lie. A null layout is contiguous. */
+typedef struct {
+    const ib_rma_layout* origin;
+    const ib_rma_layout* target;
+    uintptr_t target_offset; /* from the displacement */
+} ib_rma_layouts;
 
 typedef struct {
     int rank;
@@ -118,41 +139,37 @@ typedef struct {
 } ib_rma_accumulation;
 /* NOLINTEND(modernize-*) */
 
-/* The caller gathers the exposures in place, and then opens the window. Null is a failure. */
-IB_RMA_FUNCTION ib_rma_window* ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
-                                                    const ib_rma_window_host* host,
-                                                    ib_rma_exposures* exposures);
+/* The result for a ticket, or that ticket again. */
+IB_RMA_FUNCTION int ib_rma_test(ib_rma_window* window, int ticket);
+
+/* Once it has the result, the caller gathers the descriptors in place, and opens the window. */
+IB_RMA_FUNCTION int ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
+                                         const ib_rma_window_host* host, ib_rma_window** window,
+                                         ib_rma_descriptors* descriptors);
 IB_RMA_FUNCTION void ib_rma_window_open(ib_rma_window* window);
-IB_RMA_FUNCTION uint64_t* ib_rma_node_gate(ib_rma_window* window);
-/* Only once every rank has ended its last epoch. */
-IB_RMA_FUNCTION int ib_rma_window_free(ib_rma_window* window);
+/* A window that can only be locked, unlocked and freed, and needs no VCI. All its ranks share the
+ * `words`, at first 0: IB_RMA_LOCK_SPACING bytes for each, and once more. */
+IB_RMA_FUNCTION int ib_rma_shared_locks_create(uint64_t* words, ib_rma_window** window);
+/* Only once every rank has ended its last epoch. Returns the node_gate or the words. */
+IB_RMA_FUNCTION uint64_t* ib_rma_window_free(ib_rma_window* window);
 /* Changes the spec's same_operation, on all ranks alike, once all have flushed. */
 IB_RMA_FUNCTION void ib_rma_set_same_operation(ib_rma_window* window, bool is_same);
 IB_RMA_FUNCTION int ib_rma_attach(ib_rma_window* window, const void* base, size_t size);
 IB_RMA_FUNCTION int ib_rma_detach(ib_rma_window* window, const void* base);
 
-/* Return 1 if these contiguous bytes are now on their way, 0 if they have done nothing, or
- * IB_RMA_ERROR. They need others under way, or a lock, so 1 also shows that the epoch is open. */
-IB_RMA_FUNCTION int ib_rma_join_put(ib_rma_window* window, const void* origin, size_t size,
-                                    int rank, int64_t displacement);
-IB_RMA_FUNCTION int ib_rma_join_get(ib_rma_window* window, void* origin, size_t size, int rank,
-                                    int64_t displacement);
-/* The origin has at least the size of the target. */
-IB_RMA_FUNCTION int ib_rma_put(ib_rma_window* window, const ib_rma_buffer* origin,
-                               const ib_rma_target* target);
-IB_RMA_FUNCTION int ib_rma_get(ib_rma_window* window, const ib_rma_buffer* origin,
-                               const ib_rma_target* target);
+/* `layouts` may be null. */
+IB_RMA_FUNCTION int ib_rma_put(ib_rma_window* window, const void* origin, size_t size, int rank,
+                               int64_t displacement, const ib_rma_layouts* layouts);
+IB_RMA_FUNCTION int ib_rma_get(ib_rma_window* window, void* origin, size_t size, int rank,
+                               int64_t displacement, const ib_rma_layouts* layouts);
 IB_RMA_FUNCTION int ib_rma_accumulate(ib_rma_window* window,
                                       const ib_rma_accumulation* accumulation,
                                       const ib_rma_target* target);
-/* Comes before the host copies to or from a target on this node by itself. */
-IB_RMA_FUNCTION int ib_rma_admit(ib_rma_window* window, const ib_rma_target* target, bool is_put);
 /* Has request_done called, perhaps at once, when all operations so far are complete here. */
 IB_RMA_FUNCTION int ib_rma_notify(ib_rma_window* window, int rank, void* request);
 
+/* These three take IB_RMA_ALL_RANKS. */
 IB_RMA_FUNCTION int ib_rma_lock(ib_rma_window* window, int rank, bool exclusive, bool no_check);
-IB_RMA_FUNCTION int ib_rma_lock_all(ib_rma_window* window, bool no_check);
-/* These two take IB_RMA_ALL_RANKS. */
 IB_RMA_FUNCTION int ib_rma_unlock(ib_rma_window* window, int rank);
 IB_RMA_FUNCTION int ib_rma_flush(ib_rma_window* window, int rank, bool remote);
 
@@ -166,30 +183,16 @@ typedef enum {
     IB_RMA_FENCE_VOTE_YES,
 } ib_rma_fence_rest;
 
-/* Returns an ib_rma_fence_rest or IB_RMA_ERROR. */
-IB_RMA_FUNCTION int ib_rma_fence(ib_rma_window* window, bool no_precede);
+/* Its result is an ib_rma_fence_rest or IB_RMA_ERROR. */
+IB_RMA_FUNCTION int ib_rma_fence(ib_rma_window* window, bool no_precede, bool no_succeed);
 IB_RMA_FUNCTION void ib_rma_fence_voted(ib_rma_window* window, bool any_yes);
-IB_RMA_FUNCTION int ib_rma_post(ib_rma_window* window, const int* origins, int count);
-IB_RMA_FUNCTION int ib_rma_start(ib_rma_window* window, const int* targets, int count);
-IB_RMA_FUNCTION int ib_rma_complete(ib_rma_window* window, const int* targets, int count);
-/* Returns 1 once that many origins have completed, 0 if they have not and `wait` is false. */
-IB_RMA_FUNCTION int ib_rma_end_exposure(ib_rma_window* window, int origins, bool wait);
-
-/* The same lock for a word, at first 0, in memory that all its users share. It needs no VCI.
- * Returns what unlocks it. The caller keeps a `history`, at first 0, for each word. Of the host it
- * uses only progress. */
-IB_RMA_FUNCTION uint64_t ib_rma_lock_word_shared(uint64_t* word, bool holds_others,
-                                                 uint32_t* history, const ib_rma_window_host* host);
-/* A writer also enters the window's gate, a like word, and the caller keeps `epochs`, at first 0.
- */
-IB_RMA_FUNCTION uint64_t ib_rma_lock_word_exclusive(uint64_t* word, uint64_t* gate,
-                                                    uint32_t* epochs,
-                                                    const ib_rma_window_host* host);
-IB_RMA_FUNCTION void ib_rma_unlock_word(uint64_t* word, uint64_t release);
-/* The gate is all that lock_all needs. Leaving does nothing unless the caller has entered. */
-IB_RMA_FUNCTION void ib_rma_enter_gate(uint64_t* gate, uint32_t* epochs,
-                                       const ib_rma_window_host* host);
-IB_RMA_FUNCTION void ib_rma_leave_gate(uint64_t* gate, bool exclusive, uint32_t* epochs);
+IB_RMA_FUNCTION int ib_rma_post(ib_rma_window* window, const int* origins, int count,
+                                bool no_check);
+IB_RMA_FUNCTION int ib_rma_start(ib_rma_window* window, const int* targets, int count,
+                                 bool no_check);
+IB_RMA_FUNCTION int ib_rma_complete(ib_rma_window* window);
+/* Returns 1 if all origins of the last post have completed, and no ticket. */
+IB_RMA_FUNCTION int ib_rma_has_exposure_ended(ib_rma_window* window);
 
 IB_RMA_FUNCTION void ib_rma_count_rma_fallback(ib_rma_vci* vci);
 

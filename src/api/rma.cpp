@@ -10,58 +10,82 @@ static_assert(IB_RMA_SERVICE_VCI == kServiceVci);
 
 namespace {
 
+Locks& locks_of(ib_rma_window* window) {
+    return *reinterpret_cast<Locks*>(window);
+}
+
 Window& window_of(ib_rma_window* window) {
-    return *reinterpret_cast<Window*>(window);
+    return static_cast<Window&>(locks_of(window));
 }
 
-Destination destination_of(const ib_rma_target& target) {
-    return {target.rank, target.displacement, to_buffer(target.buffer)};
+ib_rma_window* handle_of(Locks& window) {
+    return reinterpret_cast<ib_rma_window*>(&window);
 }
 
-Buffer local_part(const ib_rma_buffer& local, const ib_rma_target& target) {
-    return to_buffer(local).first(target.buffer.size);
+template <class Owner, class... Parameters>
+int start(Owner& window, Task (Owner::*task)(Parameters...),
+          std::type_identity_t<Parameters>... arguments) {
+    return guarded<int>(IB_RMA_ERROR,
+                        [&] { return window.tasks().start((window.*task)(arguments...)); });
 }
 
-// Out of line, so that the path of a single word calls nothing and saves no registers.
-[[gnu::noinline]] int join_put(Window& window, const void* origin, size_t size, int rank,
-                               int64_t displacement) {
+template <Call::Kind Kind>
+[[gnu::noinline]] int transfer_any(Window& window, void* origin, size_t size, int rank,
+                                   int64_t displacement, const ib_rma_layouts* layouts) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        return size != 0 && (window.join_put(origin, size, rank, displacement, false) ||
-                             window.join_put(origin, size, rank, displacement, true));
+        if (Target* target = window.find(rank);
+            layouts == nullptr && size != 0 && target != nullptr) {
+            if (target->append<Kind>(origin, size, displacement)) {
+                return 0;
+            }
+            if (const auto result = target->start_small<Kind>(origin, size, displacement)) {
+                return *result;
+            }
+        }
+        constexpr bool kIsPut = Kind == Call::Kind::kPut;
+        const ib_rma_layouts where = layouts != nullptr ? *layouts : ib_rma_layouts{};
+        Call call(Kind, kIsPut ? IB_RMA_REPLACE : IB_RMA_NO_OP,
+                  to_buffer({where.target_offset, size, where.target}));
+        (kIsPut ? call.operands : call.results) =
+            Stream(to_buffer({address_of(origin), size, where.origin}));
+        return window.issue(call, rank, displacement);
     });
 }
 
-[[gnu::noinline]] int begin_get(Window& window, void* origin, size_t size, int rank,
-                                int64_t displacement) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        return size != 0 && window.join_get(origin, size, rank, displacement, true);
-    });
-}
-
-// A lock, or the only gate, of a window whose ranks all share memory.
-class SharedWord final : public LockWord, public Gates {
-public:
-    SharedWord(uint64_t& word, const ib_rma_window_host& host) : word_(word), host_(host) {}
-
-    uint64_t add(uint64_t amount) override { return std::atomic_ref(word_).fetch_add(amount); }
-    uint64_t change(Which /*which*/, GateChange change) override {
-        return change_gate(word_, change);
+// The first step has a copy for a single word, which calls nothing and saves no registers.
+template <Call::Kind Kind>
+int transfer(Window& window, void* origin, size_t size, int rank, int64_t displacement,
+             const ib_rma_layouts* layouts) {
+    constexpr size_t kWord = sizeof(uint64_t);
+    if (layouts != nullptr || size != kWord) {
+        return transfer_any<Kind>(window, origin, size, rank, displacement, layouts);
     }
-    void idle() override { host_.progress(host_.context); }
-
-private:
-    uint64_t& word_;
-    const ib_rma_window_host& host_;
-};
+    Target* target = window.find(rank);
+    return target != nullptr && target->append<Kind>(origin, kWord, displacement)
+               ? 0
+               : transfer_any<Kind>(window, origin, kWord, rank, displacement, nullptr);
+}
 
 }  // namespace
 
-ib_rma_window* ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
-                                    const ib_rma_window_host* host, ib_rma_exposures* exposures) {
-    return guarded<ib_rma_window*>(nullptr, [&] {
-        Window& window = vci->rma.create_window(*spec, *host);
-        *exposures = window.exposures();
-        return reinterpret_cast<ib_rma_window*>(&window);
+int ib_rma_test(ib_rma_window* window, int ticket) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        TaskQueue& tasks = locks_of(window).tasks();
+        if (tasks.take_wish_for_service()) {
+            locks_of(window).assist_service();
+        }
+        return tasks.collect(ticket);
+    });
+}
+
+int ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
+                         const ib_rma_window_host* host, ib_rma_window** window,
+                         ib_rma_descriptors* descriptors) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        Window& created = vci->rma.create_window(*spec, *host);
+        *window = handle_of(created);
+        *descriptors = created.descriptors();
+        return start(created, &Window::describe);
     });
 }
 
@@ -69,12 +93,14 @@ void ib_rma_window_open(ib_rma_window* window) {
     window_of(window).open();
 }
 
-uint64_t* ib_rma_node_gate(ib_rma_window* window) {
-    return window_of(window).spec().node_gate;
+int ib_rma_shared_locks_create(uint64_t* words, ib_rma_window** window) {
+    return guarded([&] { *window = handle_of(*new SharedMemoryLocks(words)); });
 }
 
-int ib_rma_window_free(ib_rma_window* window) {
-    return guarded([&] { window_of(window).origin().free_window(window_of(window)); });
+uint64_t* ib_rma_window_free(ib_rma_window* window) {
+    uint64_t* shared = locks_of(window).shared_word();
+    locks_of(window).destroy();
+    return shared;
 }
 
 void ib_rma_set_same_operation(ib_rma_window* window, bool is_same) {
@@ -88,55 +114,32 @@ int ib_rma_attach(ib_rma_window* window, const void* base, size_t size) {
 }
 
 int ib_rma_detach(ib_rma_window* window, const void* base) {
-    return guarded([&] { window_of(window).detach(address_of(base)); });
+    return start(window_of(window), &Window::detach, address_of(base));
 }
 
-[[gnu::flatten]] int ib_rma_join_put(ib_rma_window* window, const void* origin, size_t size,
-                                     int rank, int64_t displacement) {
-    return size == sizeof(uint64_t) &&
-                   window_of(window).join_put(origin, sizeof(uint64_t), rank, displacement, false)
-               ? 1
-               : join_put(window_of(window), origin, size, rank, displacement);
+[[gnu::flatten]] int ib_rma_put(ib_rma_window* window, const void* origin, size_t size, int rank,
+                                int64_t displacement, const ib_rma_layouts* layouts) {
+    return transfer<Call::Kind::kPut>(window_of(window), const_cast<void*>(origin), size, rank,
+                                      displacement, layouts);
 }
 
-[[gnu::flatten]] int ib_rma_join_get(ib_rma_window* window, void* origin, size_t size, int rank,
-                                     int64_t displacement) {
-    return size != 0 && window_of(window).join_get(origin, size, rank, displacement, false)
-               ? 1
-               : begin_get(window_of(window), origin, size, rank, displacement);
-}
-
-int ib_rma_put(ib_rma_window* window, const ib_rma_buffer* origin, const ib_rma_target* target) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        return window_of(window).put(local_part(*origin, *target), destination_of(*target));
-    });
-}
-
-int ib_rma_get(ib_rma_window* window, const ib_rma_buffer* origin, const ib_rma_target* target) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        return window_of(window).get(local_part(*origin, *target), destination_of(*target));
-    });
+[[gnu::flatten]] int ib_rma_get(ib_rma_window* window, void* origin, size_t size, int rank,
+                                int64_t displacement, const ib_rma_layouts* layouts) {
+    return transfer<Call::Kind::kGet>(window_of(window), origin, size, rank, displacement, layouts);
 }
 
 int ib_rma_accumulate(ib_rma_window* window, const ib_rma_accumulation* accumulation,
                       const ib_rma_target* target) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        Stream operands(local_part(accumulation->origin, *target));
-        Stream results(local_part(accumulation->result, *target));
-        const Action action{accumulation->operation,
-                            accumulation->element,
-                            accumulation->element_size,
-                            operands.buffer.size != 0 ? &operands : nullptr,
-                            results.buffer.size != 0 ? &results : nullptr,
-                            accumulation->compare};
-        return window_of(window).accumulate({action, !accumulation->unordered},
-                                            destination_of(*target));
+        Call call(Call::Kind::kAccumulate, accumulation->operation, to_buffer(target->buffer));
+        call.element = accumulation->element;
+        call.element_size = accumulation->element_size;
+        call.is_ordered = !accumulation->unordered;
+        call.compare = accumulation->compare;
+        call.operands = Stream(to_buffer(accumulation->origin).first(call.remote.size));
+        call.results = Stream(to_buffer(accumulation->result).first(call.remote.size));
+        return window_of(window).issue(call, target->rank, target->displacement);
     });
-}
-
-int ib_rma_admit(ib_rma_window* window, const ib_rma_target* target, bool is_put) {
-    return guarded<int>(IB_RMA_ERROR,
-                        [&] { return window_of(window).admit(destination_of(*target), is_put); });
 }
 
 int ib_rma_notify(ib_rma_window* window, int rank, void* request) {
@@ -144,81 +147,44 @@ int ib_rma_notify(ib_rma_window* window, int rank, void* request) {
 }
 
 int ib_rma_lock(ib_rma_window* window, int rank, bool exclusive, bool no_check) {
-    return guarded([&] { window_of(window).lock(rank, exclusive, no_check); });
-}
-
-int ib_rma_lock_all(ib_rma_window* window, bool no_check) {
-    return guarded([&] { window_of(window).lock_all(no_check); });
+    return start(locks_of(window), &Locks::lock, rank, exclusive, no_check);
 }
 
 int ib_rma_unlock(ib_rma_window* window, int rank) {
-    return guarded([&] {
-        rank == IB_RMA_ALL_RANKS ? window_of(window).unlock_all() : window_of(window).unlock(rank);
-    });
+    return start(locks_of(window), &Locks::unlock, rank);
 }
 
 int ib_rma_flush(ib_rma_window* window, int rank, bool remote) {
-    return guarded([&] {
-        Window& flushed = window_of(window);
-        const Engine& engine = flushed.origin().engine;
-        const uint64_t polls = engine.polls();
-        rank == IB_RMA_ALL_RANKS ? flushed.flush_all(remote) : flushed.flush(rank, remote);
-        // A program may spin on a flush that has nothing to wait for.
-        if (engine.polls() == polls) {
-            flushed.make_progress();
-        }
-    });
+    return start(window_of(window), &Window::flush, rank, remote);
 }
 
-int ib_rma_fence(ib_rma_window* window, bool no_precede) {
-    return guarded<int>(IB_RMA_ERROR, [&] { return window_of(window).fence(no_precede); });
+int ib_rma_fence(ib_rma_window* window, bool no_precede, bool no_succeed) {
+    return start(window_of(window), &Window::fence, no_precede, no_succeed);
 }
 
 void ib_rma_fence_voted(ib_rma_window* window, bool any_yes) {
     window_of(window).expect_rdma(any_yes);
 }
 
-int ib_rma_post(ib_rma_window* window, const int* origins, int count) {
-    return guarded([&] { window_of(window).post({origins, origins + count}); });
+int ib_rma_post(ib_rma_window* window, const int* origins, int count, bool no_check) {
+    return start(window_of(window), &Window::post, {origins, origins + count}, no_check);
 }
 
-int ib_rma_start(ib_rma_window* window, const int* targets, int count) {
-    return guarded([&] { window_of(window).start({targets, targets + count}); });
+int ib_rma_start(ib_rma_window* window, const int* targets, int count, bool no_check) {
+    return start(window_of(window), &Window::start, {targets, targets + count}, no_check);
 }
 
-int ib_rma_complete(ib_rma_window* window, const int* targets, int count) {
-    return guarded([&] { window_of(window).complete({targets, targets + count}); });
+int ib_rma_complete(ib_rma_window* window) {
+    return start(window_of(window), &Window::complete);
 }
 
-int ib_rma_end_exposure(ib_rma_window* window, int origins, bool wait) {
-    return guarded<int>(IB_RMA_ERROR,
-                        [&] { return window_of(window).end_exposure(origins, wait); });
-}
-
-uint64_t ib_rma_lock_word_shared(uint64_t* word, bool holds_others, uint32_t* history,
-                                 const ib_rma_window_host* host) {
-    SharedWord shared(*word, *host);
-    return lock_shared(shared, holds_others, *history);
-}
-
-uint64_t ib_rma_lock_word_exclusive(uint64_t* word, uint64_t* gate, uint32_t* epochs,
-                                    const ib_rma_window_host* host) {
-    SharedWord shared(*word, *host);
-    SharedWord gates(*gate, *host);
-    return lock_behind_gate(shared, *gate, *epochs, gates);
-}
-
-void ib_rma_unlock_word(uint64_t* word, uint64_t release) {
-    std::atomic_ref<uint64_t>(*word).fetch_add(release);
-}
-
-void ib_rma_enter_gate(uint64_t* gate, uint32_t* epochs, const ib_rma_window_host* host) {
-    SharedWord shared(*gate, *host);
-    enter_gate(*gate, Entrant::kLockAll, *epochs, shared);
-}
-
-void ib_rma_leave_gate(uint64_t* gate, bool exclusive, uint32_t* epochs) {
-    leave_gate(*gate, exclusive ? Entrant::kExclusive : Entrant::kLockAll, *epochs);
+int ib_rma_has_exposure_ended(ib_rma_window* window) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        if (!window_of(window).has_exposure_ended()) {
+            window_of(window).assist_service();
+        }
+        return window_of(window).has_exposure_ended();
+    });
 }
 
 void ib_rma_count_rma_fallback(ib_rma_vci* vci) {

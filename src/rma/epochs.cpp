@@ -1,182 +1,162 @@
 // The part of Window that opens and closes epochs.
+#include <bit>
 #include <boost/container/small_vector.hpp>
 
 #include "rma/window.hpp"
 
 namespace ib_rma::rma {
 
-uint64_t Window::change(Which which, GateChange change) {
-    if (gatekeepers_.empty()) {
+// An epoch for some ranks also ends the one that a fence has opened for all.
+void Window::set_epoch(int rank, Epoch epoch) {
+    context_.epoch = rank == IB_RMA_ALL_RANKS ? epoch : Epoch::kNone;
+    if (rank != IB_RMA_ALL_RANKS) {
+        target(rank).set_epoch(epoch);
+    }
+}
+
+Task Window::release(int rank, uint64_t amount) {
+    return rank == IB_RMA_ALL_RANKS ? flush(rank, true) : target(rank).unlock(amount);
+}
+
+Task Window::change_gates(Nodes nodes, GateChange change) {
+    if (gate_ranks_.empty()) {
         for (int rank = 0; rank < spec_.ranks; ++rank) {
-            if ((exposure_of(rank).flags & Exposure::kKeepsGate) != 0) {
-                gatekeepers_.push_back(rank);
+            if ((descriptor_of(rank).flags & WindowDescriptor::kKeepsGate) != 0) {
+                gate_ranks_.push_back(rank);
             }
         }
     }
     struct Answer {
         uint64_t old = 0;
-        Mark mark;
+        uint64_t reply = 0;
     };
-    boost::container::small_vector<Answer, 16> answers(which == Which::kAll ? gatekeepers_.size()
-                                                                            : 1);
+    std::vector<Answer> answers(nodes == Nodes::kAll ? gate_ranks_.size() : 1);
     for (size_t i = 0; i < answers.size(); ++i) {
-        if (gatekeepers_[i] == spec_.rank) {
-            answers[i].old = change_gate(*exposed_.gate, change);
+        if (gate_ranks_[i] == spec_.rank) {
+            answers[i].old = change_gate(gate_word(), change);
         } else {
-            answers[i].mark = target(gatekeepers_[i]).ask_to_change_gate(change, answers[i].old);
+            answers[i].reply = target(gate_ranks_[i])
+                                   .requests()
+                                   .ask(Request::kChangeGate, std::bit_cast<uint64_t>(change),
+                                        std::as_writable_bytes(std::span(&answers[i].old, 1)));
         }
     }
     uint64_t all = 0;
     for (size_t i = 0; i < answers.size(); ++i) {
-        if (gatekeepers_[i] != spec_.rank) {
-            target(gatekeepers_[i]).await(answers[i].mark);
+        if (gate_ranks_[i] != spec_.rank) {
+            co_await target(gate_ranks_[i]).reached({0, answers[i].reply});
         }
         all |= answers[i].old;
     }
-    return all;
+    co_return all;
 }
 
-void Window::idle() {
-    origin().fabric.service().assist();
-    make_progress();
-}
-
-void Window::lock(int rank, bool exclusive, bool no_check) {
-    ++locks_;
-    Target& locked = target(rank);
-    if (!no_check && exclusive) {
-        locked.release = lock_behind_gate(locked, *exposed_.gate, epochs_in_gate_, *this);
-    } else if (!no_check) {
-        locked.release = lock_shared(locked, locks_ > 1, locked.lock_history);
-    }
-    locked.hold = exclusive ? Target::Hold::kExclusive : Target::Hold::kShared;
-}
-
-void Window::unlock(int rank) {
-    Target& locked = target(rank);
-    const bool is_in_gate = locked.hold == Target::Hold::kExclusive && locked.release != 0;
-    locked.await(locked.unlock());
-    locked.hold = Target::Hold::kNone;
-    --locks_;
-    if (is_in_gate) {
-        leave_gate(*exposed_.gate, Entrant::kExclusive, epochs_in_gate_);
-    }
-}
-
-void Window::lock_all(bool no_check) {
-    if (!no_check) {
-        enter_gate(*exposed_.gate, Entrant::kLockAll, epochs_in_gate_, *this);
-    }
-    has_locked_all_ = true;
-}
-
-void Window::unlock_all() {
-    flush_all(true);
-    has_locked_all_ = false;
-    leave_gate(*exposed_.gate, Entrant::kLockAll, epochs_in_gate_);
-}
-
-void Window::flush(int rank, bool remote) {
-    if (Target* target = targets_[rank].get(); target != nullptr) {
-        target->await(target->flush(remote));
-    }
-}
-
-void Window::flush_all(bool remote) {
+Task Window::flush(int rank, bool remote) {
     // A copy of the list, which other threads may change during a wait.
     boost::container::small_vector<std::pair<Target*, Mark>, 16> marks;
-    for (Target* target : context_.busy) {
-        marks.emplace_back(target, Mark{});
+    if (rank == IB_RMA_ALL_RANKS) {
+        for (Target* target : context_.busy) {
+            marks.emplace_back(target, Mark{});
+        }
+    } else if (find(rank) != nullptr) {
+        marks.emplace_back(find(rank), Mark{});
     }
-    for (auto& [target, mark] : marks) {
-        mark = target->flush(remote);
+    for (auto& entry : marks) {
+        co_await tasks().until([&] { return entry.first->begin_flush(remote, entry.second); });
     }
-    for (const auto& [target, mark] : marks) {
-        target->await(mark);
+    for (const auto& entry : marks) {
+        co_await entry.first->reached(entry.second);
     }
-    std::erase_if(context_.busy, [](Target* target) { return target->retire(); });
+    if (rank == IB_RMA_ALL_RANKS) {
+        std::erase_if(context_.busy, [](Target* target) { return target->retire(); });
+    }
+    co_return 0;
 }
 
 // A fence that closes no epoch need not communicate: targets hold early packets back. But RDMA must
 // then first ask each target, which costs more than a barrier. So the ranks go by their last such
 // epoch. Nor could an origin learn in time that a region has been detached.
-ib_rma_fence_rest Window::fence(bool no_precede) {
+Task Window::fence(bool no_precede, bool no_succeed) {
+    context_.epoch = no_succeed ? Epoch::kNone : Epoch::kActiveTarget;
+    ib_rma_fence_rest rest = IB_RMA_FENCE_DONE;
+    if (no_precede && no_succeed) {
+        co_return rest;
+    }
     const bool could_be_silent = no_precede && !spec_.is_dynamic;
     const bool takes_vote = std::exchange(could_open_silently_, could_be_silent);
-    ib_rma_fence_rest rest = IB_RMA_FENCE_DONE;
     if (could_be_silent && !expects_rdma_) {
-        flush_all(true);
+        co_await flush(IB_RMA_ALL_RANKS, true);
         context_.opening = origin().server.open_epoch(own_.window);
         rest = IB_RMA_FENCE_NODE_BARRIER;
     } else if (spec_.ranks == 2 && !target(1 - spec_.rank).is_on_this_node()) {
-        const bool has_used_rdma = exchange_fences(target(1 - spec_.rank));
-        expects_rdma_ = takes_vote ? has_used_rdma : expects_rdma_;
+        Target& other = target(1 - spec_.rank);
+        co_await flush(spec_.rank, true);
+        co_await tasks().until([&] { return other.close_epoch(Request::kFence); });
+        ++fences_;
+        co_await tasks().until([&] { return local_.fences >= fences_ && other.is_settled(); });
+        if (takes_vote) {
+            expects_rdma_ = context_.has_used_rdma || local_.fence_followed_rdma[fences_ % 2];
+        }
         context_.opening = 0;
     } else {
         // With a third rank, or with shared memory, something could overtake operations that are
         // still to be applied. So their replies must come before the barrier.
-        flush_all(true);
+        co_await flush(IB_RMA_ALL_RANKS, true);
         context_.opening = 0;
         rest = !takes_vote              ? IB_RMA_FENCE_BARRIER
                : context_.has_used_rdma ? IB_RMA_FENCE_VOTE_YES
                                         : IB_RMA_FENCE_VOTE_NO;
     }
     context_.has_used_rdma = false;
-    return rest;
+    co_return rest;
 }
 
-bool Window::exchange_fences(Target& other) {
-    flush(spec_.rank, true);
-    other.close_epoch(Request::kFence);
-    ++fences_;
-    context_.serve_until([this] { return exposed_.fences >= fences_; });
-    other.settle();
-    return context_.has_used_rdma || exposed_.fence_followed_rdma[fences_ % 2];
-}
-
-void Window::post(std::span<const int> origins) {
-    for (const int rank : origins) {
-        target(rank).signal(Request::kPost);
+Task Window::post(std::span<const int> origins, bool no_check) {
+    expected_completes_ += origins.size();
+    if (!no_check) {
+        for (const int rank : origins) {
+            target(rank).requests().signal(Request::kPost);
+        }
+        for (const int rank : origins) {
+            co_await tasks().until([&] { return target(rank).requests().endpoint().is_clear(); });
+        }
     }
-    for (const int rank : origins) {
-        context_.serve_until([&] { return target(rank).endpoint().is_clear(); });
-    }
+    co_return 0;
 }
 
-void Window::start(std::span<const int> targets) {
-    context_.serve_until([&] {
+Task Window::start(std::span<const int> targets, bool no_check) {
+    IB_RMA_ASSERT(started_.empty());
+    for (const int rank : targets) {
+        set_epoch(rank, Epoch::kActiveTarget);
+        started_.push_back(find(rank));
+    }
+    if (no_check) {
+        co_return 0;
+    }
+    co_await tasks().until([&] {
         const auto held = origin().fabric.service().lock();
-        while (!targets.empty() && exposed_.take_post(targets.front())) {
+        while (!targets.empty() && local_.take_post(targets.front())) {
             targets = targets.subspan(1);
         }
         return targets.empty();
     });
+    co_return 0;
 }
 
-void Window::complete(std::span<const int> targets) {
-    for (const int rank : targets) {
-        target(rank).flush(false);
+Task Window::complete() {
+    for (Target* target : started_) {
+        Mark unused;
+        target->begin_flush(false, unused);
+        target->set_epoch(Epoch::kNone);
     }
-    for (const int rank : targets) {
-        target(rank).close_epoch(Request::kComplete);
+    for (Target* target : started_) {
+        co_await tasks().until([&] { return target->close_epoch(Request::kComplete); });
     }
-    for (const int rank : targets) {
-        target(rank).settle();
+    for (Target* target : started_) {
+        co_await tasks().until([&] { return target->is_settled(); });
     }
-}
-
-// No origin can complete the next epoch before this one has ended, so a count will do.
-bool Window::end_exposure(uint64_t origins, bool wait) {
-    const auto has_ended = [&] { return exposed_.completes >= completes_ + origins; };
-    if (wait) {
-        context_.serve_until(has_ended);
-    } else if (!has_ended()) {
-        origin().fabric.service().assist();
-        make_progress();
-    }
-    const bool ended = has_ended();
-    completes_ += ended ? origins : 0;
-    return ended;
+    started_.clear();
+    co_return 0;
 }
 
 }  // namespace ib_rma::rma

@@ -8,7 +8,7 @@
 
 namespace ib_rma::rma {
 
-// The paths, as bits of a set.
+// The paths, as bits of a set. What is served travels as an active message to the target's CPU.
 using Paths = uint32_t;
 inline constexpr Paths kReadPath = 1;
 inline constexpr Paths kWritePath = 2;  // and atomics of one step
@@ -26,6 +26,19 @@ inline constexpr Paths kBeforeWrite = kBeforeAtomic | kWritePath;
 inline constexpr Paths kBeforeSideRead = kBeforeRead | kWritePath;  // a stripe or a CPU's copy
 inline constexpr Paths kBeforeServedRead = kWritePath | kSidePath;
 inline constexpr Paths kBeforeServedWrite = kBeforeServedRead | kReadPath;
+
+// Bounds all operations since none was pending. It tells at a glance, as for ascending addresses,
+// that a new one overlaps none.
+struct Watermark {
+    bool reaches(uint64_t address, Paths by) const { return address < end && (paths & by) != 0; }
+    void raise(uint64_t to, Paths path) {
+        end = std::max(end, to);
+        paths |= path;
+    }
+
+    uint64_t end = 0;
+    Paths paths = 0;
+};
 
 // Between `begin` and `end`, the first `length` of every `stride` bytes; all, if that is 0.
 // For blocks that are not evenly spaced it has some of the gaps too.

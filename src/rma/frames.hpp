@@ -1,4 +1,4 @@
-// What an origin asks of a target's service VCI, and the answer.
+// What the ranks of a window send each other: descriptors, active messages and their replies.
 #pragma once
 
 #include "base/layout.hpp"
@@ -23,6 +23,28 @@ struct RemoteRegion {
     uint64_t size = 0;
     uint32_t rkey = 0;
     uint32_t is_pinned = 0;
+};
+
+// All that an origin needs in order to reach a rank's window.
+struct WindowDescriptor {
+    static constexpr uint32_t kIsPinned = 1;
+    static constexpr uint32_t kNeedsReadBack = 2;
+    static constexpr uint32_t kHasAtomics = 4;
+    static constexpr uint32_t kWantsAtomics = 8;  // for accumulates too
+    static constexpr uint32_t kPulls = 16;
+    static constexpr uint32_t kHasSameOperations = 32;  // all that meet at a word are one
+    static constexpr uint32_t kKeepsGate = 64;          // of its node
+
+    uint64_t address;
+    uint64_t window;
+    uint64_t lock_address;  // 0 if the service thread keeps the lock
+    uint32_t lock_rkey;
+    uint32_t rkey;
+    uint16_t flags;
+    uint16_t most_bytes;  // of one message of its adapter's, or fewer
+    // Hints may keep these two from being sent.
+    uint32_t displacement_unit;
+    uint64_t size;
 };
 
 enum class Request : uint8_t {
@@ -83,7 +105,7 @@ struct PullFrame {
     FrameHeader header;
     uint64_t window;
     uint64_t reply_to;
-    OriginBuffers loan;
+    OriginBuffers buffers;
 };
 
 // The most that a frame has beyond its kPacketBytes.

@@ -1,17 +1,10 @@
-// Keeps a window's lock_all epochs and its exclusive locks apart, so that lock_all needs no lock.
-//
-// Each node has a gate: a word that only CPUs touch. All are open to the same one of the two kinds
-// of epoch, at first lock_all, which enter and leave by a local atomic. An epoch of the other kind
-// must turn the gates: close them all, wait until they are empty, and open them to its own kind.
 #pragma once
 
-#include <cstdint>
+#include <atomic>
 
-#include "rma/lock.hpp"
+#include "rma/task.hpp"
 
 namespace ib_rma::rma {
-
-enum class Entrant : uint8_t { kLockAll, kExclusive };
 
 // Flags of a gate to set and to clear.
 struct GateChange {
@@ -22,25 +15,44 @@ struct GateChange {
 // Atomically. Returns the word as it was.
 uint64_t change_gate(uint64_t& gate, GateChange change);
 
-// The gates of all of a window's nodes.
-class Gates {
+// A lock that admits any number of lock_all epochs, or any number of exclusive ones, but never both
+// kinds. So lock_all needs no lock of any rank.
+//
+// Each node has a gate: a word that only CPUs touch. All are open to the same kind, at first
+// lock_all, whose epochs enter and leave by a local atomic. An epoch of the other kind must turn
+// the gates: close them all, wait until they are empty, and open them to its own kind.
+class Gate {
 public:
-    enum class Which : uint8_t { kFirst, kAll };
+    enum class Kind : uint8_t { kLockAll, kExclusive };
+    enum class Nodes : uint8_t { kFirst, kAll };
 
-    // Returns the bitwise or of the words as they were.
-    virtual uint64_t change(Which which, GateChange change) = 0;
-    // Comes between two looks.
-    virtual void idle() = 0;
+    TaskQueue& tasks() const { return tasks_; }
+    uint64_t* shared_word() const { return shared_word_; }
 
 protected:
-    ~Gates() = default;
-};
+    // With no word that it shares, the rank is a node by itself.
+    Gate(TaskQueue& tasks, uint64_t* shared_word) : tasks_(tasks), shared_word_(shared_word) {}
+    ~Gate() = default;
 
-// A rank passes its node's gate once for all its epochs, which it counts in `epochs`, at first 0.
-void enter_gate(uint64_t& gate, Entrant entrant, uint32_t& epochs, Gates& gates);
-// Does nothing for a rank that has not entered.
-void leave_gate(uint64_t& gate, Entrant entrant, uint32_t& epochs);
-// Enters the gate and takes the lock. Returns what lock_exclusive() does.
-uint64_t lock_behind_gate(LockWord& word, uint64_t& gate, uint32_t& epochs, Gates& gates);
+    uint64_t& gate_word() { return shared_word_ != nullptr ? *shared_word_ : own_word_; }
+    Task enter(Kind kind);
+    // Does nothing for a rank that has not entered.
+    void leave(Kind kind);
+    bool is_closed() const;
+
+    // Returns the bitwise or of the words as they were.
+    virtual Task change_gates(Nodes nodes, GateChange change) = 0;
+
+private:
+    Task await_turn(Kind kind);
+    Task try_to_turn(Kind kind);
+    Task empty_within(Clock::duration limit, GateChange change, Kind leaving);
+
+    TaskQueue& tasks_;
+    uint64_t* shared_word_;
+    uint64_t own_word_ = 0;
+    std::atomic_ref<uint64_t> word_{gate_word()};
+    uint32_t epochs_ = 0;  // the word counts a rank once for them all
+};
 
 }  // namespace ib_rma::rma

@@ -5,15 +5,6 @@
 
 namespace ib_rma::rma {
 
-bool Packet::advance(Endpoint& endpoint) {
-    std::byte* place = seal() ? endpoint.reserve(sizeof(RequestsFrame) + used) : nullptr;
-    if (place != nullptr) {
-        put_bytes(write_frame(place, frame()), payload());
-        endpoint.commit();
-    }
-    return place != nullptr;
-}
-
 Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& zero_copy,
                const Settings& settings)
     : fabric(fabric),
@@ -24,19 +15,20 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
       uses_adapter_atomics(settings.rma_adapter_atomics),
       always_reads_back(settings.rma_read_back),
       most_bytes(std::min<uint32_t>(fabric.adapter().limits().max_msg_sz, UINT16_MAX) &
-                 ~(kFrameAlignment - 1)) {
+                 ~(kFrameAlignment - 1)),
+      tasks(engine.clock()) {
     engine.handle<ReplyFrame, &Origin::on_reply>(*this);
     engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
-        targets.for_each([&](const Target& target) {
-            if (&target.endpoint() == &broken && target.awaits_reply()) {
+        request_queues.for_each([&](const RequestQueue& queue) {
+            if (&queue.endpoint() == &broken && !queue.has_reply(queue.last)) {
                 broken.throw_failure();
             }
         });
     });
     engine.liveness().on_review.emplace_back([this] {
-        targets.for_each([this](const Target& target) {
-            if (target.awaits_reply() || this->engine.liveness().is_idle()) {
-                target.endpoint().watch();
+        request_queues.for_each([this](const RequestQueue& queue) {
+            if (!queue.has_reply(queue.last) || this->engine.liveness().is_idle()) {
+                queue.endpoint().watch();
             }
         });
     });
@@ -45,13 +37,13 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
 Origin::~Origin() = default;
 
 Window& Origin::create_window(const ib_rma_window_spec& spec, const ib_rma_window_host& host) {
-    if (!chain_buffers) {
+    if (!batch_buffers) {
         constexpr uint32_t kBuffersPerSlab = 16;
         try {
-            chain_buffers.emplace(fabric.adapter(), Chain::kBytes, kBuffersPerSlab);
+            batch_buffers.emplace(fabric.adapter(), Batch::kBytes, kBuffersPerSlab);
         } catch (const Error&) {
             fabric.cache().flush();
-            chain_buffers.emplace(fabric.adapter(), Chain::kBytes, kBuffersPerSlab);
+            batch_buffers.emplace(fabric.adapter(), Batch::kBytes, kBuffersPerSlab);
         }
     }
     auto owner = std::make_unique<Window>(*this, spec, host);
@@ -61,15 +53,13 @@ Window& Origin::create_window(const ib_rma_window_spec& spec, const ib_rma_windo
 }
 
 void Origin::free_window(Window& window) {
-    window.flush_all(false);
     windows_.erase(&window);
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the target
 void Origin::on_reply(Endpoint& from, const ReplyFrame& frame) {
-    Target* target = targets.find(frame.reply_to);
-    if (target == nullptr || &target->endpoint() != &from ||
-        !target->take_reply(payload_of(frame))) {
+    RequestQueue* queue = request_queues.find(frame.reply_to);
+    if (queue == nullptr || &queue->endpoint() != &from || !queue->take_reply(payload_of(frame))) {
         from.reject("a reply that answers no RMA request");
     }
 }

@@ -1,6 +1,8 @@
 #include "rma/server.hpp"
 
-#include "base/error.hpp"
+#include <algorithm>
+
+#include "memory/locked_memory.hpp"
 
 namespace ib_rma::rma {
 namespace {
@@ -9,6 +11,10 @@ constexpr size_t kPageOfWords = 4096;
 
 static_assert(kPacketOverhead + kPacketBytes <= kLeastMaxFrame);
 
+KeyedCursor within(const PinnedBuffer& bounce, size_t offset, size_t size) {
+    return {Cursor({address_of(bounce.data()) + offset, size}), bounce.lkey()};
+}
+
 }  // namespace
 
 Server::Server(Fabric& fabric)
@@ -16,7 +22,7 @@ Server::Server(Fabric& fabric)
                                                                    : Atomics::kUntested),
       adapter_(fabric.adapter()),
       service_(fabric.service()),
-      puller_(std::bind_front(&Server::window_for, this)) {
+      most_bounce_buffers_(std::min(kMostBounceBuffers, LockedMemoryShares().pool / kBounceBytes)) {
     const auto held = service_.lock();
     service_.engine().handle<RequestsFrame, &Server::on_requests>(*this);
     service_.engine().handle<PullFrame, &Server::on_pull>(*this);
@@ -24,10 +30,22 @@ Server::Server(Fabric& fabric)
 
 bool Server::prepare_to_pull() {
     const auto held = service_.lock();
-    return puller_.open(adapter_);
+    while (bounce_buffers_.size() < kBounceBuffersPerOrigin && add_bounce_buffer()) {
+    }
+    return !bounce_buffers_.empty();
 }
 
-uint64_t Server::add(Exposed& window) {
+bool Server::add_bounce_buffer() {
+    PinnedBuffer buffer = try_pin(adapter_, kBounceBytes);
+    if (!buffer) {
+        most_bounce_buffers_ = 0;
+        return false;
+    }
+    free_bounce_buffers_.push_back(&bounce_buffers_.emplace_back(std::move(buffer)));
+    return true;
+}
+
+uint64_t Server::add(LocalWindow& window) {
     const auto held = service_.lock();
     return windows_.add(window);
 }
@@ -40,19 +58,23 @@ void Server::remove(uint64_t handle) {
 uint64_t Server::open_epoch(uint64_t handle) {
     const auto held = service_.lock();
     const uint64_t opening = ++windows_.find(handle)->openings;
-    puller_.resume(handle);
+    for (const auto& [source, queue] : queues_) {
+        if (source.second == handle) {
+            readied_.push_back(source);
+        }
+    }
+    advance();
     return opening;
 }
 
 PinnedWord Server::take_word() {
     const auto held = service_.lock();
     if (free_words_.empty()) {
-        try {
-            pages_.emplace_back(adapter_, kPageOfWords, Access::kAll);
-        } catch (const Error&) {
+        PinnedBuffer page = try_pin(adapter_, kPageOfWords, Access::kAll);
+        if (!page) {
             return {};
         }
-        auto* words = reinterpret_cast<uint64_t*>(pages_.back().data());
+        auto* words = reinterpret_cast<uint64_t*>(pages_.emplace_back(std::move(page)).data());
         for (uint64_t& word : std::span(words, kPageOfWords / sizeof(uint64_t))) {
             free_words_.push_back({&word, pages_.back().rkey()});
         }
@@ -70,20 +92,165 @@ void Server::give_back(PinnedWord word) {
     }
 }
 
-Exposed& Server::window_for(Endpoint& from, uint64_t handle) {
-    Exposed* window = windows_.find(handle);
+LocalWindow& Server::window_for(Endpoint& from, uint64_t handle) {
+    LocalWindow* window = windows_.find(handle);
     if (window == nullptr) {
         from.reject("a request for a window that does not exist");
     }
     return *window;
 }
 
+Server::Job* Server::next_to_read() {
+    const bool may_grow = bounce_buffers_.size() < most_bounce_buffers_;
+    if (free_bounce_buffers_.empty() && !may_grow) {
+        return nullptr;
+    }
+    const size_t too_many = free_bounce_buffers_.empty() ? 1 : kBounceBuffersPerOrigin;
+    const auto found = std::ranges::find_if(unread_, [&](const Job* job) {
+        const auto held = bounce_buffers_held_.find(&job->from);
+        return held == bounce_buffers_held_.end() || held->second < too_many;
+    });
+    if (found == unread_.end() || (free_bounce_buffers_.empty() && !add_bounce_buffer())) {
+        return nullptr;
+    }
+    Job* job = *found;
+    unread_.erase(found);
+    return job;
+}
+
+void Server::release_bounce_buffer(Job& job) {
+    free_bounce_buffers_.push_back(std::exchange(job.bounce, nullptr));
+    if (--bounce_buffers_held_[&job.from] == 0) {
+        bounce_buffers_held_.erase(&job.from);
+    }
+}
+
+Server::Job& Server::enqueue(Endpoint& from, const RequestsFrame& frame,
+                             std::span<const std::byte> records) {
+    Job& job =
+        *queues_[{&from, frame.window}].emplace_back(std::make_unique<Job>(*this, from, frame));
+    job.records.assign(records.begin(), records.end());
+    return job;
+}
+
 void Server::on_requests(Endpoint& from, const RequestsFrame& frame) {
-    puller_.serve(from, frame, payload_of(frame));
+    const std::span<const std::byte> records = payload_of(frame);
+    LocalWindow& window = window_for(from, frame.window);
+    if ((!queues_.empty() && queues_.contains({&from, frame.window})) || window.is_early(records))
+        [[unlikely]] {
+        enqueue(from, frame, records).state = Job::State::kReady;
+    } else {
+        apply_and_reply(window, from, frame, records);
+    }
+}
+
+void Server::apply_and_reply(LocalWindow& window, Endpoint& from, const RequestsFrame& frame,
+                             std::span<const std::byte> records) {
+    send_reply(from, frame, {reply_.data(), window.serve(frame.header.word(), records, reply_)});
 }
 
 void Server::on_pull(Endpoint& from, const PullFrame& frame) {
-    puller_.pull(from, frame);
+    if (bounce_buffers_.empty() || frame.buffers.operand_bytes > kMostPulled ||
+        frame.reply_to == 0) {
+        from.reject("a malformed offer of operands");
+    }
+    Job& job = enqueue(from, {frame.header, frame.window, frame.reply_to}, payload_of(frame));
+    job.buffers = frame.buffers;
+    unread_.push_back(&job);
+    advance();
+}
+
+void Server::Job::finished() {
+    if (state == State::kApplied) {
+        owner.release_bounce_buffer(*this);
+    } else {
+        state = State::kReady;
+        owner.readied_.emplace_back(&from, frame.window);
+    }
+    owner.advance();
+}
+
+// A transfer may end inside the call that starts it, so the steps are taken from lists.
+void Server::advance() {
+    if (std::exchange(is_advancing_, true)) {
+        return;
+    }
+    for (;;) {
+        if (Job* job = next_to_read()) {
+            read_operands(*job);
+        } else if (!readied_.empty()) {
+            const Source source = readied_.front();
+            readied_.pop_front();
+            apply_ready(source);
+        } else {
+            break;
+        }
+    }
+    std::erase_if(writing_, [](const auto& job) { return job->bounce == nullptr; });
+    is_advancing_ = false;
+}
+
+void Server::read_operands(Job& job) {
+    job.bounce = free_bounce_buffers_.back();
+    free_bounce_buffers_.pop_back();
+    ++bounce_buffers_held_[&job.from];
+    const OriginBuffers& buffers = *job.buffers;
+    if (buffers.operand_bytes == 0) {
+        job.finished();
+        return;
+    }
+    job.start(job.from, Opcode::kRead, within(*job.bounce, 0, buffers.operand_bytes),
+              {Cursor({buffers.operands, buffers.operand_bytes}), buffers.operands_key});
+}
+
+bool Server::can_apply(const Job& job) {
+    return job.state == Job::State::kReady &&
+           (job.from.has_failed() || !window_for(job.from, job.frame.window).is_early(job.records));
+}
+
+void Server::apply_ready(Source source) {
+    const auto found = queues_.find(source);
+    if (found == queues_.end()) {
+        return;
+    }
+    auto& queue = found->second;
+    while (!queue.empty() && can_apply(*queue.front())) {
+        apply(std::move(queue.front()));
+        queue.pop_front();
+    }
+    if (queue.empty()) {
+        queues_.erase(found);
+    }
+}
+
+void Server::apply(std::unique_ptr<Job> job) {
+    Endpoint& from = job->from;
+    const RequestsFrame frame = job->frame;
+    if (!job->buffers) {
+        if (!from.has_failed()) {
+            apply_and_reply(window_for(from, frame.window), from, frame, job->records);
+        }
+        return;
+    }
+    const OriginBuffers buffers = *job->buffers;
+    const PinnedBuffer& bounce = *job->bounce;
+    // If the endpoint has failed, the operands may not have come.
+    const size_t fetched =
+        from.has_failed()
+            ? 0
+            : window_for(from, frame.window)
+                  .serve(frame.header.word(), job->records,
+                         {bounce.data() + kMostPulled, kMostPulled},
+                         std::span<const std::byte>(bounce.data(), buffers.operand_bytes));
+    if (fetched == 0) {
+        release_bounce_buffer(*job);
+    } else {
+        job->state = Job::State::kApplied;
+        writing_.emplace_back(std::move(job))
+            ->start(from, Opcode::kWrite, within(bounce, kMostPulled, fetched),
+                    {Cursor({buffers.results, fetched}), buffers.results_key});
+    }
+    send_reply(from, frame, {});  // it follows the results in the queue pair
 }
 
 }  // namespace ib_rma::rma

@@ -2,141 +2,134 @@
 
 #include <algorithm>
 
+#include "rma/reduction.hpp"
+
 namespace ib_rma::rma {
 namespace {
+
+using Descriptor = WindowDescriptor;
 
 // Smaller regions are pinned at their first touch, which many never see. Pinning larger ones then
 // would hold up the service thread.
 constexpr size_t kLeastPinnedAtAttach = size_t{256} << 10;
 
-// Calls visit(offset, size) for each part of an Exposure that travels.
+// Calls visit(offset, size) for each part of a descriptor that travels.
 template <class Visit>
 void for_each_field(const ib_rma_window_spec& spec, Visit visit) {
-    visit(0, offsetof(Exposure, displacement_unit));
+    visit(0, offsetof(Descriptor, displacement_unit));
     if (!spec.same_displacement_unit && !spec.is_dynamic) {
-        visit(offsetof(Exposure, displacement_unit), sizeof(Exposure::displacement_unit));
+        visit(offsetof(Descriptor, displacement_unit), sizeof(Descriptor::displacement_unit));
     }
     if (!spec.same_size && !spec.is_dynamic) {
-        visit(offsetof(Exposure, size), sizeof(Exposure::size));
+        visit(offsetof(Descriptor, size), sizeof(Descriptor::size));
     }
 }
 
 }  // namespace
 
 Window::Window(Origin& origin, const ib_rma_window_spec& spec, const ib_rma_window_host& host)
-    : targets_(spec.ranks),
-      counters_(origin.engine.counters()),
-      context_{origin, host, spec.rank, {}},
+    : Locks(origin.tasks, spec.node_gate),
+      context_{origin, host, spec.rank, spec.is_dynamic},
+      targets_(spec.ranks),
       spec_(spec),
-      exposed_(origin.fabric.adapter(), origin.fabric.rails(), spec.ranks) {
+      local_(origin.fabric.adapter(), origin.fabric.rails(), spec.ranks, gate_word()) {
     own_.address = address_of(spec.base);
     own_.size = spec.size;
     own_.most_bytes = origin.most_bytes;
     own_.displacement_unit = spec.displacement_unit;
-    if (spec.node_gate != nullptr) {
-        exposed_.gate = spec.node_gate;
-    }
     if (spec.size != 0) {
-        Exposed::Area area = make_area({own_.address, spec.size}, true);
-        own_.rkey = area.reach.rkey;
-        own_.flags |= area.reach.is_pinned != 0 ? Exposure::kIsPinned : 0;
-        exposed_.add(std::move(area));
+        LocalWindow::Area area = make_area({own_.address, spec.size}, true);
+        own_.rkey = area.region.rkey;
+        own_.flags |= area.region.is_pinned != 0 ? Descriptor::kIsPinned : 0;
+        local_.add(std::move(area));
     }
     if (origin.server.atomics != Server::Atomics::kUnusable && !spec.no_locks) {
         lock_word_ = origin.server.take_word();
-    }
-    if (lock_word_.word != nullptr) {
         own_.lock_address = address_of(lock_word_.word);
         own_.lock_rkey = lock_word_.rkey;
-        test_atomics();
     }
-    own_.flags |= origin.server.atomics == Server::Atomics::kWorking ? Exposure::kHasAtomics : 0;
     own_.flags |=
-        origin.uses_adapter_atomics && !spec.no_adapter_atomics ? Exposure::kWantsAtomics : 0;
-    own_.flags |= spec.node_gate == nullptr || spec.keeps_node_gate ? Exposure::kKeepsGate : 0;
-    own_.flags |= spec.same_operation ? Exposure::kHasSameOperations : 0;
-    own_.flags |= origin.fabric.adapter().usable_adapters() > 1 ? Exposure::kNeedsReadBack : 0;
-    // Last, so that under a low memlock limit the window itself is pinned first.
-    if ((spec.is_dynamic || spec.size >= kLeastPulled) && origin.server.prepare_to_pull()) {
-        own_.flags |= Exposure::kPulls;
-    }
-    publish();
+        origin.uses_adapter_atomics && !spec.no_adapter_atomics ? Descriptor::kWantsAtomics : 0;
+    own_.flags |= spec.node_gate == nullptr || spec.keeps_node_gate ? Descriptor::kKeepsGate : 0;
+    own_.flags |= spec.same_operation ? Descriptor::kHasSameOperations : 0;
+    own_.flags |= origin.fabric.adapter().usable_adapters() > 1 ? Descriptor::kNeedsReadBack : 0;
+    for_each_field(spec_, [this](size_t, size_t size) { descriptor_size_ += size; });
+    descriptors_.resize(descriptor_size_ * spec_.ranks);
+    own_.window = origin.server.add(local_);
 }
 
 Window::~Window() {
     origin().server.remove(own_.window);
     origin().server.give_back(lock_word_);
-    targets_.clear();
 }
 
-// Some adapters return an atomic's old value in the other byte order.
-void Window::test_atomics() {
-    std::atomic<Server::Atomics>& verdict = origin().server.atomics;
-    if (verdict != Server::Atomics::kUntested) {
-        return;
+Task Window::describe() {
+    Server& server = origin().server;
+    // Some adapters return an atomic's old value in the other byte order.
+    if (lock_word_.word != nullptr && server.atomics == Server::Atomics::kUntested) {
+        constexpr uint64_t kPattern = 0x0102030405060708;
+        *lock_word_.word = kPattern;
+        Target& self = contact(spec_.rank, own_);
+        const uint64_t first = co_await self.add_to_lock(-kPattern);
+        const uint64_t second = co_await self.add_to_lock(0);
+        server.atomics = first == kPattern && second == 0 ? Server::Atomics::kWorking
+                                                          : Server::Atomics::kUnusable;
+        targets_[spec_.rank].reset();
     }
-    constexpr uint64_t kPattern = 0x0102030405060708;
-    Target self(context_, spec_.rank, own_);
-    *lock_word_.word = kPattern;
-    try {
-        const bool works = self.add(-kPattern) == kPattern && self.add(0) == 0;
-        verdict = works ? Server::Atomics::kWorking : Server::Atomics::kUnusable;
-    } catch (...) {
-        // The VCI is unusable now, and its queued work must not outlive `self`.
-        origin().engine.abandon();
-        throw;
+    own_.flags |= server.atomics == Server::Atomics::kWorking ? Descriptor::kHasAtomics : 0;
+    // Last, so that under a low memlock limit the window itself is pinned first.
+    if ((spec_.is_dynamic || spec_.size >= kLeastPulled) && server.prepare_to_pull()) {
+        own_.flags |= Descriptor::kPulls;
     }
-}
-
-void Window::publish() {
-    for_each_field(spec_, [this](size_t, size_t size) { exposure_size_ += size; });
-    exposures_.resize(exposure_size_ * spec_.ranks);
-    own_.window = origin().server.add(exposed_);
-    std::byte* record = &exposures_[exposure_size_ * spec_.rank];
+    std::byte* record = &descriptors_[descriptor_size_ * spec_.rank];
     for_each_field(spec_, [&](size_t offset, size_t size) {
         record = std::copy_n(reinterpret_cast<const std::byte*>(&own_) + offset, size, record);
     });
+    co_return 0;
 }
 
-Exposure Window::exposure_of(int rank) const {
-    Exposure exposure = own_;
-    const std::byte* record = &exposures_[exposure_size_ * rank];
+Descriptor Window::descriptor_of(int rank) const {
+    Descriptor descriptor = own_;
+    const std::byte* record = &descriptors_[descriptor_size_ * rank];
     for_each_field(spec_, [&](size_t offset, size_t size) {
-        std::memcpy(reinterpret_cast<std::byte*>(&exposure) + offset, record, size);
+        std::memcpy(reinterpret_cast<std::byte*>(&descriptor) + offset, record, size);
         record += size;
     });
-    return exposure;
+    descriptor.most_bytes = std::min(descriptor.most_bytes, own_.most_bytes);
+    if ((context_.common_flags & Descriptor::kHasAtomics) == 0) {
+        descriptor.lock_address = 0;
+    }
+    return descriptor;
 }
 
 void Window::open() {
-    common_flags_ = own_.flags;
+    context_.common_flags = own_.flags;
     for (int rank = 0; rank < spec_.ranks; ++rank) {
-        common_flags_ &= exposure_of(rank).flags;
+        context_.common_flags &= descriptor_of(rank).flags;
     }
 }
 
 void Window::set_same_operation(bool is_same) {
-    common_flags_ &= ~Exposure::kHasSameOperations;
-    common_flags_ |= is_same ? Exposure::kHasSameOperations : 0;
+    context_.common_flags &= ~Descriptor::kHasSameOperations;
+    context_.common_flags |= is_same ? Descriptor::kHasSameOperations : 0;
 }
 
-Target& Window::contact(int rank) {
-    Exposure exposure = exposure_of(rank);
-    if ((common_flags_ & Exposure::kHasAtomics) == 0) {
-        exposure.lock_address = 0;
-    }
-    return *(targets_[rank] = std::make_unique<Target>(context_, rank, exposure));
+Target& Window::contact(int rank, const Descriptor& descriptor) {
+    ib_rma_locality locality = IB_RMA_REMOTE;
+    auto* endpoint =
+        reinterpret_cast<Endpoint*>(context_.host.connect(context_.host.context, rank, &locality));
+    return *(targets_[rank] = std::make_unique<Target>(context_, *endpoint, locality, descriptor));
 }
 
-Exposed::Area Window::make_area(Block memory, bool pin_now) const {
-    Exposed::Area area;
-    area.reach = {memory.address, memory.length};
+LocalWindow::Area Window::make_area(Block memory, bool pin_now) const {
+    LocalWindow::Area area;
+    area.region = {memory.address, memory.length};
     area.may_pin = origin().pins_windows;
     if (pin_now && area.may_pin) {
-        exposed_.pin(area);
-        if (!area.region && origin().fabric.cache().flush()) {
+        local_.pin(area);
+        if (!area.registration && origin().fabric.cache().flush()) {
             area.may_pin = true;
-            exposed_.pin(area);
+            local_.pin(area);
         }
     }
     return area;
@@ -146,37 +139,50 @@ int Window::attach(Block memory) {
     if (memory.length == 0) {
         return 0;
     }
-    Exposed::Area area = make_area(memory, memory.length >= kLeastPinnedAtAttach);
+    LocalWindow::Area area = make_area(memory, memory.length >= kLeastPinnedAtAttach);
     const auto held = origin().fabric.service().lock();
-    return exposed_.add(std::move(area)) ? 0 : IB_RMA_OVERLAP;
+    return local_.add(std::move(area)) ? 0 : IB_RMA_OVERLAP;
 }
 
 // A stale key would break its queue pair, so the region outlives every origin's memory of it.
-void Window::detach(uint64_t address) {
+Task Window::detach(uint64_t address) {
     auto held = origin().fabric.service().lock();
-    const Exposed::Area area = exposed_.remove(address);
+    const LocalWindow::Area area = local_.remove(address);
     held.unlock();
     for (const int rank : area.origins) {
-        target(rank).announce_detach(address);
+        target(rank).requests().ask(Request::kForget, address);
     }
     for (const int rank : area.origins) {
-        flush(rank, true);
+        co_await flush(rank, true);
     }
+    co_return 0;
 }
 
-RemoteRegion Window::reach_at(Target& target, uint64_t address) {
-    if (!spec_.is_dynamic) {
-        return target.whole();
+int Window::issue(Call& call, int rank, int64_t displacement) {
+    if ((find(rank) != nullptr ? find(rank)->epoch() : context_.epoch) == Epoch::kNone) {
+        return IB_RMA_NO_EPOCH;
     }
-    if (exposed_.has_detached.load(std::memory_order_acquire)) [[unlikely]] {
+    if (call.remote.size == 0) {
+        return 0;
+    }
+    if (call.kind == Call::Kind::kAccumulate &&
+        (static_cast<unsigned>(call.operation) >= IB_RMA_OPERATIONS ||
+         !is_defined(call.operation, call.element) || call.remote.size % call.element_size != 0)) {
+        return IB_RMA_UNDEFINED_OPERATION;
+    }
+    if (local_.has_detached.load(std::memory_order_acquire)) [[unlikely]] {
         const auto held = origin().fabric.service().lock();
-        for (const auto& [rank, region] : exposed_.take_detached()) {
-            if (targets_[rank] != nullptr) {
-                targets_[rank]->forget_region(region);
+        for (const auto& [owner, region] : local_.take_detached()) {
+            if (find(owner) != nullptr) {
+                find(owner)->keys().forget(region);
             }
         }
     }
-    return target.region_at(address);
+    return target(rank).start(call, displacement);
+}
+
+void Window::notify(int rank, void* request) {
+    find(rank) != nullptr ? find(rank)->notify(request) : context_.host.request_done(request);
 }
 
 }  // namespace ib_rma::rma

@@ -8,135 +8,69 @@
 
 namespace ib_rma::rma {
 
-// Where an operation goes.
-struct Destination {
-    int rank;
-    int64_t displacement;
-    Buffer buffer;
-};
-
-struct Accumulation {
-    Action action;
-    bool ordered;
-};
-
-// One rank's part in a window. Memory is in window.cpp, operations are in operations.cpp and
-// synchronisation is in epochs.cpp. Results of type int are those of the C interface.
-class Window final : private Gates {
+// One rank's part in a window that spans the network. Memory is in window.cpp, and synchronisation
+// in epochs.cpp. Results are those of the C interface.
+class Window final : public Locks {
 public:
     Window(Origin& origin, const ib_rma_window_spec& spec, const ib_rma_window_host& host);
     Window(const Window&) = delete;
     Window& operator=(const Window&) = delete;
     ~Window();
 
-    Origin& origin() const { return context_.origin; }
-    const ib_rma_window_spec& spec() const { return spec_; }
-    ib_rma_exposures exposures() { return {exposures_.data(), exposure_size_}; }
+    ib_rma_descriptors descriptors() { return {descriptors_.data(), descriptor_size_}; }
+    // Writes this rank's own.
+    Task describe();
     void open();
     void set_same_operation(bool is_same);
     int attach(Block memory);
-    void detach(uint64_t address);
+    Task detach(uint64_t address);
+    void assist_service() override { origin().fabric.service().assist(); }
+    void destroy() override { origin().free_window(*this); }
 
-    // These take contiguous bytes, at least one, if that needs no wait or decision. Unless they may
-    // `begin` a chain, they only add to one that has been offered, and do not throw.
-    bool join_put(const void* local, size_t size, int rank, int64_t displacement, bool begin) {
-        return join(size, rank, displacement, kBeforeWrite, begin,
-                    [&](Target& target, Chain& chain, Block remote) {
-                        ++counters_.put_rdma;
-                        target.note_pending(remote.address + size, kWritePath);
-                        copy_bytes(chain.write(remote), local, size);
-                    });
-    }
-    bool join_get(void* local, size_t size, int rank, int64_t displacement, bool begin) {
-        return join(size, rank, displacement, kBeforeRead, begin,
-                    [&](Target& target, Chain& chain, Block remote) {
-                        ++counters_.get_rdma;
-                        chain.read(remote, static_cast<std::byte*>(local));
-                        target.note_read(chain, remote);
-                    });
-    }
-    int put(const Buffer& local, const Destination& to);
-    int get(const Buffer& local, const Destination& from);
-    int accumulate(const Accumulation& accumulation, const Destination& to);
-    int admit(const Destination& to, bool is_put);
+    // Null before the first contact.
+    Target* find(int rank) const { return targets_[rank].get(); }
+    int issue(Call& call, int rank, int64_t displacement);
     void notify(int rank, void* request);
 
-    void lock(int rank, bool exclusive, bool no_check);
-    void unlock(int rank);
-    void lock_all(bool no_check);
-    void unlock_all();
-    void flush(int rank, bool remote);
-    void flush_all(bool remote);
-    void make_progress() const { context_.host.progress(context_.host.context); }
-
-    ib_rma_fence_rest fence(bool no_precede);
+    Task flush(int rank, bool remote);
+    Task fence(bool no_precede, bool no_succeed);
     void expect_rdma(bool expected) { expects_rdma_ = expected; }
-    void post(std::span<const int> origins);
-    void start(std::span<const int> targets);
-    void complete(std::span<const int> targets);
-    bool end_exposure(uint64_t origins, bool wait);
+    Task post(std::span<const int> origins, bool no_check);
+    Task start(std::span<const int> targets, bool no_check);
+    Task complete();
+    // No origin can complete the next epoch before this one has ended, so a count will do.
+    bool has_exposure_ended() const { return local_.completes >= expected_completes_; }
 
 private:
-    template <class Add>
-    bool join(size_t size, int rank, int64_t displacement, Paths paths, bool begin, Add add) {
-        Target* target = targets_[rank].get();
-        if (target == nullptr) {
-            return false;
-        }
-        Block remote{0, size};
-        Chain* chain =
-            begin ? target->join_or_begin(displacement, remote, paths,
-                                          has_locked_all_ || target->hold != Target::Hold::kNone)
-                  : target->join(displacement, remote, paths);
-        if (chain == nullptr) {
-            return false;
-        }
-        add(*target, *chain, remote);
-        begin ? target->end_operation() : target->end_joining(*chain);
-        return true;
+    Origin& origin() const { return context_.origin; }
+    LocalWindow::Area make_area(Block memory, bool pin_now) const;
+    WindowDescriptor descriptor_of(int rank) const;
+    Target& target(int rank) {
+        return find(rank) != nullptr ? *find(rank) : contact(rank, descriptor_of(rank));
     }
+    Target& contact(int rank, const WindowDescriptor& descriptor);
 
-    Exposed::Area make_area(Block memory, bool pin_now) const;
-    void test_atomics();
-    void publish();
-    Exposure exposure_of(int rank) const;
-    Target& target(int rank) { return targets_[rank] != nullptr ? *targets_[rank] : contact(rank); }
-    Target& contact(int rank);
-    RemoteRegion reach_at(Target& target, uint64_t address);
+    void set_epoch(int rank, Epoch epoch) override;
+    Task add(int rank, uint64_t amount) override { return target(rank).add_to_lock(amount); }
+    Task release(int rank, uint64_t amount) override;
+    Task change_gates(Nodes nodes, GateChange change) override;
 
-    bool is_active() const { return !has_locked_all_ && locks_ == 0; }
-    uint64_t change(Which which, GateChange change) override;
-    void idle() override;
-    // Returns whether either rank has used RDMA.
-    bool exchange_fences(Target& other);
-
-    template <class Piece>
-    int access(const Destination& to, const Action& action, Piece piece);
-    template <class Piece>
-    bool for_each_block(Target& target, const Buffer& remote, Piece piece);
-    bool suits_adapter(Target& target, const RemoteRegion& reach, const Buffer& remote,
-                       const Accumulation& accumulation) const;
-
-    std::vector<std::unique_ptr<Target>> targets_;
-    Counters& counters_;
     WindowContext context_;
+    std::vector<std::unique_ptr<Target>> targets_;
     ib_rma_window_spec spec_;
-    Exposed exposed_;
+    LocalWindow local_;
     PinnedWord lock_word_;
-    Exposure own_{};
-    size_t exposure_size_ = 0;
-    std::vector<std::byte> exposures_;
-    uint32_t common_flags_ = 0;  // that every rank has set
+    WindowDescriptor own_{};
+    size_t descriptor_size_ = 0;
+    std::vector<std::byte> descriptors_;
 
-    bool has_locked_all_ = false;
-    uint32_t locks_ = 0;
-    uint32_t epochs_in_gate_ = 0;
-    std::vector<int> gatekeepers_;  // from the first turn on
+    std::vector<int> gate_ranks_;   // one of each node, from the first turn on
+    std::vector<Target*> started_;  // the group of MPI_Win_start
+    uint64_t expected_completes_ = 0;
     uint64_t fences_ = 0;
     // Both are the same on every rank.
     bool could_open_silently_ = false;  // at the last fence
     bool expects_rdma_ = false;         // since some rank used it after the last such fence
-    uint64_t completes_ = 0;
 };
 
 }  // namespace ib_rma::rma

@@ -81,9 +81,9 @@ private:
         windows_.create(job_, true);
         insist(job_.process(0).rma_server.prepare_to_pull(), "operands can be pulled");
         for (const int rank : {0, 1}) {
-            ib_rma_lock_all(windows_.at(rank), true);
+            windows_.call(rank, ib_rma_lock, IB_RMA_ALL_RANKS, false, true);
             windows_.add(rank, 1 - rank, term_, old_);
-            checked(ib_rma_flush(windows_.at(rank), 1 - rank, true));
+            windows_.call(rank, ib_rma_flush, 1 - rank, true);
         }
     }
 

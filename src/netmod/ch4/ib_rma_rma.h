@@ -16,38 +16,46 @@ enum {
     WINDOW_HAS_SHARED_LOCKS = MPIDI_WINATTR_NM_DYNAMIC_MR,
 };
 
-typedef struct {
-    uint64_t release; /* 0 unless the lock is held */
-    uint32_t history;
-    bool is_exclusive;
-} MPIDI_IB_RMA_hold_t;
-
-typedef struct {
-    uint64_t* words; /* in shared memory, a cache line apart: each rank's lock, and the gate */
-    uint32_t epochs_in_gate;
-    MPIDI_IB_RMA_hold_t holds[];
-} MPIDI_IB_RMA_shared_locks_t;
-
-enum { LOCK_WORD_SPACING = MPL_CACHELINE_SIZE / sizeof(uint64_t) };
-
 #define IS_NATIVE(win) ((MPIDI_WIN(win, winattr) & WINDOW_IS_NATIVE) != 0)
-#define HAS_SHARED_LOCKS(win) ((MPIDI_WIN(win, winattr) & WINDOW_HAS_SHARED_LOCKS) != 0)
+#define HAS_OUR_LOCKS(win) \
+    ((MPIDI_WIN(win, winattr) & (WINDOW_IS_NATIVE | WINDOW_HAS_SHARED_LOCKS)) != 0)
 #define WINDOW(win) ((win)->dev.netmod.ib_rma.state)
 #define ENTER_WINDOW(win) MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(MPIDI_WIN(win, am_vci)).lock)
 #define EXIT_WINDOW(win) MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(MPIDI_WIN(win, am_vci)).lock)
 
-ib_rma_window_host MPIDI_IB_RMA_window_host(MPIR_Win* win);
-/* One round of progress for the window `context`, between ENTER_WINDOW and leaving. */
-void MPIDI_IB_RMA_window_progress(void* context);
-int MPIDI_IB_RMA_window_error(MPIR_Win* win, int result) __attribute__((cold));
+/* These need ENTER_WINDOW, where threads do. */
 
-/* Follows ENTER_WINDOW. Turns the core's result, and any error of progress, into MPI's. */
+/* One round of progress, during which other threads may use the window. */
+void MPIDI_IB_RMA_window_progress(MPIR_Win* win);
+/* The one loop in which RMA waits. Turns a ticket of the core's into its result. */
+int MPIDI_IB_RMA_await(MPIR_Win* win, int result);
+/* Turns that result, and any error of progress, into MPI's. */
+int MPIDI_IB_RMA_window_error(MPIR_Win* win, int result);
+
 static inline int MPIDI_IB_RMA_leave(MPIR_Win* win, int result) {
     if (unlikely((result | MPIDI_IB_RMA_global.vcis[MPIDI_WIN(win, am_vci)].handler_error) != 0)) {
-        result = MPIDI_IB_RMA_window_error(win, result);
+        result = MPIDI_IB_RMA_window_error(win, MPIDI_IB_RMA_await(win, result));
     }
     EXIT_WINDOW(win);
     return result;
+}
+
+/* The core checks that an operation is in an epoch. MPICH need only know that a fence's has one. */
+static inline void MPIDI_IB_RMA_note_operation(MPIR_Win* win) {
+#ifdef HAVE_ERROR_CHECKING
+    MPIDIG_EPOCH_OP_REFENCE(win);
+#endif
+}
+
+/* The way in for every put and get on a native window. Returns the core's result. */
+static inline __attribute__((always_inline)) int MPIDI_IB_RMA_transfer(
+    bool is_put, MPIR_Win* win, const void* origin, size_t size, int rank, MPI_Aint displacement,
+    const ib_rma_layouts* layouts) {
+    MPIDI_IB_RMA_note_operation(win);
+    const int result =
+        is_put ? ib_rma_put(WINDOW(win), origin, size, rank, displacement, layouts)
+               : ib_rma_get(WINDOW(win), (void*)origin, size, rank, displacement, layouts);
+    return likely(result == 0) ? 0 : MPIDI_IB_RMA_await(win, result);
 }
 
 void MPIDI_IB_RMA_classify_elements(void);

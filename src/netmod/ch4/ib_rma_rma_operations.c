@@ -19,25 +19,12 @@ static MPIR_Win* generic(MPIR_Win* win) {
     return win;
 }
 
-static ib_rma_target target_of(int rank, MPI_Aint displacement, MPI_Aint count,
-                               MPI_Datatype datatype) {
-    return (ib_rma_target){rank, displacement, MPIDI_IB_RMA_buffer(NULL, count, datatype)};
+static int truncation_error(void) {
+    return MPIDI_IB_RMA_error_code(MPI_ERR_TRUNCATE,
+                                   "the operation has more data than its destination holds");
 }
 
-/* Does ENTER_WINDOW, unless it returns an error. */
-static int enter(MPIR_Win* win, int rank, size_t size, size_t room) {
-    int mpi_errno = MPI_SUCCESS;
-    ENTER_WINDOW(win);
-    MPIDIG_RMA_OP_CHECK_SYNC(rank, win);
-    MPIR_ERR_CHKANDJUMP1(size > room, mpi_errno, MPI_ERR_TRUNCATE, "**ib_rma", "**ib_rma %s",
-                         "the operation has more data than its destination holds");
-    return mpi_errno;
-fn_fail:
-    EXIT_WINDOW(win);
-    return mpi_errno;
-}
-
-/* `request` is null unless one is wanted. */
+/* `result` is no ticket. `request` is null unless one is wanted. */
 static int leave(MPIR_Win* win, int result, int rank, MPIR_Request** request) {
     if (request != NULL && result == 0) {
         MPIDI_CH4_REQUEST_CREATE(*request, MPIR_REQUEST_KIND__RMA, MPIDI_WIN(win, am_vci), 2);
@@ -45,12 +32,6 @@ static int leave(MPIR_Win* win, int result, int rank, MPIR_Request** request) {
         result = ib_rma_notify(WINDOW(win), rank, *request);
     }
     return MPIDI_IB_RMA_leave(win, result);
-}
-
-/* Whether the target's memory is mapped here. */
-static bool is_mapped(MPIR_Win* win, int rank, MPIDI_av_entry_t* av) {
-    return MPIDI_av_is_local(av) && (rank == win->comm_ptr->rank ||
-                                     (MPIDI_WIN(win, winattr) & MPIDI_WINATTR_SHM_ALLOCATED) != 0);
 }
 
 static int copy(bool is_put, void* origin_addr, MPI_Aint origin_count, MPI_Datatype origin_datatype,
@@ -66,12 +47,11 @@ static int copy(bool is_put, void* origin_addr, MPI_Aint origin_count, MPI_Datat
 #endif
 }
 
-static __attribute__((noinline)) int transfer(bool is_put, void* origin_addr, MPI_Aint origin_count,
-                                              MPI_Datatype origin_datatype, int target_rank,
-                                              MPI_Aint target_disp, MPI_Aint target_count,
-                                              MPI_Datatype target_datatype, MPIR_Win* win,
-                                              MPIDI_av_entry_t* av, MPIR_Request** request) {
-    if (!IS_NATIVE(win)) {
+static inline __attribute__((always_inline)) int transfer(
+    bool is_put, void* origin_addr, MPI_Aint origin_count, MPI_Datatype origin_datatype,
+    int target_rank, MPI_Aint target_disp, MPI_Aint target_count, MPI_Datatype target_datatype,
+    MPIR_Win* win, MPIR_Request** request) {
+    if (unlikely(!IS_NATIVE(win))) {
         win = generic(win);
         if (request != NULL) {
             return is_put ? MPIDIG_mpi_rput(ORIGIN, TARGET, win, request)
@@ -80,96 +60,69 @@ static __attribute__((noinline)) int transfer(bool is_put, void* origin_addr, MP
         return is_put ? MPIDIG_mpi_put(ORIGIN, TARGET, win) : MPIDIG_mpi_get(ORIGIN, TARGET, win);
     }
     const ib_rma_buffer origin = MPIDI_IB_RMA_buffer(ORIGIN);
-    ib_rma_target target = target_of(TARGET);
-    const size_t size = is_put ? origin.size : target.buffer.size;
-    int mpi_errno = enter(win, target_rank, size, is_put ? target.buffer.size : origin.size);
-    if (mpi_errno != MPI_SUCCESS || size == 0) {
-        return mpi_errno != MPI_SUCCESS ? mpi_errno : leave(win, 0, target_rank, request);
+    const ib_rma_buffer target = MPIDI_IB_RMA_buffer(NULL, target_count, target_datatype);
+    const size_t size = is_put ? origin.size : target.size;
+    if (unlikely(size > (is_put ? target.size : origin.size))) {
+        return truncation_error();
     }
-    target.buffer.size = size;
-    if (is_mapped(win, target_rank, av)) {
-        mpi_errno = leave(win, ib_rma_admit(WINDOW(win), &target, is_put), target_rank, request);
-        return mpi_errno != MPI_SUCCESS ? mpi_errno : copy(is_put, ORIGIN, TARGET, win);
-    }
-    return leave(win, (is_put ? ib_rma_put : ib_rma_get)(WINDOW(win), &origin, &target),
-                 target_rank, request);
-}
-
-/* The size of data that has the same built-in type and count on both sides, or else 0. */
-static size_t plain_size(MPI_Aint count, MPI_Datatype datatype, MPI_Aint target_count,
-                         MPI_Datatype target_datatype) {
-    return datatype == target_datatype && count == target_count && HANDLE_IS_BUILTIN(datatype)
-               ? (size_t)count * MPIR_Datatype_get_basic_size(datatype)
-               : 0;
-}
-
-static inline __attribute__((always_inline)) int join_or_transfer(
-    bool is_put, void* origin_addr, MPI_Aint origin_count, MPI_Datatype origin_datatype,
-    int target_rank, MPI_Aint target_disp, MPI_Aint target_count, MPI_Datatype target_datatype,
-    MPIR_Win* win, MPIDI_av_entry_t* av, MPIR_Request** request) {
-    if (likely(IS_NATIVE(win))) {
-        const size_t size =
-            plain_size(origin_count, origin_datatype, target_count, target_datatype);
-        ENTER_WINDOW(win);
-        if (MPIDI_IB_RMA_must(
-                is_put
-                    ? ib_rma_join_put(WINDOW(win), origin_addr, size, target_rank, target_disp)
-                    : ib_rma_join_get(WINDOW(win), origin_addr, size, target_rank, target_disp))) {
-            return leave(win, 0, target_rank, request);
-        }
-        EXIT_WINDOW(win);
-    }
-    return transfer(is_put, ORIGIN, TARGET, win, av, request);
+    const ib_rma_layouts layouts = {origin.layout, target.layout, target.address};
+    const bool is_plain = origin.layout == NULL && target.layout == NULL && target.address == 0;
+    ENTER_WINDOW(win);
+    const int result = MPIDI_IB_RMA_transfer(is_put, win, (void*)origin.address, size, target_rank,
+                                             target_disp, is_plain ? NULL : &layouts);
+    const bool copies = result == IB_RMA_HOST_COPIES;
+    const int mpi_errno = leave(win, copies ? 0 : result, target_rank, request);
+    return copies && mpi_errno == MPI_SUCCESS ? copy(is_put, ORIGIN, TARGET, win) : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_put(const void* origin_addr, MPI_Aint origin_count,
                          MPI_Datatype origin_datatype, int target_rank, MPI_Aint target_disp,
                          MPI_Aint target_count, MPI_Datatype target_datatype, MPIR_Win* win,
                          MPIDI_av_entry_t* addr, MPIDI_winattr_t winattr) {
-    return join_or_transfer(true, (void*)ORIGIN, TARGET, win, addr, NULL);
+    return transfer(true, (void*)ORIGIN, TARGET, win, NULL);
 }
 
 int MPIDI_IB_RMA_mpi_get(void* origin_addr, MPI_Aint origin_count, MPI_Datatype origin_datatype,
                          int target_rank, MPI_Aint target_disp, MPI_Aint target_count,
                          MPI_Datatype target_datatype, MPIR_Win* win, MPIDI_av_entry_t* addr,
                          MPIDI_winattr_t winattr) {
-    return join_or_transfer(false, ORIGIN, TARGET, win, addr, NULL);
+    return transfer(false, ORIGIN, TARGET, win, NULL);
 }
 
 int MPIDI_IB_RMA_mpi_rput(const void* origin_addr, MPI_Aint origin_count,
                           MPI_Datatype origin_datatype, int target_rank, MPI_Aint target_disp,
                           MPI_Aint target_count, MPI_Datatype target_datatype, MPIR_Win* win,
                           MPIDI_av_entry_t* addr, MPIDI_winattr_t winattr, MPIR_Request** req_p) {
-    return join_or_transfer(true, (void*)ORIGIN, TARGET, win, addr, req_p);
+    return transfer(true, (void*)ORIGIN, TARGET, win, req_p);
 }
 
 int MPIDI_IB_RMA_mpi_rget(void* origin_addr, MPI_Aint origin_count, MPI_Datatype origin_datatype,
                           int target_rank, MPI_Aint target_disp, MPI_Aint target_count,
                           MPI_Datatype target_datatype, MPIR_Win* win, MPIDI_av_entry_t* addr,
                           MPIDI_winattr_t winattr, MPIR_Request** req_p) {
-    return join_or_transfer(false, ORIGIN, TARGET, win, addr, req_p);
+    return transfer(false, ORIGIN, TARGET, win, req_p);
 }
 
 /* `accumulation` has its buffers and its operation. */
 static int accumulate(ib_rma_accumulation* accumulation, bool fetches, int target_rank,
                       MPI_Aint target_disp, MPI_Aint target_count, MPI_Datatype target_datatype,
                       MPIR_Win* win, MPIR_Request** request) {
-    ib_rma_target target = target_of(TARGET);
+    ib_rma_target target = {target_rank, target_disp,
+                            MPIDI_IB_RMA_buffer(NULL, target_count, target_datatype)};
     const size_t size =
         accumulation->operation == IB_RMA_NO_OP ? target.buffer.size : accumulation->origin.size;
     const size_t room =
         fetches ? MPL_MIN(target.buffer.size, accumulation->result.size) : target.buffer.size;
-    const int mpi_errno = enter(win, target_rank, size, room);
-    if (mpi_errno != MPI_SUCCESS || size == 0) {
-        return mpi_errno != MPI_SUCCESS ? mpi_errno : leave(win, 0, target_rank, request);
-    }
-    if ((unsigned)accumulation->operation >= IB_RMA_OPERATIONS) {
-        return leave(win, IB_RMA_UNDEFINED_OPERATION, target_rank, request);
+    if (size > room) {
+        return truncation_error();
     }
     target.buffer.size = size;
     MPIDI_IB_RMA_describe_element(target_datatype, accumulation);
     accumulation->unordered = MPIDIG_WIN(win, info_args).accumulate_ordering == 0;
-    return leave(win, ib_rma_accumulate(WINDOW(win), accumulation, &target), target_rank, request);
+    ENTER_WINDOW(win);
+    MPIDI_IB_RMA_note_operation(win);
+    const int result = ib_rma_accumulate(WINDOW(win), accumulation, &target);
+    return leave(win, MPIDI_IB_RMA_await(win, result), target_rank, request);
 }
 
 static ib_rma_accumulation accumulation_of(const void* origin_addr, MPI_Aint origin_count,

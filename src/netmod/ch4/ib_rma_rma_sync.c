@@ -19,7 +19,8 @@ static void enter_after_local_operations(MPIR_Win* win) {
 enum { FEW_RANKS = 32 };
 
 /* Has the core's function act on a group, named by its ranks in the window. */
-static int with_group(__typeof__(ib_rma_post)* function, MPIR_Group* group, MPIR_Win* win) {
+static int with_group(__typeof__(ib_rma_post)* function, MPIR_Group* group, int assert,
+                      MPIR_Win* win) {
     int mpi_errno = MPI_SUCCESS;
     int few[FEW_RANKS];
     int* ranks =
@@ -39,7 +40,8 @@ static int with_group(__typeof__(ib_rma_post)* function, MPIR_Group* group, MPIR
                              "the group has a process that is not in the window");
     }
     enter_after_local_operations(win);
-    mpi_errno = MPIDI_IB_RMA_leave(win, function(WINDOW(win), ranks, group->size));
+    mpi_errno = MPIDI_IB_RMA_leave(
+        win, function(WINDOW(win), ranks, group->size, (assert& MPI_MODE_NOCHECK) != 0));
 fn_fail:
     if (ranks != few) {
         MPL_free(ranks);
@@ -69,11 +71,10 @@ int MPIDI_IB_RMA_mpi_win_fence(int assert, MPIR_Win* win) {
     }
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_FENCE_EPOCH_CHECK(win, mpi_errno, goto fn_fail);
-    const bool no_precede = (assert& MPI_MODE_NOPRECEDE) != 0;
     enter_after_local_operations(win);
-    const ib_rma_fence_rest rest = no_precede && (assert& MPI_MODE_NOSUCCEED) != 0
-                                       ? IB_RMA_FENCE_DONE
-                                       : MPIDI_IB_RMA_must(ib_rma_fence(WINDOW(win), no_precede));
+    const ib_rma_fence_rest rest =
+        MPIDI_IB_RMA_await(win, ib_rma_fence(WINDOW(win), (assert& MPI_MODE_NOPRECEDE) != 0,
+                                             (assert& MPI_MODE_NOSUCCEED) != 0));
     MPIDIG_EPOCH_FENCE_EVENT(win, assert);
     mpi_errno = MPIDI_IB_RMA_leave(win, 0);
     MPIR_ERR_CHECK(mpi_errno);
@@ -83,15 +84,17 @@ fn_fail:
 }
 
 int MPIDI_IB_RMA_mpi_win_post(MPIR_Group* group, int assert, MPIR_Win* win) {
-    const bool is_ours = IS_NATIVE(win) && (assert& MPI_MODE_NOCHECK) == 0;
-    const int mpi_errno = MPIDIG_mpi_win_post(group, is_ours ? MPI_MODE_NOCHECK : assert, win);
-    return is_ours && mpi_errno == MPI_SUCCESS ? with_group(ib_rma_post, group, win) : mpi_errno;
+    const int mpi_errno =
+        MPIDIG_mpi_win_post(group, IS_NATIVE(win) ? MPI_MODE_NOCHECK : assert, win);
+    return IS_NATIVE(win) && mpi_errno == MPI_SUCCESS ? with_group(ib_rma_post, group, assert, win)
+                                                      : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_start(MPIR_Group* group, int assert, MPIR_Win* win) {
-    const bool is_ours = IS_NATIVE(win) && (assert& MPI_MODE_NOCHECK) == 0;
-    const int mpi_errno = MPIDIG_mpi_win_start(group, is_ours ? MPI_MODE_NOCHECK : assert, win);
-    return is_ours && mpi_errno == MPI_SUCCESS ? with_group(ib_rma_start, group, win) : mpi_errno;
+    const int mpi_errno =
+        MPIDIG_mpi_win_start(group, IS_NATIVE(win) ? MPI_MODE_NOCHECK : assert, win);
+    return IS_NATIVE(win) && mpi_errno == MPI_SUCCESS ? with_group(ib_rma_start, group, assert, win)
+                                                      : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_complete(MPIR_Win* win) {
@@ -100,7 +103,8 @@ int MPIDI_IB_RMA_mpi_win_complete(MPIR_Win* win) {
     }
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_ACCESS_EPOCH_CHECK(win, MPIDIG_EPOTYPE_START, mpi_errno, goto fn_fail);
-    mpi_errno = with_group(ib_rma_complete, SYNC(win).sc.group, win);
+    enter_after_local_operations(win);
+    mpi_errno = MPIDI_IB_RMA_leave(win, ib_rma_complete(WINDOW(win)));
     SYNC(win).access_epoch_type = MPIDIG_EPOTYPE_NONE;
     MPIR_Group_release(SYNC(win).sc.group);
     SYNC(win).sc.group = NULL;
@@ -112,7 +116,12 @@ static int end_exposure(MPIR_Win* win, bool wait, int* ended) {
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_EXPOSURE_EPOCH_CHECK(win, MPIDIG_EPOTYPE_POST, mpi_errno, goto fn_fail);
     ENTER_WINDOW(win);
-    *ended = MPIDI_IB_RMA_must(ib_rma_end_exposure(WINDOW(win), SYNC(win).pw.group->size, wait));
+    do {
+        *ended = MPIDI_IB_RMA_must(ib_rma_has_exposure_ended(WINDOW(win)));
+        if (!*ended) {
+            MPIDI_IB_RMA_window_progress(win);
+        }
+    } while (wait && !*ended);
     if (*ended) {
         SYNC(win).exposure_epoch_type = MPIDIG_EPOTYPE_NONE;
         MPIR_Group_release(SYNC(win).pw.group);
@@ -134,86 +143,27 @@ int MPIDI_IB_RMA_mpi_win_test(MPIR_Win* win, int* flag) {
 
 /* ---- Passive target */
 
-static bool has_our_locks(const MPIR_Win* win) {
-    return IS_NATIVE(win) || HAS_SHARED_LOCKS(win);
-}
-
-static uint64_t* shared_word(MPIR_Win* win, int index) {
-    const MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
-    return &locks->words[index * LOCK_WORD_SPACING];
-}
-
-static uint64_t* shared_gate(MPIR_Win* win) {
-    return shared_word(win, win->comm_ptr->local_size);
-}
-
-static void enter_shared_gate(MPIR_Win* win) {
-    MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
-    const ib_rma_window_host host = MPIDI_IB_RMA_window_host(win);
-    ib_rma_enter_gate(shared_gate(win), &locks->epochs_in_gate, &host);
-}
-
-static void leave_shared_gate(MPIR_Win* win, bool exclusive) {
-    MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
-    ib_rma_leave_gate(shared_gate(win), exclusive, &locks->epochs_in_gate);
-}
-
-static void lock_shared_word(MPIR_Win* win, int rank, bool exclusive) {
-    MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
-    const ib_rma_window_host host = MPIDI_IB_RMA_window_host(win);
-    MPIDI_IB_RMA_hold_t* hold = &locks->holds[rank];
-    uint64_t* word = shared_word(win, rank);
-    hold->release =
-        exclusive
-            ? ib_rma_lock_word_exclusive(word, shared_gate(win), &locks->epochs_in_gate, &host)
-            : ib_rma_lock_word_shared(word, SYNC(win).lock.count > 1, &hold->history, &host);
-    hold->is_exclusive = exclusive;
-}
-
-static void unlock_shared_word(MPIR_Win* win, int rank) {
-    MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
-    ENTER_WINDOW(win);
-    const MPIDI_IB_RMA_hold_t hold = locks->holds[rank];
-    locks->holds[rank] = (MPIDI_IB_RMA_hold_t){.history = hold.history};
-    ib_rma_unlock_word(shared_word(win, rank), hold.release);
-    if (hold.is_exclusive) {
-        leave_shared_gate(win, true);
+/* Follows MPICH's generic call, which has returned `mpi_errno`. */
+static int lock(int mpi_errno, MPIR_Win* win, int rank, bool exclusive, int assert) {
+    if (!HAS_OUR_LOCKS(win) || mpi_errno != MPI_SUCCESS) {
+        return mpi_errno;
     }
-    EXIT_WINDOW(win);
+    ENTER_WINDOW(win);
+    return MPIDI_IB_RMA_leave(
+        win, ib_rma_lock(WINDOW(win), rank, exclusive, (assert& MPI_MODE_NOCHECK) != 0));
 }
 
 int MPIDI_IB_RMA_mpi_win_lock(int lock_type, int rank, int assert, MPIR_Win* win,
                               MPIDI_av_entry_t* addr) {
     const int mpi_errno =
-        MPIDIG_mpi_win_lock(lock_type, rank, has_our_locks(win) ? MPI_MODE_NOCHECK : assert, win);
-    if (!has_our_locks(win) || mpi_errno != MPI_SUCCESS) {
-        return mpi_errno;
-    }
-    const bool exclusive = lock_type == MPI_LOCK_EXCLUSIVE;
-    const bool no_check = (assert& MPI_MODE_NOCHECK) != 0;
-    ENTER_WINDOW(win);
-    if (IS_NATIVE(win)) {
-        MPIDI_IB_RMA_must(ib_rma_lock(WINDOW(win), rank, exclusive, no_check));
-    } else if (!no_check) {
-        lock_shared_word(win, rank, exclusive);
-    }
-    return MPIDI_IB_RMA_leave(win, 0);
+        MPIDIG_mpi_win_lock(lock_type, rank, HAS_OUR_LOCKS(win) ? MPI_MODE_NOCHECK : assert, win);
+    return lock(mpi_errno, win, rank, lock_type == MPI_LOCK_EXCLUSIVE, assert);
 }
 
 int MPIDI_IB_RMA_mpi_win_lock_all(int assert, MPIR_Win* win) {
     const int mpi_errno =
-        MPIDIG_mpi_win_lock_all(has_our_locks(win) ? MPI_MODE_NOCHECK : assert, win);
-    if (!has_our_locks(win) || mpi_errno != MPI_SUCCESS) {
-        return mpi_errno;
-    }
-    const bool no_check = (assert& MPI_MODE_NOCHECK) != 0;
-    ENTER_WINDOW(win);
-    if (IS_NATIVE(win)) {
-        MPIDI_IB_RMA_must(ib_rma_lock_all(WINDOW(win), no_check));
-    } else if (!no_check) {
-        enter_shared_gate(win);
-    }
-    return MPIDI_IB_RMA_leave(win, 0);
+        MPIDIG_mpi_win_lock_all(HAS_OUR_LOCKS(win) ? MPI_MODE_NOCHECK : assert, win);
+    return lock(mpi_errno, win, IB_RMA_ALL_RANKS, false, assert);
 }
 
 static int check_locked(MPIR_Win* win, int rank) {
@@ -227,39 +177,31 @@ fn_fail:
     return mpi_errno;
 }
 
-static int unlock_native(MPIR_Win* win, int rank) {
+static int release(MPIR_Win* win, int rank) {
     enter_after_local_operations(win);
     return MPIDI_IB_RMA_leave(win, ib_rma_unlock(WINDOW(win), rank));
 }
 
+/* Whoever has done the operations, the core or MPICH, completes them first. */
+static int unlock(MPIR_Win* win, int rank) {
+    int mpi_errno = IS_NATIVE(win) ? release(win, rank) : MPI_SUCCESS;
+    if (mpi_errno == MPI_SUCCESS) {
+        mpi_errno = rank == IB_RMA_ALL_RANKS ? MPIDIG_mpi_win_unlock_all(win)
+                                             : MPIDIG_mpi_win_unlock(rank, win);
+    }
+    return mpi_errno == MPI_SUCCESS && HAS_OUR_LOCKS(win) && !IS_NATIVE(win) ? release(win, rank)
+                                                                             : mpi_errno;
+}
+
 int MPIDI_IB_RMA_mpi_win_unlock(int rank, MPIR_Win* win, MPIDI_av_entry_t* addr) {
-    int mpi_errno = check_locked(win, rank);
-    MPIR_ERR_CHECK(mpi_errno);
-    if (IS_NATIVE(win)) {
-        mpi_errno = unlock_native(win, rank);
-        MPIR_ERR_CHECK(mpi_errno);
-    }
-    mpi_errno = MPIDIG_mpi_win_unlock(rank, win);
-    MPIR_ERR_CHECK(mpi_errno);
-    if (HAS_SHARED_LOCKS(win)) {
-        unlock_shared_word(win, rank);
-    }
-fn_fail:
-    return mpi_errno;
+    const int mpi_errno = check_locked(win, rank);
+    return mpi_errno == MPI_SUCCESS ? unlock(win, rank) : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_unlock_all(MPIR_Win* win) {
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_ACCESS_EPOCH_CHECK(win, MPIDIG_EPOTYPE_LOCK_ALL, mpi_errno, goto fn_fail);
-    if (IS_NATIVE(win)) {
-        mpi_errno = unlock_native(win, IB_RMA_ALL_RANKS);
-        MPIR_ERR_CHECK(mpi_errno);
-    }
-    mpi_errno = MPIDIG_mpi_win_unlock_all(win);
-    MPIR_ERR_CHECK(mpi_errno);
-    if (HAS_SHARED_LOCKS(win)) {
-        leave_shared_gate(win, false);
-    }
+    mpi_errno = unlock(win, IB_RMA_ALL_RANKS);
 fn_fail:
     return mpi_errno;
 }
@@ -268,7 +210,11 @@ static int flush(MPIR_Win* win, int rank, bool remote) {
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_EPOCH_CHECK_PASSIVE(win, mpi_errno, goto fn_fail);
     enter_after_local_operations(win);
-    mpi_errno = MPIDI_IB_RMA_leave(win, ib_rma_flush(WINDOW(win), rank, remote));
+    const int result = ib_rma_flush(WINDOW(win), rank, remote);
+    if (result == 0) {
+        MPIDI_IB_RMA_window_progress(win); /* a program may spin on a flush that needs no wait */
+    }
+    mpi_errno = MPIDI_IB_RMA_leave(win, result);
 fn_fail:
     return mpi_errno;
 }

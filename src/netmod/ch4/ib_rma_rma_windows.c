@@ -5,8 +5,7 @@
 /* A program that announces longer accumulates is better served by CPUs than word by word. */
 enum { MOST_ADAPTER_ATOMIC_BYTES = 256 };
 
-void MPIDI_IB_RMA_window_progress(void* context) {
-    const MPIR_Win* win = context;
+void MPIDI_IB_RMA_window_progress(MPIR_Win* win) {
     const int vci = MPIDI_WIN(win, am_vci);
     if (unlikely(MPIDI_IB_RMA_global.vcis[vci].waits_to_review > 0)) {
         MPIDI_IB_RMA_review_window_wait(vci, win->comm_ptr);
@@ -20,19 +19,27 @@ void MPIDI_IB_RMA_window_progress(void* context) {
     MPID_THREAD_CS_YIELD(VCI, MPIDI_VCI(vci).lock);
 }
 
-static ib_rma_endpoint* connect_rank(void* context, int rank, bool* on_this_node) {
+int MPIDI_IB_RMA_await(MPIR_Win* win, int result) {
+    while (result >= IB_RMA_PENDING) {
+        MPIDI_IB_RMA_window_progress(win);
+        result = ib_rma_test(WINDOW(win), result);
+    }
+    return MPIDI_IB_RMA_must(result);
+}
+
+static ib_rma_endpoint* connect_rank(void* context, int rank, ib_rma_locality* locality) {
     MPIR_Win* win = context;
     MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(win->comm_ptr, rank);
-    *on_this_node = rank == win->comm_ptr->rank || MPIDIU_av_is_local(av);
+    const bool is_self = rank == win->comm_ptr->rank;
+    const bool is_shared = (MPIDI_WIN(win, winattr) & MPIDI_WINATTR_SHM_ALLOCATED) != 0;
+    *locality = MPIDI_av_is_local(av) && (is_self || is_shared) ? IB_RMA_MAPPED
+                : is_self || MPIDIU_av_is_local(av)             ? IB_RMA_ON_NODE
+                                                                : IB_RMA_REMOTE;
     return MPIDI_IB_RMA_connect(av, MPIDI_WIN(win, am_vci), IB_RMA_SERVICE_VCI);
 }
 
 static void request_done(void* request) {
     MPIDI_Request_complete_fast(request);
-}
-
-ib_rma_window_host MPIDI_IB_RMA_window_host(MPIR_Win* win) {
-    return (ib_rma_window_host){win, MPIDI_IB_RMA_window_progress, connect_rank, request_done};
 }
 
 int MPIDI_IB_RMA_window_error(MPIR_Win* win, int result) {
@@ -42,12 +49,13 @@ int MPIDI_IB_RMA_window_error(MPIR_Win* win, int result) {
     } errors[] = {
         [IB_RMA_OUT_OF_RANGE] = {MPI_ERR_RMA_RANGE,
                                  "the target's window does not contain all of the target buffer"},
-        [IB_RMA_NOT_LOCKED] = {MPI_ERR_RMA_SYNC, "other ranks are locked, but the target is not"},
+        [IB_RMA_NO_EPOCH] = {MPI_ERR_RMA_SYNC,
+                             "no lock, fence or MPI_Win_start has opened an epoch for the target"},
         [IB_RMA_UNDEFINED_OPERATION] = {MPI_ERR_OP,
                                         "the operation is not defined for these datatypes"},
         [IB_RMA_OVERLAP] = {MPI_ERR_RMA_ATTACH, "the memory overlaps some that is attached"},
     };
-    if (MPIDI_IB_RMA_must(result) != 0) {
+    if (result != 0) {
         return MPIDI_IB_RMA_error_code(errors[result].class, errors[result].text);
     }
     int* pending = &MPIDI_IB_RMA_global.vcis[MPIDI_WIN(win, am_vci)].handler_error;
@@ -88,12 +96,14 @@ static int make_native(MPIR_Win* win) {
                                      .same_operation = hints->accumulate_ops == MPIDIG_ACCU_SAME_OP,
                                      .node_gate = share_gate(node),
                                      .keeps_node_gate = node != NULL && node->rank == 0};
-    const ib_rma_window_host host = MPIDI_IB_RMA_window_host(win);
-    ib_rma_exposures all;
+    const ib_rma_window_host host = {win, connect_rank, request_done};
+    ib_rma_window* window = NULL;
+    ib_rma_descriptors all;
     ENTER_WINDOW(win);
-    WINDOW(win) =
-        ib_rma_window_create(MPIDI_IB_RMA_VCI(MPIDI_WIN(win, am_vci)), &spec, &host, &all);
-    int mpi_errno = MPIDI_IB_RMA_leave(win, WINDOW(win) != NULL ? 0 : IB_RMA_ERROR);
+    const int result =
+        ib_rma_window_create(MPIDI_IB_RMA_VCI(MPIDI_WIN(win, am_vci)), &spec, &host, &window, &all);
+    WINDOW(win) = window;
+    int mpi_errno = MPIDI_IB_RMA_leave(win, result);
     /* Shared memory's accumulates would exclude neither the adapter nor the service thread. */
     MPIDI_WIN(win, winattr) |= WINDOW_IS_NATIVE | MPIDI_WINATTR_ACCU_NO_SHM;
 #ifdef MPIDI_CH4_LOCAL_RMA_VIA_NETMOD
@@ -113,12 +123,10 @@ static int make_shared_locks(MPIR_Win* win) {
     const size_t ranks = win->comm_ptr->local_size;
     void* words = NULL;
     const int mpi_errno =
-        MPIDU_shm_alloc(win->comm_ptr->node_comm, (ranks + 1) * MPL_CACHELINE_SIZE, &words);
+        MPIDU_shm_alloc(win->comm_ptr->node_comm, (ranks + 1) * IB_RMA_LOCK_SPACING, &words);
     if (mpi_errno == MPI_SUCCESS) {
-        MPIDI_IB_RMA_shared_locks_t* locks =
-            MPL_calloc(1, sizeof(*locks) + ranks * sizeof(locks->holds[0]), MPL_MEM_RMA);
-        MPIR_Assertp(locks != NULL);
-        locks->words = words;
+        ib_rma_window* locks = NULL;
+        MPIDI_IB_RMA_must(ib_rma_shared_locks_create(words, &locks));
         WINDOW(win) = locks;
         MPIDI_WIN(win, winattr) |= WINDOW_HAS_SHARED_LOCKS;
     }
@@ -177,20 +185,16 @@ int MPIDI_IB_RMA_mpi_win_detach_hook(MPIR_Win* win, const void* base) {
 }
 
 int MPIDI_IB_RMA_mpi_win_free_hook(MPIR_Win* win) {
-    int mpi_errno = MPI_SUCCESS;
-    if (IS_NATIVE(win)) {
-        uint64_t* gate = ib_rma_node_gate(WINDOW(win));
-        ENTER_WINDOW(win);
-        mpi_errno = MPIDI_IB_RMA_leave(win, ib_rma_window_free(WINDOW(win)));
-        if (gate != NULL && mpi_errno == MPI_SUCCESS) {
-            mpi_errno = MPIDU_shm_free(gate);
-        }
-    } else if (HAS_SHARED_LOCKS(win)) {
-        MPIDI_IB_RMA_shared_locks_t* locks = WINDOW(win);
-        mpi_errno = MPIDU_shm_free(locks->words);
-        MPL_free(locks);
+    if (!HAS_OUR_LOCKS(win)) {
+        return MPI_SUCCESS;
     }
-    return mpi_errno;
+    ENTER_WINDOW(win);
+    if (IS_NATIVE(win)) {
+        MPIDI_IB_RMA_await(win, ib_rma_flush(WINDOW(win), IB_RMA_ALL_RANKS, true));
+    }
+    uint64_t* shared = ib_rma_window_free(WINDOW(win));
+    const int mpi_errno = MPIDI_IB_RMA_leave(win, 0);
+    return shared != NULL && mpi_errno == MPI_SUCCESS ? MPIDU_shm_free(shared) : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_shared_query(MPIR_Win* win, int rank, MPI_Aint* size_p, int* disp_unit_p,

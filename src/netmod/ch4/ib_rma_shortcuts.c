@@ -267,10 +267,8 @@ SHORTCUT int try_to_join(bool is_put, const void* origin, int count, MPI_Datatyp
         return DECLINED;
     }
     const size_t size = size_of(count, datatype);
-    const int joined = is_put
-                           ? ib_rma_join_put(WINDOW(win), origin, size, rank, displacement)
-                           : ib_rma_join_get(WINDOW(win), (void*)origin, size, rank, displacement);
-    return likely(joined > 0) || MPIDI_IB_RMA_must(joined) ? MPI_SUCCESS : DECLINED;
+    const int result = MPIDI_IB_RMA_transfer(is_put, win, origin, size, rank, displacement, NULL);
+    return likely(result == 0) ? MPI_SUCCESS : DECLINED;
 }
 
 #define shortcut_put(...) try_to_join(true, __VA_ARGS__)

@@ -40,17 +40,17 @@ public:
             require(job.wait(job.receive(0, 1, 0, 8)).data == small_, "a wrong small message");
         }
         windows_.create(job);
-        checked(ib_rma_lock(windows_.at(0), 1, true, false));
+        windows_.call(0, ib_rma_lock, 1, true, false);
         windows_.add(0, 1, terms_, old_);
-        checked(ib_rma_flush(windows_.at(0), 1, true));
+        windows_.call(0, ib_rma_flush, 1, true);
         // The reply has ordered this read, but ThreadSanitizer cannot see through an adapter.
         job.process(1).fabric.service().lock().unlock();
         // NOLINTNEXTLINE(*-memory-comparison): the very bits are expected
         require(std::memcmp(windows_.memory(1).data(), terms_.data(), kLarge) == 0, "a wrong sum");
         windows_.put(0, 1, large_);
-        checked(ib_rma_flush(windows_.at(0), 1, true));
+        windows_.call(0, ib_rma_flush, 1, true);
         windows_.get(0, 1, fetched_);
-        checked(ib_rma_unlock(windows_.at(0), 1));
+        windows_.call(0, ib_rma_unlock, 1);
         require(fetched_ == large_, "a wrong get");
         windows_.free();
     }
@@ -146,9 +146,9 @@ void work_on_vci(FakeJob& job, int vci, FakeWindows& windows, int rounds) {
         munmap(pages, size);
 
         for (const int target : {1 - from, 2}) {
-            checked(ib_rma_lock(windows.at(from), target, round % 3 == 0, false));
+            windows.call(from, ib_rma_lock, target, round % 3 == 0, false);
             windows.add(from, target, one);
-            checked(ib_rma_unlock(windows.at(from), target));
+            windows.call(from, ib_rma_unlock, target);
         }
     }
 }

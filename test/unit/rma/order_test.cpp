@@ -67,13 +67,13 @@ TEST_CASE("the columns of a matrix do not overlap", "[rma]") {
 struct Kind {
     const char* name;
     size_t bytes;
-    enum { kPut, kGet, kAccumulate, kCopyIn, kCopyOut } call;
+    enum { kPut, kGet, kAccumulate } call;
     ib_rma_operation operation;
     ib_rma_element element = IB_RMA_OPAQUE;
 };
 
 constexpr size_t kLongest = 64 << 10;
-constexpr std::array<Kind, 14> kKinds{{
+constexpr std::array<Kind, 12> kKinds{{
     {"small put", 8, Kind::kPut, IB_RMA_REPLACE},
     {"small get", 8, Kind::kGet, IB_RMA_NO_OP},
     {"put in place", 8192, Kind::kPut, IB_RMA_REPLACE},
@@ -86,8 +86,6 @@ constexpr std::array<Kind, 14> kKinds{{
     {"served sum", 8, Kind::kAccumulate, IB_RMA_SUM, IB_RMA_UINT32},
     {"served read", 8, Kind::kAccumulate, IB_RMA_NO_OP, IB_RMA_UINT32},
     {"pulled sum", 32768, Kind::kAccumulate, IB_RMA_SUM, IB_RMA_UINT32},
-    {"copy to shared memory", 8, Kind::kCopyIn, IB_RMA_REPLACE},
-    {"copy from shared memory", 8, Kind::kCopyOut, IB_RMA_NO_OP},
 }};
 
 // Rank 0 works on rank 1's window, and on a model of it one operation after another.
@@ -96,7 +94,7 @@ public:
     Model(FakeWindows& windows, FakeJob& job) : windows_(windows), job_(job) {
         windows.create(job);
         memory_.resize(windows.memory(1).size());
-        checked(ib_rma_lock_all(windows.at(0), false));
+        windows.call(0, ib_rma_lock, IB_RMA_ALL_RANKS, false, false);
     }
 
     void start(const Kind& kind, int64_t at) {
@@ -105,33 +103,31 @@ public:
         const bool is_read = kind.operation == IB_RMA_NO_OP;
         apply(kind.operation, kind.element, &memory_[at], step.operands.data(),
               is_read ? step.expected.data() : nullptr, kind.bytes);
-        const ib_rma_target target{1, at, {0, kind.bytes, nullptr}};
-        ib_rma_window* window = windows_.at(0);
+        int result = 0;
         if (kind.call == Kind::kPut) {
-            if (checked(ib_rma_join_put(window, step.operands.data(), kind.bytes, 1, at)) == 0) {
-                windows_.put(0, 1, step.operands, at);
-            }
+            result = windows_.call(0, ib_rma_put, step.operands.data(), kind.bytes, 1, at, nullptr);
         } else if (kind.call == Kind::kGet) {
-            if (checked(ib_rma_join_get(window, step.results.data(), kind.bytes, 1, at)) == 0) {
-                windows_.get(0, 1, step.results, at);
-            }
-        } else if (kind.call == Kind::kAccumulate) {
+            result = windows_.call(0, ib_rma_get, step.results.data(), kind.bytes, 1, at, nullptr);
+        } else {
+            const ib_rma_target target{1, at, {0, kind.bytes, nullptr}};
             ib_rma_accumulation accumulation{};
             (is_read ? accumulation.result : accumulation.origin) = {
                 address_of((is_read ? step.results : step.operands).data()), kind.bytes, nullptr};
             accumulation.operation = kind.operation;
             accumulation.element = kind.element;
             accumulation.element_size = size_of(kind.element);
-            checked(ib_rma_accumulate(window, &accumulation, &target));
-        } else {
-            checked(ib_rma_admit(window, &target, !is_read));
+            result = windows_.call(0, ib_rma_accumulate, &accumulation, &target);
+        }
+        const bool copies = windows_.locality == IB_RMA_MAPPED && kind.call != Kind::kAccumulate;
+        REQUIRE(result == (copies ? IB_RMA_HOST_COPIES : 0));
+        if (copies) {
             const auto held = job_.process(1).fabric.service().lock();
             apply(kind.operation, kind.element, &windows_.memory(1)[at], step.operands.data(),
                   is_read ? step.results.data() : nullptr, kind.bytes);
         }
     }
     bool agrees() {
-        checked(ib_rma_flush(windows_.at(0), 1, true));
+        windows_.call(0, ib_rma_flush, 1, true);
         const auto held = job_.process(1).fabric.service().lock();
         const bool were_right = std::ranges::all_of(
             steps_, [](const Step& step) { return step.results == step.expected; });
@@ -171,6 +167,7 @@ TEST_CASE("operations take effect in order where they overlap, and wait nowhere 
     settings.rails = 2;
     settings.stripe_min = kLongest;
     FakeWindows windows(2 * kLongest, 0);
+    windows.locality = GENERATE(IB_RMA_REMOTE, IB_RMA_MAPPED);
     FakeJob job(2, settings);
     Model model(windows, job);
     for (const Kind& first : kKinds) {
@@ -192,7 +189,7 @@ TEST_CASE("operations take effect in order where they overlap, and wait nowhere 
     }
     const Counters counters = job.counters(0);
     CHECK(counters.rma_overlap_waits != 0);
-    CHECK(counters.rail_transfers != 0);
+    CHECK((counters.rail_transfers != 0) == (windows.locality == IB_RMA_REMOTE));
     CHECK(counters.rma_pulled != 0);
     windows.free();
 }

@@ -1,4 +1,4 @@
-// A window over all ranks of a FakeJob, on one VCI, for one thread at a time or one for each rank.
+// A window over all ranks of a FakeJob, on one VCI, for one thread at a time.
 #pragma once
 
 #include "ib_rma/rma.h"
@@ -14,7 +14,7 @@ public:
     void create(FakeJob& job, bool no_locks = false) {
         job_ = &job;
         polled = job.size();
-        std::vector<ib_rma_exposures> exposures(job.size());
+        std::vector<ib_rma_descriptors> descriptors(job.size());
         for (int rank = 0; rank < job.size(); ++rank) {
             Rank& own = ranks_.emplace_back(Rank{this, rank, Bytes(bytes_), nullptr});
             ib_rma_window_spec spec{};
@@ -28,37 +28,54 @@ public:
                 spec.keeps_node_gate = rank % ranks_per_node == 0;
                 spec.node_gate = spec.keeps_node_gate ? &gates_.emplace_back() : &gates_.back();
             }
-            const ib_rma_window_host host{&own, progress, connect, [](void*) {}};
-            own.window = ib_rma_window_create(job.vci(rank, vci_), &spec, &host, &exposures[rank]);
-            checked(own.window != nullptr ? 0 : IB_RMA_ERROR);
+            const ib_rma_window_host host{&own, connect, [](void*) {}};
+            await(rank, ib_rma_window_create(job.vci(rank, vci_), &spec, &host, &own.window,
+                                             &descriptors[rank]));
         }
         for (size_t to = 0; to < ranks_.size(); ++to) {
             for (size_t from = 0; from < ranks_.size(); ++from) {
-                const size_t size = exposures[from].size;
-                std::memmove(static_cast<std::byte*>(exposures[to].records) + from * size,
-                             static_cast<std::byte*>(exposures[from].records) + from * size, size);
+                const size_t size = descriptors[from].size;
+                std::memmove(static_cast<std::byte*>(descriptors[to].records) + from * size,
+                             static_cast<std::byte*>(descriptors[from].records) + from * size,
+                             size);
             }
             ib_rma_window_open(ranks_[to].window);
         }
     }
     void free() {
         for (const Rank& rank : ranks_) {
-            checked(ib_rma_window_free(rank.window));
+            ib_rma_window_free(rank.window);
         }
     }
 
     ib_rma_window* at(int rank) { return ranks_[rank].window; }
     Bytes& memory(int rank) { return ranks_[rank].memory; }
 
+    void poll() {
+        int busy = 0;
+        for (int rank = 0; rank < polled; ++rank) {
+            busy += checked(ib_rma_poll(job_->vci(rank, vci_)));
+        }
+        FakeJob::rest_if_idle(busy, deadline_);
+    }
+    // Turns a ticket into its result.
+    int await(int rank, int result) {
+        while (result >= IB_RMA_PENDING) {
+            poll();
+            result = ib_rma_test(at(rank), result);
+        }
+        return checked(result);
+    }
+    // Has a rank call a function of rma.h, and awaits the result.
+    int call(int rank, auto function, auto... arguments) {
+        return await(rank, function(at(rank), arguments...));
+    }
+
     void put(int from, int to, const Bytes& data, int64_t at_byte = 0) {
-        const ib_rma_buffer origin = buffer_of(data.data(), data.size());
-        const ib_rma_target target{to, at_byte, {0, data.size(), nullptr}};
-        checked(ib_rma_put(at(from), &origin, &target));
+        call(from, ib_rma_put, data.data(), data.size(), to, at_byte, nullptr);
     }
     void get(int from, int to, Bytes& data, int64_t at_byte = 0) {
-        const ib_rma_buffer origin = buffer_of(data.data(), data.size());
-        const ib_rma_target target{to, at_byte, {0, data.size(), nullptr}};
-        checked(ib_rma_get(at(from), &origin, &target));
+        call(from, ib_rma_get, data.data(), data.size(), to, at_byte, nullptr);
     }
     // No adapter adds doubles, so the target's service VCI does. `old` may be empty.
     void add(int from, int to, std::span<const double> terms, std::span<double> old = {}) {
@@ -69,11 +86,12 @@ public:
         sum.element = IB_RMA_DOUBLE;
         sum.element_size = sizeof(double);
         const ib_rma_target target{to, 0, {0, terms.size_bytes(), nullptr}};
-        checked(ib_rma_accumulate(at(from), &sum, &target));
+        call(from, ib_rma_accumulate, &sum, &target);
     }
 
-    int polled = 0;          // a call that waits polls the first so many ranks, or if none, its own
-    int ranks_per_node = 1;  // that share a gate
+    int polled = 0;                            // the first so many ranks
+    ib_rma_locality locality = IB_RMA_REMOTE;  // of other ranks
+    int ranks_per_node = 1;                    // that share a gate
 
 private:
     struct Rank {
@@ -86,18 +104,9 @@ private:
     static ib_rma_buffer buffer_of(const void* data, size_t size) {
         return {address_of(data), size, nullptr};
     }
-    static void progress(void* context) {
+    static ib_rma_endpoint* connect(void* context, int rank, ib_rma_locality* locality) {
         const Rank& own = *static_cast<Rank*>(context);
-        FakeWindows& all = *own.all;
-        int busy = all.polled == 0 ? checked(ib_rma_poll(all.job_->vci(own.rank, all.vci_))) : 0;
-        for (int rank = 0; rank < all.polled; ++rank) {
-            busy += checked(ib_rma_poll(all.job_->vci(rank, all.vci_)));
-        }
-        FakeJob::rest_if_idle(busy, all.deadline_);
-    }
-    static ib_rma_endpoint* connect(void* context, int rank, bool* on_this_node) {
-        const Rank& own = *static_cast<Rank*>(context);
-        *on_this_node = rank == own.rank;
+        *locality = rank == own.rank ? IB_RMA_ON_NODE : own.all->locality;
         return own.all->job_->peer(own.rank, rank, own.all->vci_, IB_RMA_SERVICE_VCI);
     }
 

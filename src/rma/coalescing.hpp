@@ -11,7 +11,7 @@ namespace ib_rma::rma {
 // Work that takes more operations while it lies in its endpoint's backlog. The next poll posts it
 // from there, or the service thread if none comes. The application claims it for each addition,
 // and never keeps a claim during a wait. A new one is claimed.
-class Gathering : public Operation {
+class Coalescing : public Operation {
 public:
     bool is_offered() const { return is_offered_; }
     // These two fail once it is being posted.
@@ -32,7 +32,7 @@ public:
     }
 
 protected:
-    ~Gathering() = default;
+    ~Coalescing() = default;
 
     // For advance(), which must post nothing if this fails.
     bool seal() { return is(State::kSealed) || change(State::kOpen, State::kSealed); }
@@ -50,14 +50,14 @@ private:
 };
 
 // Decides which operations of a run, from one flush to the next, are posted in their own call.
-class Pace {
+class CoalescingPolicy {
 public:
-    // For an operation that has joined others.
+    // For an operation that was appended to others.
     void count() { ++run_; }
-    // For one that has not. True if it should be offered, for more to join it.
-    bool gathers() {
+    // For one that has not. True if it should be offered, for more to be appended.
+    bool coalesces() {
         if (run_ != 0 && run_ == offered_) {
-            // None joined the last: the program pauses between them.
+            // None was appended to the last: the program pauses between them.
             direct_ = run_ + std::min(run_, kLongestRespite);
         }
         if (++run_ <= direct_) {

@@ -1,4 +1,4 @@
-#include "rma/exposed.hpp"
+#include "rma/local_window.hpp"
 
 #include <unistd.h>
 
@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "memory/locked_memory.hpp"
 #include "rma/gate.hpp"
 #include "rma/reduction.hpp"
-#include "verbs/memlock.hpp"
 
 namespace ib_rma::rma {
 namespace {
@@ -19,13 +19,6 @@ namespace {
 }
 
 std::atomic<size_t> pinned_for_windows{0};
-
-// The rest of the memlock limit is for buffers, and for the queues of endpoints yet to be made.
-size_t allowance() {
-    constexpr size_t kLeastReserve = size_t{5} << 20;
-    const size_t limit = memlock_limit();
-    return limit - std::min(limit, std::max(kLeastReserve, limit / 4));
-}
 
 bool is_valid_access(const Record& record) {
     if (record.operation >= IB_RMA_OPERATIONS || record.element >= IB_RMA_ELEMENTS) {
@@ -62,56 +55,60 @@ bool is_valid(const Record& record) {
 
 }  // namespace
 
-Exposed::Exposed(const Adapter& adapter, const Rails& rails, int ranks)
-    : adapter_(adapter), rails_(rails), ranks_(ranks), allowance_(allowance()) {}
+LocalWindow::LocalWindow(const Adapter& adapter, const Rails& rails, int ranks, uint64_t& gate)
+    : adapter_(adapter),
+      rails_(rails),
+      ranks_(ranks),
+      allowance_(LockedMemoryShares().windows),
+      gate_(gate) {}
 
-void Exposed::pin(Area& area) const {
+void LocalWindow::pin(Area& area) const {
     if (!std::exchange(area.may_pin, false)) {
         return;
     }
     const auto page = static_cast<size_t>(getpagesize());
-    const size_t bytes = round_up(area.reach.begin % page + area.reach.size, page);
+    const size_t bytes = round_up(area.region.begin % page + area.region.size, page);
     area.charge = {&pinned_for_windows, Refund{bytes}};
     if ((pinned_for_windows += bytes) <= allowance_) {
-        area.region = adapter_.try_register_memory(to_pointer(area.reach.begin), area.reach.size,
-                                                   Access::kAll);
+        area.registration = adapter_.try_register_memory(to_pointer(area.region.begin),
+                                                         area.region.size, Access::kAll);
     }
-    if (!area.region) {
+    if (!area.registration) {
         area.charge.reset();
         return;
     }
-    area.reach.is_pinned = 1;
-    area.reach.rkey = area.region->rkey;
+    area.region.is_pinned = 1;
+    area.region.rkey = area.registration->rkey;
 }
 
-bool Exposed::add(Area area) {
-    const uint64_t begin = area.reach.begin;
+bool LocalWindow::add(Area area) {
+    const uint64_t begin = area.region.begin;
     const auto next = areas_.lower_bound(begin);
     if (area_at(begin) != nullptr ||
-        (next != areas_.end() && next->first - begin < area.reach.size)) {
+        (next != areas_.end() && next->first - begin < area.region.size)) {
         return false;
     }
     areas_.emplace_hint(next, begin, std::move(area));
     return true;
 }
 
-Exposed::Area Exposed::remove(uint64_t address) {
+LocalWindow::Area LocalWindow::remove(uint64_t address) {
     auto node = areas_.extract(address);
     return node ? std::move(node.mapped()) : Area{};
 }
 
-Exposed::Area* Exposed::area_at(uint64_t address) {
+LocalWindow::Area* LocalWindow::area_at(uint64_t address) {
     auto found = areas_.upper_bound(address);
     if (found == areas_.begin()) {
         return nullptr;
     }
     Area& area = (--found)->second;
-    return area.reach.contains({address, 1}) ? &area : nullptr;
+    return area.region.contains({address, 1}) ? &area : nullptr;
 }
 
-size_t Exposed::serve(uint32_t origin, std::span<const std::byte> records,
-                      std::span<std::byte> reply,
-                      std::optional<std::span<const std::byte>> pulled_operands) {
+size_t LocalWindow::serve(uint32_t origin, std::span<const std::byte> records,
+                          std::span<std::byte> reply,
+                          std::optional<std::span<const std::byte>> pulled_operands) {
     std::span<const std::byte>& operands = pulled_operands ? *pulled_operands : records;
     size_t replied = 0;
     while (!records.empty()) {
@@ -134,8 +131,8 @@ size_t Exposed::serve(uint32_t origin, std::span<const std::byte> records,
     return replied;
 }
 
-void Exposed::carry_out(int origin, const Record& record, const std::byte* operands,
-                        std::byte* old) {
+void LocalWindow::carry_out(int origin, const Record& record, const std::byte* operands,
+                            std::byte* old) {
     const auto answer = [old](const auto& value) {
         if (old != nullptr) {
             std::memcpy(old, &value, sizeof(value));
@@ -149,7 +146,7 @@ void Exposed::carry_out(int origin, const Record& record, const std::byte* opera
             answer(std::exchange(lock_word_, lock_word_ + record.address));
             break;
         case Request::kChangeGate:
-            answer(change_gate(*gate, std::bit_cast<GateChange>(record.address)));
+            answer(change_gate(gate_, std::bit_cast<GateChange>(record.address)));
             break;
         case Request::kLookUp:
             answer(look_up(origin, record.address));
@@ -176,7 +173,8 @@ void Exposed::carry_out(int origin, const Record& record, const std::byte* opera
     }
 }
 
-void Exposed::access(int origin, const Record& record, const std::byte* operands, std::byte* old) {
+void LocalWindow::access(int origin, const Record& record, const std::byte* operands,
+                         std::byte* old) {
     const auto operation = static_cast<ib_rma_operation>(record.operation);
     const auto element = static_cast<ib_rma_element>(record.element);
     const size_t span = element == IB_RMA_SHORT_INT ? kShortIntSpan : record.length;
@@ -184,7 +182,7 @@ void Exposed::access(int origin, const Record& record, const std::byte* operands
     int64_t distance = 0;
     const bool overflows = __builtin_mul_overflow(record.stride, record.count - 1, &distance);
     for (const uint64_t address : {record.address, record.address + distance}) {
-        if (overflows || area == nullptr || !area->reach.contains({address, span})) {
+        if (overflows || area == nullptr || !area->region.contains({address, span})) {
             fail("rank ", origin, " of a window accessed ", span, " bytes at ",
                  static_cast<const void*>(to_pointer(address)), ", which are not in the window. ",
                  "Complete all accesses to memory before MPI_Win_detach.");
@@ -208,26 +206,26 @@ void Exposed::access(int origin, const Record& record, const std::byte* operands
     }
 }
 
-RemoteRegion Exposed::look_up(int origin, uint64_t address) {
+RemoteRegion LocalWindow::look_up(int origin, uint64_t address) {
     Area* area = area_at(address);
     if (area == nullptr) {
         return {};
     }
     pin(*area);
     area->origins.push_back(origin);
-    return area->reach;
+    return area->region;
 }
 
-RailKeys Exposed::rail_keys_at(uint64_t address) {
+RailKeys LocalWindow::rail_keys_at(uint64_t address) {
     Area* area = area_at(address);
-    if (area != nullptr && area->region && !area->rails) {
-        area->rails = rails_.register_memory(to_pointer(area->reach.begin), area->reach.size,
+    if (area != nullptr && area->registration && !area->rails) {
+        area->rails = rails_.register_memory(to_pointer(area->region.begin), area->region.size,
                                              Access::kRemoteRead | Access::kRemoteWrite);
     }
     return area != nullptr && area->rails ? area->rails->remote : RailKeys{};
 }
 
-bool Exposed::is_early(std::span<const std::byte> records) const {
+bool LocalWindow::is_early(std::span<const std::byte> records) const {
     Record first;
     if (records.size() >= sizeof(first)) {
         std::memcpy(&first, records.data(), sizeof(first));
@@ -235,7 +233,7 @@ bool Exposed::is_early(std::span<const std::byte> records) const {
     return first.request == Request::kOpening && first.address > openings;
 }
 
-bool Exposed::take_post(int rank) {
+bool LocalWindow::take_post(int rank) {
     const auto found = posts_.find(rank);
     if (found == posts_.end() || found->second == 0) {
         return false;
@@ -244,7 +242,7 @@ bool Exposed::take_post(int rank) {
     return true;
 }
 
-std::vector<Exposed::Detached> Exposed::take_detached() {
+std::vector<LocalWindow::Detached> LocalWindow::take_detached() {
     has_detached = false;
     return std::exchange(detached_, {});
 }

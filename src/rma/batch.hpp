@@ -8,16 +8,16 @@
 
 #include "endpoint/transfer.hpp"
 #include "endpoint/zero_copy.hpp"
+#include "rma/coalescing.hpp"
 #include "rma/footprint.hpp"
 #include "rma/frames.hpp"
-#include "rma/gathering.hpp"
 
 namespace ib_rma::rma {
 
-class Target;
+class RdmaQueue;
 
-// On its target's list, in the order of the numbers, until it is complete.
-struct Work
+// On its RdmaQueue, in the order of the numbers, until it is complete.
+struct RdmaWork
     : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     // Whether it touches any of these bytes by one of these paths.
     virtual bool overlaps(const Footprint& footprint, Paths paths) = 0;
@@ -25,12 +25,7 @@ struct Work
     uint64_t number = 0;
 
 protected:
-    ~Work() = default;
-};
-
-struct RemoteWord {
-    uint64_t address = 0;
-    uint32_t rkey = 0;
+    ~RdmaWork() = default;
 };
 
 // A change to an aligned 64-bit integer.
@@ -53,33 +48,34 @@ struct Atomic {
 };
 
 // Small operations that share a registered buffer, a doorbell and a completion.
-class Chain final : public Gathering, public Completion, public Work {
+class Batch final : public Coalescing, public Completion, public RdmaWork {
 public:
     static constexpr size_t kBytes = 8192;
 
     // It takes up to `bytes`, at most kBytes.
-    Chain(Target& target, SendBuffer& buffer, size_t bytes)
-        : data_(buffer.data()), bytes_(bytes), target_(target), buffer_(buffer) {}
+    Batch(RdmaQueue& queue, SendBuffer& buffer, size_t bytes)
+        : data_(buffer.data()), bytes_(bytes), queue_(queue), buffer_(buffer) {}
 
     bool is_empty() const { return count_ == 0; }
     // The bytes that one more operation may have.
     size_t room() const { return count_ < kEntries ? bytes_ - used_ : 0; }
     // Where the last operation went, if it was a write.
-    RemoteWord final_write() const;
+    RemoteAddress final_write() const;
 
+    const RemoteRegion& region() const { return region_; }
     // Writes and reads go to this memory. Since an operation on it is then pending, it stays
-    // attached as long as the chain takes more.
-    void aim_at(const RemoteRegion& reach) {
-        if (reach.begin != reach_.begin || reach_.size == 0) {
-            reach_ = reach;
+    // attached as long as the batch takes more.
+    void aim_at(const RemoteRegion& region) {
+        if (region.begin != region_.begin || region_.size == 0) {
+            region_ = region;
             extensible_ = Verb::kAtomic;
         }
     }
-    bool accepts(Block remote) const { return remote.length <= room() && reach_.contains(remote); }
+    bool accepts(Block remote) const { return remote.length <= room() && region_.contains(remote); }
     // Returns where the data goes.
     std::byte* write(Block remote) {
         if (extensible_ != Verb::kWrite || remote.address != remote_end_) {
-            begin_entry(Verb::kWrite, {remote.address, reach_.rkey});
+            begin_entry(Verb::kWrite, {remote.address, region_.rkey});
         }
         return extend(remote);
     }
@@ -87,19 +83,19 @@ public:
     void read(Block remote, std::byte* destination) {
         if (extensible_ != Verb::kRead || remote.address != remote_end_ ||
             destination != local_end_) {
-            begin_entry(Verb::kRead, {remote.address, reach_.rkey}).destination = destination;
+            begin_entry(Verb::kRead, {remote.address, region_.rkey}).destination = destination;
             has_results_ = true;
         }
         local_end_ = destination != nullptr ? destination + remote.length : nullptr;
         extend(remote);
     }
-    // For a chain of nothing but reads.
+    // For a batch of nothing but reads.
     void scatter_to(const Cursor& cursor, const Layout* layout);
 
     // These two need room for kAtomicBytes. `old` may be null.
     static constexpr size_t kAtomicBytes = 2 * sizeof(uint64_t);
-    void atomic(RemoteWord remote, const Atomic& change, std::byte* old);
-    void read_back(RemoteWord remote);
+    void atomic(RemoteAddress remote, const Atomic& change, std::byte* old);
+    void read_back(RemoteAddress remote);
 
     bool overlaps(const Footprint& footprint, Paths paths) override;
     void abandon() noexcept override;
@@ -123,7 +119,7 @@ private:
         uint8_t element;
     };
 
-    // What the entries of the first so many bytes touch, so that a search can pass most chains by.
+    // What the entries of the first so many bytes touch, so that a search can pass most batches by.
     struct Summary {
         size_t bytes = 0;
         uint32_t entries = 0;  // that need no second look
@@ -131,7 +127,7 @@ private:
         std::bitset<1024> lines;  // by a hash
     };
 
-    Entry& begin_entry(Verb verb, RemoteWord remote) {
+    Entry& begin_entry(Verb verb, RemoteAddress remote) {
         Entry& entry = entries_[count_++];
         entry.address = remote.address;
         entry.rkey = remote.rkey;
@@ -158,7 +154,7 @@ private:
     void completed() override;
     const char* operation() const override { return "a one-sided operation"; }
 
-    RemoteRegion reach_;
+    RemoteRegion region_;
     std::byte* data_;
     size_t bytes_;
     size_t used_ = 0;
@@ -171,7 +167,7 @@ private:
     bool expects_follow_up_ = false;
     Verb extensible_ = Verb::kAtomic;  // which never merges
     bool has_results_ = false;
-    Target& target_;
+    RdmaQueue& queue_;
     SendBuffer& buffer_;
     Cursor scatter_;
     LayoutRef scatter_layout_;
@@ -180,29 +176,31 @@ private:
 };
 
 // A put or get that moves the caller's memory in place.
-class Bulk final : public Transfer, public Work {
+class ZeroCopyTransfer final : public Transfer, public RdmaWork {
 public:
-    Bulk(Target& target, RegionLease region, const Layout* local, const Buffer& remote, Paths path)
-        : target_(target),
-          region_(std::move(region)),
+    ZeroCopyTransfer(RdmaQueue& queue, RegionLease lease, const Layout* local, const Buffer& remote,
+                     Paths path)
+        : footprint(remote),
+          queue_(queue),
+          lease_(std::move(lease)),
           local_(local),
           remote_(remote.layout),
-          footprint_(remote),
           path_(path) {}
 
-    bool overlaps(const Footprint& footprint, Paths paths) override {
-        return (path_ & paths) != 0 && footprint_.overlaps(footprint);
+    bool overlaps(const Footprint& other, Paths paths) override {
+        return (path_ & paths) != 0 && footprint.overlaps(other);
     }
+
+    const Footprint footprint;
 
 private:
     void finished() override;
     void dropped() noexcept override;
 
-    Target& target_;
-    RegionLease region_;
+    RdmaQueue& queue_;
+    RegionLease lease_;
     LayoutRef local_;
     LayoutRef remote_;
-    Footprint footprint_;
     Paths path_;
 };
 

@@ -13,18 +13,20 @@
 
 namespace ib_rma::rma {
 
-// A window as its target sees it. All but the atomic members need the service's lock.
-class Exposed {
+// This rank's window as a target: its memory, and the handler of the active messages that reach it.
+// All but the atomic members need the service's lock.
+class LocalWindow {
 public:
     // Gives back to the process's allowance what an area has taken of it.
     struct Refund {
         void operator()(std::atomic<size_t>* pinned) const noexcept { *pinned -= bytes; }
         size_t bytes;
     };
+    // The memory of a window that is not dynamic, or a region that is attached to one that is.
     struct Area {
-        RemoteRegion reach;
+        RemoteRegion region;
         std::unique_ptr<std::atomic<size_t>, Refund> charge;
-        MemoryRegion region;
+        MemoryRegion registration;
         std::unique_ptr<RailRegions> rails;  // from when an origin first asks for them
         bool may_pin = true;
         std::vector<int> origins;  // that have looked it up
@@ -34,7 +36,7 @@ public:
         uint64_t address;
     };
 
-    Exposed(const Adapter& adapter, const Rails& rails, int ranks);
+    LocalWindow(const Adapter& adapter, const Rails& rails, int ranks, uint64_t& gate);
 
     // Needs no lock while the area is the caller's alone.
     void pin(Area& area) const;
@@ -53,8 +55,7 @@ public:
     bool take_post(int rank);
     std::vector<Detached> take_detached();
 
-    uint64_t* gate = &own_gate_;  // or the one that the node's ranks share
-    uint64_t openings = 0;        // fences that told no other rank
+    uint64_t openings = 0;  // fences that told no other rank
     std::atomic<uint64_t> completes{0};
     std::atomic<uint64_t> fences{0};
     // By the parity of `fences`, since the other rank may be one ahead.
@@ -74,7 +75,7 @@ private:
     size_t allowance_;  // of pinned bytes, for all of the process's windows
     std::map<uint64_t, Area> areas_;
     uint64_t lock_word_ = 0;  // for a window whose lock the adapter cannot keep
-    uint64_t own_gate_ = 0;
+    uint64_t& gate_;
     std::unordered_map<int, uint32_t> posts_;
     std::vector<Detached> detached_;
 };

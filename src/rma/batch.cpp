@@ -1,10 +1,10 @@
-#include "rma/chain.hpp"
+#include "rma/batch.hpp"
 
 #include <algorithm>
 #include <bit>
 
+#include "rma/rdma_queue.hpp"
 #include "rma/reduction.hpp"
-#include "rma/target.hpp"
 
 namespace ib_rma::rma {
 namespace {
@@ -17,17 +17,17 @@ size_t hash_of_line(uint64_t line) {
 
 }  // namespace
 
-RemoteWord Chain::final_write() const {
+RemoteAddress Batch::final_write() const {
     const Entry& last = entries_[count_ - 1];
-    return last.verb == Verb::kWrite ? RemoteWord{last.address, last.rkey} : RemoteWord{};
+    return last.verb == Verb::kWrite ? RemoteAddress{last.address, last.rkey} : RemoteAddress{};
 }
 
-void Chain::scatter_to(const Cursor& cursor, const Layout* layout) {
+void Batch::scatter_to(const Cursor& cursor, const Layout* layout) {
     scatter_ = cursor;
     scatter_layout_ = layout;
 }
 
-void Chain::atomic(RemoteWord remote, const Atomic& change, std::byte* old) {
+void Batch::atomic(RemoteAddress remote, const Atomic& change, std::byte* old) {
     used_ = round_up(used_, sizeof(uint64_t));
     looping_ |= Atomic::is_one_step(change.operation) ? 0 : 1U << count_;
     // Adding 0 would write the old value back, perhaps over a store of the target's.
@@ -43,20 +43,20 @@ void Chain::atomic(RemoteWord remote, const Atomic& change, std::byte* old) {
     has_results_ = true;
 }
 
-void Chain::read_back(RemoteWord remote) {
+void Batch::read_back(RemoteAddress remote) {
     begin_entry(Verb::kRead, remote).destination = nullptr;
     extend({remote.address, 1});
     extensible_ = Verb::kAtomic;
 }
 
-Paths Chain::path_of(const Entry& entry) {
+Paths Batch::path_of(const Entry& entry) {
     if (entry.verb == Verb::kAtomic) {
         return Atomic::path_of(static_cast<ib_rma_operation>(entry.operation));
     }
     return entry.verb == Verb::kWrite ? kWritePath : kReadPath;
 }
 
-void Chain::summarize() {
+void Batch::summarize() {
     Summary& summary = summary_ ? *summary_ : summary_.emplace(Summary{});
     for (const Entry& entry : std::span(entries_).first(count_).subspan(summary.entries)) {
         summary.paths |= path_of(entry);
@@ -70,7 +70,7 @@ void Chain::summarize() {
     summary.bytes = used_;
 }
 
-bool Chain::overlaps(const Footprint& footprint, Paths paths) {
+bool Batch::overlaps(const Footprint& footprint, Paths paths) {
     if (!summary_ || summary_->bytes != used_) {
         summarize();
     }
@@ -87,14 +87,14 @@ bool Chain::overlaps(const Footprint& footprint, Paths paths) {
            });
 }
 
-uint64_t Chain::outcome(const Entry& entry, uint64_t old) {
+uint64_t Batch::outcome(const Entry& entry, uint64_t old) {
     apply(static_cast<ib_rma_operation>(entry.operation),
           static_cast<ib_rma_element>(entry.element), reinterpret_cast<std::byte*>(&old),
           reinterpret_cast<const std::byte*>(&entry.operand), nullptr, sizeof(old));
     return old;
 }
 
-inline WorkRequest Chain::describe(const Entry& entry, Sge& piece, uint32_t max_inline) const {
+inline WorkRequest Batch::describe(const Entry& entry, Sge& piece, uint32_t max_inline) const {
     piece = {address_of(data_) + entry.offset, entry.length, buffer_.lkey()};
     const RemoteAddress remote{entry.address, entry.rkey};
     if (entry.verb != Verb::kAtomic) {
@@ -112,7 +112,7 @@ inline WorkRequest Chain::describe(const Entry& entry, Sge& piece, uint32_t max_
     return {Opcode::kCompareSwap, false, {&piece, 1}, remote, entry.expected, swap};
 }
 
-bool Chain::advance(Endpoint& endpoint) {
+bool Batch::advance(Endpoint& endpoint) {
     const uint32_t room = seal() ? endpoint.room() : 0;
     if (room == 0) {
         return false;
@@ -134,21 +134,21 @@ bool Chain::advance(Endpoint& endpoint) {
     return wanted <= room;
 }
 
-bool Chain::must_repeat(Entry& entry) const {
+bool Batch::must_repeat(Entry& entry) const {
     uint64_t old = 0;
     std::memcpy(&old, data_ + entry.offset, sizeof(old));
     // An operation that would change nothing took effect when the word was read.
     return std::exchange(entry.expected, old) != old && outcome(entry, old) != old;
 }
 
-Operation* Chain::follow_up() {
+Operation* Batch::follow_up() {
     for (uint32_t left = looping_; left != 0; left &= left - 1) {
         if (const int index = std::countr_zero(left); !must_repeat(entries_[index])) {
             looping_ &= ~(1U << index);
         }
     }
     if (looping_ != 0) {
-        target_.counters().rma_swap_retries += std::popcount(looping_);
+        queue_.counters().rma_swap_retries += std::popcount(looping_);
         unposted_ = looping_;
         return this;
     }
@@ -156,15 +156,15 @@ Operation* Chain::follow_up() {
     return nullptr;
 }
 
-void Chain::end_follow_ups() {
+void Batch::end_follow_ups() {
     if (std::exchange(expects_follow_up_, false)) {
-        target_.endpoint().end_follow_ups();
+        queue_.endpoint().end_follow_ups();
     }
 }
 
-void Chain::completed() {
+void Batch::completed() {
     if (looping_ != 0 && follow_up() != nullptr) {
-        target_.endpoint().submit(*this);
+        queue_.endpoint().submit(*this);
         return;
     }
     if (scatter_layout_ != nullptr) {
@@ -175,27 +175,25 @@ void Chain::completed() {
             copy_bytes(entry.destination, data_ + entry.offset, entry.length);
         }
     }
-    Target& target = target_;
+    RdmaQueue& queue = queue_;
     abandon();
-    target.report_progress();
+    queue.report_completion();
 }
 
-void Chain::abandon() noexcept {
+void Batch::abandon() noexcept {
     end_follow_ups();
     buffer_.release();
-    target_.unlist(*this);
-    target_.origin().chains.put(this);
+    queue_.remove(*this);
 }
 
-void Bulk::finished() {
-    Target& target = target_;
+void ZeroCopyTransfer::finished() {
+    RdmaQueue& queue = queue_;
     dropped();
-    target.report_progress();
+    queue.report_completion();
 }
 
-void Bulk::dropped() noexcept {
-    target_.unlist(*this);
-    target_.origin().bulks.put(this);
+void ZeroCopyTransfer::dropped() noexcept {
+    queue_.remove(*this);
 }
 
 }  // namespace ib_rma::rma
