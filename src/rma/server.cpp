@@ -22,7 +22,7 @@ Server::Server(Fabric& fabric)
                                                                    : Atomics::kUntested),
       adapter_(fabric.adapter()),
       service_(fabric.service()),
-      most_bounce_buffers_(std::min(kMostBounceBuffers, LockedMemoryShares().pool / kBounceBytes)) {
+      bounce_buffers_(adapter_) {
     const auto held = service_.lock();
     service_.engine().handle<RequestsFrame, &Server::on_requests>(*this);
     service_.engine().handle<PullFrame, &Server::on_pull>(*this);
@@ -30,19 +30,10 @@ Server::Server(Fabric& fabric)
 
 bool Server::prepare_to_pull() {
     const auto held = service_.lock();
-    while (bounce_buffers_.size() < kBounceBuffersPerOrigin && add_bounce_buffer()) {
-    }
-    return !bounce_buffers_.empty();
-}
-
-bool Server::add_bounce_buffer() {
-    PinnedBuffer buffer = try_pin(adapter_, kBounceBytes);
-    if (!buffer) {
-        most_bounce_buffers_ = 0;
-        return false;
-    }
-    free_bounce_buffers_.push_back(&bounce_buffers_.emplace_back(std::move(buffer)));
-    return true;
+    // The pool keeps them.
+    const std::array buffers{bounce_buffers_.take(kBounceBytes),
+                             bounce_buffers_.take(kBounceBytes)};
+    return can_pull_ |= buffers[0] != nullptr;
 }
 
 uint64_t Server::add(LocalWindow& window) {
@@ -100,29 +91,23 @@ LocalWindow& Server::window_for(Endpoint& from, uint64_t handle) {
     return *window;
 }
 
+// It then has a bounce buffer.
 Server::Job* Server::next_to_read() {
-    const bool may_grow = bounce_buffers_.size() < most_bounce_buffers_;
-    if (free_bounce_buffers_.empty() && !may_grow) {
-        return nullptr;
-    }
-    const size_t too_many = free_bounce_buffers_.empty() ? 1 : kBounceBuffersPerOrigin;
     const auto found = std::ranges::find_if(unread_, [&](const Job* job) {
-        const auto held = bounce_buffers_held_.find(&job->from);
-        return held == bounce_buffers_held_.end() || held->second < too_many;
+        return bounce_buffers_held_[&job->from] < kBounceBuffersPerOrigin;
     });
-    if (found == unread_.end() || (free_bounce_buffers_.empty() && !add_bounce_buffer())) {
+    if (found == unread_.end() || !((*found)->bounce = bounce_buffers_.take(kBounceBytes))) {
         return nullptr;
     }
+    ++bounce_buffers_held_[&(*found)->from];
     Job* job = *found;
     unread_.erase(found);
     return job;
 }
 
 void Server::release_bounce_buffer(Job& job) {
-    free_bounce_buffers_.push_back(std::exchange(job.bounce, nullptr));
-    if (--bounce_buffers_held_[&job.from] == 0) {
-        bounce_buffers_held_.erase(&job.from);
-    }
+    job.bounce.reset();
+    --bounce_buffers_held_[&job.from];
 }
 
 Server::Job& Server::enqueue(Endpoint& from, const RequestsFrame& frame,
@@ -150,8 +135,7 @@ void Server::apply_and_reply(LocalWindow& window, Endpoint& from, const Requests
 }
 
 void Server::on_pull(Endpoint& from, const PullFrame& frame) {
-    if (bounce_buffers_.empty() || frame.buffers.operand_bytes > kMostPulled ||
-        frame.reply_to == 0) {
+    if (!can_pull_ || frame.buffers.operand_bytes > kMostPulled || frame.reply_to == 0) {
         from.reject("a malformed offer of operands");
     }
     Job& job = enqueue(from, {frame.header, frame.window, frame.reply_to}, payload_of(frame));
@@ -191,9 +175,6 @@ void Server::advance() {
 }
 
 void Server::read_operands(Job& job) {
-    job.bounce = free_bounce_buffers_.back();
-    free_bounce_buffers_.pop_back();
-    ++bounce_buffers_held_[&job.from];
     const OriginBuffers& buffers = *job.buffers;
     if (buffers.operand_bytes == 0) {
         job.finished();

@@ -7,7 +7,7 @@
 #include "base/handle_table.hpp"
 #include "endpoint/fabric.hpp"
 #include "endpoint/transfer.hpp"
-#include "memory/pinned_buffer.hpp"
+#include "memory/staging.hpp"
 #include "rma/local_window.hpp"
 
 namespace ib_rma::rma {
@@ -45,10 +45,8 @@ public:
 
 private:
     static constexpr size_t kBounceBytes = 2 * kMostPulled;  // operands, and then results
-    // One is read into while the other is applied.
+    // One is read into while the other is applied. An origin that sleeps may keep both.
     static constexpr size_t kBounceBuffersPerOrigin = 2;
-    // An origin that sleeps with no receive buffer free keeps its own, so others may add some.
-    static constexpr size_t kMostBounceBuffers = 16;
     using Source = std::pair<Endpoint*, uint64_t>;
 
     // A message that waits.
@@ -66,7 +64,7 @@ private:
         RequestsFrame frame;
         std::vector<std::byte> records;
         std::optional<OriginBuffers> buffers;
-        PinnedBuffer* bounce = nullptr;
+        StagingPool::Lease bounce;
         State state = State::kWaiting;
     };
 
@@ -76,7 +74,6 @@ private:
     Job& enqueue(Endpoint& from, const RequestsFrame& frame, std::span<const std::byte> records);
     void apply_and_reply(LocalWindow& window, Endpoint& from, const RequestsFrame& frame,
                          std::span<const std::byte> records);
-    bool add_bounce_buffer();
     void release_bounce_buffer(Job& job);
     Job* next_to_read();
     void advance();
@@ -90,9 +87,8 @@ private:
     HandleTable<LocalWindow> windows_;
     std::vector<PinnedBuffer> pages_;
     std::vector<PinnedWord> free_words_;
-    size_t most_bounce_buffers_;
-    std::deque<PinnedBuffer> bounce_buffers_;
-    std::vector<PinnedBuffer*> free_bounce_buffers_;
+    StagingPool bounce_buffers_;
+    bool can_pull_ = false;
     std::map<const Endpoint*, size_t> bounce_buffers_held_;
     std::map<Source, std::deque<std::unique_ptr<Job>>> queues_;
     std::deque<Job*> unread_;  // in the order of arrival, so that no job waits for a later one

@@ -78,7 +78,9 @@ private:
     Endpoint& peer() { return endpoint_of(job_.peer(0, 1)); }
 
     void open_window() {
-        windows_.create(job_, true);
+        ib_rma_window_spec spec{};
+        spec.no_locks = true;
+        windows_.create(job_, spec);
         insist(job_.process(0).rma_server.prepare_to_pull(), "operands can be pulled");
         for (const int rank : {0, 1}) {
             windows_.call(rank, ib_rma_lock, IB_RMA_ALL_RANKS, false, true);

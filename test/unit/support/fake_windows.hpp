@@ -1,6 +1,8 @@
 // A window over all ranks of a FakeJob, on one VCI, for one thread at a time.
 #pragma once
 
+#include <functional>
+
 #include "ib_rma/rma.h"
 #include "support/fake_job.hpp"
 
@@ -11,19 +13,17 @@ class FakeWindows {
 public:
     FakeWindows(size_t bytes, int vci) : bytes_(bytes), vci_(vci) {}
 
-    void create(FakeJob& job, bool no_locks = false) {
+    void create(FakeJob& job, ib_rma_window_spec spec = {}) {
         job_ = &job;
         polled = job.size();
         std::vector<ib_rma_descriptors> descriptors(job.size());
         for (int rank = 0; rank < job.size(); ++rank) {
             Rank& own = ranks_.emplace_back(Rank{this, rank, Bytes(bytes_), nullptr});
-            ib_rma_window_spec spec{};
-            spec.base = own.memory.data();
-            spec.size = bytes_;
+            spec.base = spec.is_dynamic ? nullptr : own.memory.data();
+            spec.size = spec.is_dynamic ? 0 : bytes_;
             spec.displacement_unit = 1;
             spec.rank = rank;
             spec.ranks = job.size();
-            spec.no_locks = no_locks;
             if (ranks_per_node > 1) {
                 spec.keeps_node_gate = rank % ranks_per_node == 0;
                 spec.node_gate = spec.keeps_node_gate ? &gates_.emplace_back() : &gates_.back();
@@ -51,17 +51,10 @@ public:
     ib_rma_window* at(int rank) { return ranks_[rank].window; }
     Bytes& memory(int rank) { return ranks_[rank].memory; }
 
-    void poll() {
-        int busy = 0;
-        for (int rank = 0; rank < polled; ++rank) {
-            busy += checked(ib_rma_poll(job_->vci(rank, vci_)));
-        }
-        FakeJob::rest_if_idle(busy, deadline_);
-    }
     // Turns a ticket into its result.
     int await(int rank, int result) {
         while (result >= IB_RMA_PENDING) {
-            poll();
+            take_turn();
             result = ib_rma_test(at(rank), result);
         }
         return checked(result);
@@ -89,6 +82,14 @@ public:
         call(from, ib_rma_accumulate, &sum, &target);
     }
 
+    // What happens during a wait.
+    std::function<void()> take_turn = [this] {
+        int busy = 0;
+        for (int rank = 0; rank < polled; ++rank) {
+            busy += checked(ib_rma_poll(job_->vci(rank, vci_)));
+        }
+        FakeJob::rest_if_idle(busy, deadline_);
+    };
     int polled = 0;                            // the first so many ranks
     ib_rma_locality locality = IB_RMA_REMOTE;  // of other ranks
     int ranks_per_node = 1;                    // that share a gate
