@@ -39,13 +39,14 @@ void Batch::atomic(RemoteAddress remote, const Atomic& change, std::byte* old) {
     entry.expected = change.expected;
     entry.operation = change.operation;
     entry.element = change.element;
-    extend({remote.address, sizeof(uint64_t)});
+    extend(entry, {remote.address, sizeof(uint64_t)});
     has_results_ = true;
 }
 
 void Batch::read_back(RemoteAddress remote) {
-    begin_entry(Verb::kRead, remote).destination = nullptr;
-    extend({remote.address, 1});
+    Entry& entry = begin_entry(Verb::kRead, remote);
+    entry.destination = nullptr;
+    extend(entry, {remote.address, 1});
     extensible_ = Verb::kAtomic;
 }
 

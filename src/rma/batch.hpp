@@ -74,20 +74,22 @@ public:
     bool accepts(Block remote) const { return remote.length <= room() && region_.contains(remote); }
     // Returns where the data goes.
     std::byte* write(Block remote) {
-        if (extensible_ != Verb::kWrite || remote.address != remote_end_) {
-            begin_entry(Verb::kWrite, {remote.address, region_.rkey});
-        }
-        return extend(remote);
+        const bool merges = extensible_ == Verb::kWrite && remote.address == remote_end_;
+        return merges ? extend(entries_[count_ - 1], remote)
+                      : extend(begin_entry(Verb::kWrite, {remote.address, region_.rkey}), remote);
     }
     // With no destination, the data is for scatter_to().
     void read(Block remote, std::byte* destination) {
-        if (extensible_ != Verb::kRead || remote.address != remote_end_ ||
-            destination != local_end_) {
-            begin_entry(Verb::kRead, {remote.address, region_.rkey}).destination = destination;
+        if (extensible_ == Verb::kRead && remote.address == remote_end_ &&
+            destination == local_end_) {
+            extend(entries_[count_ - 1], remote);
+        } else {
+            Entry& entry = begin_entry(Verb::kRead, {remote.address, region_.rkey});
+            entry.destination = destination;
+            extend(entry, remote);
             has_results_ = true;
         }
         local_end_ = destination != nullptr ? destination + remote.length : nullptr;
-        extend(remote);
     }
     // For a batch of nothing but reads.
     void scatter_to(const Cursor& cursor, const Layout* layout);
@@ -136,8 +138,8 @@ private:
         entry.verb = extensible_ = verb;
         return entry;
     }
-    std::byte* extend(Block remote) {
-        entries_[count_ - 1].length += remote.length;
+    std::byte* extend(Entry& entry, Block remote) {
+        entry.length += remote.length;
         remote_end_ = remote.address + remote.length;
         return data_ + std::exchange(used_, used_ + remote.length);
     }
