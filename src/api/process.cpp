@@ -105,6 +105,7 @@ int ib_rma_rank_of(const ib_rma_endpoint* peer) {
 int ib_rma_poll(ib_rma_vci* vci) {
     return guarded<int>(IB_RMA_ERROR, [&] {
         const bool is_busy = vci->fabric.poll(vci->engine);
+        vci->rma.tasks.progress();
         if (vci->collectives) {
             vci->collectives->progress();
         }

@@ -291,6 +291,14 @@ TEST_CASE("a put across attached regions asks for each key once, until a detach"
     CHECK(memory == Bytes(64));
 }
 
+TEST_CASE("polls alone carry a synchronisation through all its steps", "[rma]") {
+    Scene scene(2, GENERATE(range(0, 6)), 8);
+    const int ticket = ib_rma_lock(scene.windows.at(1), 0, true, false);
+    REQUIRE(ticket >= IB_RMA_PENDING);
+    scene.job.run_for(std::chrono::seconds(10));
+    CHECK(ib_rma_test(scene.windows.at(1), ticket) == 0);
+}
+
 TEST_CASE("a synchronisation with a lost rank ends in an error", "[rma]") {
     const uint32_t seed = GENERATE(range(0, 6));
     const std::array<double, 1> term{1};
