@@ -35,7 +35,8 @@ template <Call::Kind Kind>
     return guarded<int>(IB_RMA_ERROR, [&] {
         if (Target* target = window.find(rank);
             layouts == nullptr && size != 0 && target != nullptr) {
-            if (target->append<Kind>(origin, size, displacement)) {
+            if (target->append<Kind>(origin, size, displacement) ||
+                target->post_alone<Kind>(origin, size, displacement)) {
                 return 0;
             }
             if (const auto result = target->start_small<Kind>(origin, size, displacement)) {
@@ -52,18 +53,30 @@ template <Call::Kind Kind>
     });
 }
 
-// The first step has a copy for a single word, which calls nothing and saves no registers.
+constexpr size_t kWord = sizeof(uint64_t);
+
+// The first two steps each have a copy for a single word.
+template <Call::Kind Kind>
+[[gnu::noinline, gnu::flatten]] int post_word(Window& window, void* origin, Target& target,
+                                              int rank, int64_t displacement) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        return target.post_alone<Kind>(origin, kWord, displacement)
+                   ? 0
+                   : transfer_any<Kind>(window, origin, kWord, rank, displacement, nullptr);
+    });
+}
+
+// It calls nothing, and saves no registers, if it can append.
 template <Call::Kind Kind>
 int transfer(Window& window, void* origin, size_t size, int rank, int64_t displacement,
              const ib_rma_layouts* layouts) {
-    constexpr size_t kWord = sizeof(uint64_t);
-    if (layouts != nullptr || size != kWord) {
+    Target* target = layouts == nullptr && size == kWord ? window.find(rank) : nullptr;
+    if (target == nullptr) {
         return transfer_any<Kind>(window, origin, size, rank, displacement, layouts);
     }
-    Target* target = window.find(rank);
-    return target != nullptr && target->append<Kind>(origin, kWord, displacement)
+    return target->append<Kind>(origin, kWord, displacement)
                ? 0
-               : transfer_any<Kind>(window, origin, kWord, rank, displacement, nullptr);
+               : post_word<Kind>(window, origin, *target, rank, displacement);
 }
 
 }  // namespace

@@ -133,6 +133,14 @@ public:
     void post(const WorkRequest& request, Completion* completion) {
         post(1, completion, [&] { return request; });
     }
+    // The same, where can_send_quickly() allows. It needs no EngineGuard.
+    void post_quickly(const WorkRequest& request, Completion& completion) {
+        count_posted(1, sends_.post_signalled(request, completion));
+        quick_until_ = sends_.unsignalled_until();
+        if (sends_.posted() >= quick_until_) [[unlikely]] {
+            quick_limit_ = 0;
+        }
+    }
     uint32_t max_inline() const { return max_inline_; }
     SendBuffer* take_buffer();
 

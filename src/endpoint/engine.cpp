@@ -5,8 +5,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kRingPacketsPerPoll = 64;
-constexpr uint64_t kPollsPerRingReview = 256;
 constexpr Clock::duration kRingIdleTime = 1s;
 
 InterfaceConfig interface_config(const EngineConfig& config, const ConnectorConfig& connector) {
@@ -113,29 +111,6 @@ void Engine::forget_queue_pair(uint32_t qpn) {
     while (Completion* done = endpoint.sends().take_completed()) {
         done->completed();
     }
-}
-
-bool Engine::poll() {
-    const EngineGuard guard(handover());
-    const uint64_t polls = ++state_.polls;
-    bool busy = !resources.waiting.empty() && resume_waiting();
-    if (!rings_.polled().empty()) {
-        bool arrived = false;
-        for (const auto& ring : rings_.polled()) {
-            if (ring->reader.peek(ring->sender->queued_received) != nullptr) {
-                arrived = drain_ring(*ring, kRingPacketsPerPoll);
-            }
-        }
-        // The caller may be waiting for just that packet; the completion queue gets every 8th turn.
-        if (arrived && polls % 8 != 0) {
-            return true;
-        }
-        busy |= arrived;
-    }
-    if (polls % kPollsPerRingReview == 0) [[unlikely]] {
-        busy |= review_rings();
-    }
-    return poll_completions() || busy;
 }
 
 [[gnu::noinline]] bool Engine::review_rings() {

@@ -91,7 +91,27 @@ public:
     }
 
     // True if anything happened.
-    bool poll();
+    [[gnu::always_inline]] bool poll() {
+        const EngineGuard guard(handover());
+        const uint64_t polls = ++state_.polls;
+        bool busy = !resources.waiting.empty() && resume_waiting();
+        bool arrived = false;
+        for (const auto& ring : rings_.polled()) {
+            if (ring->reader.has_begun()) {
+                arrived |= drain_ring(*ring, kRingPacketsPerPoll);
+            }
+        }
+        // The caller may be waiting for just that packet; the completion queue gets every 8th turn.
+        if (arrived && polls % 8 != 0) {
+            return true;
+        }
+        if (polls % kPollsPerRingReview == 0) [[unlikely]] {
+            busy |= review_rings();
+        }
+        const bool may_have = with_implementation(
+            *interface_, [](auto& each) { return each.may_have_completions(); });
+        return (may_have && poll_completions()) || busy || arrived;
+    }
     // Takes every completion that is there, where poll() takes a few.
     void poll_all_arrived();
     // Gives the next packet in the peer's ring to its handlers, and looks nowhere else.
@@ -118,6 +138,9 @@ public:
     bool catch_up() { return is_behind_ && catch_up_slowly(); }
 
 private:
+    static constexpr size_t kRingPacketsPerPoll = 64;
+    static constexpr uint64_t kPollsPerRingReview = 256;
+
     struct Handler {
         void (*call)(void* self, Endpoint& from, const FrameHeader& header);
         void* self;

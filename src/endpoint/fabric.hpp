@@ -51,7 +51,7 @@ public:
     std::string setback() const;
 
     // True if anything happened.
-    bool poll(Engine& engine) {
+    [[gnu::always_inline]] bool poll(Engine& engine) {
         bool busy = engine.poll();
         if (engine.stripes_under_way != 0) [[unlikely]] {
             busy |= engine.stripes->poll();

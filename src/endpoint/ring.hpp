@@ -108,18 +108,20 @@ public:
 
     RingReader() = default;
     RingReader(std::byte* memory, size_t size, bool in_order)
-        : words_(reinterpret_cast<uint64_t*>(memory)),
+        : next_(reinterpret_cast<uint64_t*>(memory)),
+          words_(reinterpret_cast<uint64_t*>(memory)),
           mask_(size - 1),
           settled_(in_order ? UINT64_MAX : 0),
           in_order_(in_order) {
         std::fill_n(words_, footprint(size) / sizeof(uint64_t), kEmptyWord);
     }
 
+    // The type of a packet lies behind its length and its order.
+    bool has_begun() const { return !is_empty(next_, offsetof(FrameHeader, type_and_word)); }
     // The next packet, if all of it is here and just `order` queued packets came before it.
     const FrameHeader* peek(uint16_t order) const {
-        const uint64_t* first = words_ + (position_ & mask_) / sizeof(uint64_t);
-        // The type lies behind the length and the order.
-        if (is_empty(first, offsetof(FrameHeader, type_and_word))) [[likely]] {
+        const uint64_t* first = next_;
+        if (!has_begun()) [[likely]] {
             return nullptr;
         }
         const auto* header = reinterpret_cast<const FrameHeader*>(first);
@@ -144,6 +146,7 @@ public:
     void consume(const FrameHeader& packet) {
         newest_ = position_;
         position_ = ring_position_after(position_, packet.padded_length(), mask_);
+        next_ = words_ + (position_ & mask_) / sizeof(uint64_t);
     }
 
     // A packet that was sent after all those consumed has come through the receive queue.
@@ -183,6 +186,7 @@ private:
                kEmptyWordBytes[byte];
     }
 
+    const uint64_t* next_ = nullptr;
     uint64_t* words_ = nullptr;
     uint64_t mask_ = 0;
     uint64_t position_ = 0;

@@ -39,13 +39,13 @@ public:
         }
         return depth_ - outstanding();
     }
-    // The last request that post_inline() may post.
+    // The last request that post_inline() or post_signalled() may post.
     uint64_t unsignalled_until() const {
         return has_quota_ ? std::min(signal_at_ - 1, completed_ + depth_) : 0;
     }
 
     void signal_next() { signal_at_ = posted_ + 1; }
-    // These two return 0 or an errno value.
+    // These return 0 or an errno value.
     template <class Next>
     int post(uint32_t count, Completion* waiter, Next next) {
         IB_RMA_ASSERT(count - 1 < kMaxChain && outstanding() + count <= depth_);
@@ -66,6 +66,15 @@ public:
         }
         return with_implementation(*qp_, [&](auto& qp) {
             return qp.post(count, static_cast<uint32_t>(posted_), signalled, next);
+        });
+    }
+    int post_signalled(const WorkRequest& request, Completion& waiter) {
+        IB_RMA_ASSERT(posted_ < unsignalled_until());
+        const uint64_t sequence = waiter.sequence = signalled_ = ++posted_;
+        signal_at_ = sequence + depth_ / 4;
+        waiters_.push_back(waiter);
+        return with_implementation(*qp_, [&](auto& qp) {
+            return qp.post(1, static_cast<uint32_t>(sequence), true, [&] { return request; });
         });
     }
     int post_inline(Opcode opcode, std::span<const std::byte> data, RemoteAddress remote) {

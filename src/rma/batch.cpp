@@ -187,6 +187,22 @@ void Batch::abandon() noexcept {
     queue_.remove(*this);
 }
 
+void LoneTransfer::completed() {
+    if (buffer_ != nullptr) {
+        copy_bytes(destination_, buffer_->data(), remote_.length);
+    }
+    RdmaQueue& queue = queue_;
+    abandon();
+    queue.report_completion();
+}
+
+void LoneTransfer::abandon() noexcept {
+    if (buffer_ != nullptr) {
+        buffer_->release();
+    }
+    queue_.remove(*this);
+}
+
 void ZeroCopyTransfer::finished() {
     RdmaQueue& queue = queue_;
     dropped();

@@ -177,6 +177,29 @@ private:
     std::array<Entry, kEntries> entries_;  // filled as far as count_
 };
 
+// A small put or get that is posted in its own call. It costs less to set up than a Batch.
+class LoneTransfer final : public Completion, public RdmaWork {
+public:
+    // A get lands in `buffer`, and is then copied to `destination`. A put has neither.
+    LoneTransfer(RdmaQueue& queue, Block remote, SendBuffer* buffer, void* destination)
+        : queue_(queue), remote_(remote), buffer_(buffer), destination_(destination) {}
+
+    bool overlaps(const Footprint& footprint, Paths paths) override {
+        return ((buffer_ != nullptr ? kReadPath : kWritePath) & paths) != 0 &&
+               Footprint(remote_).overlaps(footprint);
+    }
+
+private:
+    void completed() override;
+    void abandon() noexcept override;
+    const char* operation() const override { return "a one-sided operation"; }
+
+    RdmaQueue& queue_;
+    Block remote_;
+    SendBuffer* buffer_;
+    void* destination_;
+};
+
 // A put or get that moves the caller's memory in place.
 class ZeroCopyTransfer final : public Transfer, public RdmaWork {
 public:

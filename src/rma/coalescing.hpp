@@ -52,7 +52,9 @@ private:
 // Decides which operations of a run, from one flush to the next, are posted in their own call.
 class CoalescingPolicy {
 public:
-    // For an operation that was appended to others.
+    // Whether the next operation is sure to be posted in its own call.
+    bool is_direct() const { return run_ < direct_; }
+    // For an operation that was appended to others, or posted since is_direct().
     void count() { ++run_; }
     // For one that has not. True if it should be offered, for more to be appended.
     bool coalesces() {

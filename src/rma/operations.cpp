@@ -39,12 +39,6 @@ void Target::become_busy() {
     }
 }
 
-// Empty for a dynamic window.
-RemoteRegion Target::whole() const {
-    return {descriptor_.address, descriptor_.size, descriptor_.rkey,
-            descriptor_.flags & WindowDescriptor::kIsPinned};
-}
-
 Batch* Target::batch_for(Kind kind, Block remote) {
     const bool fits = rdma_.batch() != nullptr && rdma_.batch()->accepts(remote);
     const RemoteRegion region = fits ? rdma_.batch()->region() : whole();

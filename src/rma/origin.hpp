@@ -51,6 +51,7 @@ public:
     // Not the engine's, or batches could take every buffer from a frame that is queued before them.
     std::optional<SendBufferPool> batch_buffers;  // from the first window on
     ObjectPool<Batch> batches;
+    ObjectPool<LoneTransfer> lone_transfers;
     ObjectPool<ZeroCopyTransfer> transfers;
     ObjectPool<Packet> packets;
     ObjectPool<Fetch> fetches;

@@ -13,9 +13,9 @@ RdmaQueue::RdmaQueue(Target& target, Origin& origin, Endpoint& endpoint, size_t 
       batch_bytes_(std::min(Batch::kBytes, most_bytes)),
       needs_read_back_(needs_read_back) {}
 
-void RdmaQueue::enqueue(RdmaWork& work) {
-    work.number = ++last;
-    work_.push_back(work);
+void RdmaQueue::remove(LoneTransfer& transfer) noexcept {
+    work_.erase(work_.iterator_to(transfer));
+    origin_.lone_transfers.put(&transfer);
 }
 
 void RdmaQueue::remove(Batch& batch) noexcept {

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "rma/batch.hpp"
 #include "rma/call.hpp"
+#include "rma/origin.hpp"
 
 namespace ib_rma::rma {
 
-class Origin;
 class Target;
 
 // Up to here a copy costs less than finding the buffer's registration and a completion of its own.
@@ -22,6 +21,35 @@ public:
 
     // Small operations.
 
+    bool may_post_alone(size_t size) const {
+        return batch_ == nullptr && policy_.is_direct() && endpoint_.can_send_quickly(size);
+    }
+    // False if there is no buffer for a get.
+    template <Call::Kind Kind>
+    bool post_alone(void* local, Block remote, uint32_t rkey) {
+        constexpr bool kIsPut = Kind == Call::Kind::kPut;
+        SendBuffer* buffer = kIsPut ? nullptr : origin_.batch_buffers->take(buffers_);
+        if (!kIsPut && buffer == nullptr) {
+            return false;
+        }
+        LoneTransfer& transfer = *origin_.lone_transfers.get(*this, remote, buffer, local);
+        enqueue(transfer);
+        policy_.count();
+        watermark_.raise(remote.address + remote.length, kIsPut ? kWritePath : kReadPath);
+        if (needs_read_back_) [[unlikely]] {
+            note_unread(kIsPut ? RemoteAddress{remote.address, rkey} : RemoteAddress{});
+        }
+        if constexpr (!kIsPut) {
+            last_read = last_with_callers_memory = last;
+        }
+        ++(kIsPut ? counters_.put_rdma : counters_.get_rdma);
+        const Sge piece{address_of(kIsPut ? local : buffer->data()),
+                        static_cast<uint32_t>(remote.length), kIsPut ? 0 : buffer->lkey()};
+        endpoint_.post_quickly(
+            {kIsPut ? Opcode::kWrite : Opcode::kRead, kIsPut, {&piece, 1}, {remote.address, rkey}},
+            transfer);
+        return true;
+    }
     // That takes more, if any.
     Batch* batch() const { return batch_; }
     size_t batch_bytes() const { return batch_bytes_; }
@@ -75,7 +103,8 @@ public:
     // For a message that follows the writes, and proves as much. True if there were any.
     bool forget_unread_writes() { return std::exchange(unread_write_, {}).address != 0; }
 
-    // These two free the work.
+    // These free the work.
+    void remove(LoneTransfer& transfer) noexcept;
     void remove(Batch& batch) noexcept;
     void remove(ZeroCopyTransfer& transfer) noexcept;
     void report_completion();
@@ -88,7 +117,10 @@ public:
     uint64_t last_with_callers_memory = 0;
 
 private:
-    void enqueue(RdmaWork& work);
+    void enqueue(RdmaWork& work) {
+        work.number = ++last;
+        work_.push_back(work);
+    }
     void note_unread(RemoteAddress write);
 
     Batch* batch_ = nullptr;

@@ -84,6 +84,10 @@ public:
     // Whether the target has opened the epoch, and, if it matters, applied what the last fence left
     // in its receive queue. Asks it if need be.
     bool has_caught_up(bool with_last_fence);
+    // Whether that is known to be so, with the last fence.
+    bool is_caught_up(uint64_t opening) const {
+        return asked_opening_ >= opening && !has_unanswered_fence_ && has_reply(catch_up_reply_);
+    }
 
     const Watermark& watermark() const { return watermark_; }
     bool overlaps(const Footprint& footprint, Paths paths) const;

@@ -39,7 +39,7 @@ public:
     Epoch epoch() const { return epoch_ != Epoch::kNone ? epoch_ : context_.epoch; }
     void set_epoch(Epoch epoch) { epoch_ = epoch; }
 
-    // The three steps of a put or get, each for what the one before has declined.
+    // The steps of a put or get, each for what the one before has declined.
 
     // Contiguous bytes, at least one, into a batch that has been offered. It calls nothing.
     template <Call::Kind Kind>
@@ -54,6 +54,26 @@ public:
         add<Kind>(*batch, local, remote);
         rdma_.end_appending(*batch);
         return true;
+    }
+    // The same, as a work request of their own that leaves now.
+    template <Call::Kind Kind>
+    bool post_alone(void* local, size_t size, int64_t displacement) {
+        Block remote{0, size};
+        const bool is_plain = rdma_.may_post_alone(size) &&
+                              address_at(displacement, remote.address) && epoch() != Epoch::kNone &&
+                              (Kind != Call::Kind::kPut || epoch() != Epoch::kActiveTarget) &&
+                              turn_ == next_turn_ && locality_ != IB_RMA_MAPPED &&
+                              whole().is_pinned != 0 && whole().contains(remote) &&
+                              !may_overlap(remote.address, paths_before(Kind)) &&
+                              requests_.is_caught_up(context_.opening);
+        if (!is_plain) {
+            return false;
+        }
+        context_.has_used_rdma = true;
+        if (!is_busy_) [[unlikely]] {
+            become_busy();
+        }
+        return rdma_.post_alone<Kind>(local, remote, descriptor_.rkey);
     }
     // The same, if they need no wait and no choice of protocol. It and the next return what the C
     // interface does.
@@ -128,7 +148,11 @@ private:
     }
     Batch* batch_for(Call::Kind kind, Block remote);
 
-    RemoteRegion whole() const;
+    // Empty for a dynamic window.
+    RemoteRegion whole() const {
+        return {descriptor_.address, descriptor_.size, descriptor_.rkey,
+                descriptor_.flags & WindowDescriptor::kIsPinned};
+    }
     std::optional<RemoteRegion> region_at(uint64_t address);
     bool find_single_part(Call& call);
     Task finish(Call call);

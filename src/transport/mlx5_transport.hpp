@@ -35,10 +35,11 @@ public:
     bool poll_one(WorkCompletion& completion) override;
     void repost(const WorkCompletion& receive) override { repost_entry(receive.buffer); }
 
+    bool may_have_completions() const { return next_cqe() != nullptr; }
     template <class Take>
     bool poll(Take take) {
         const mlx5_cqe64* cqe = next_cqe();
-        if (cqe == nullptr) [[likely]] {
+        if (cqe == nullptr) {
             return false;
         }
         for (int left = kCompletionsPerPoll; cqe != nullptr;
@@ -280,7 +281,7 @@ private:
         if (sequences_.empty()) [[unlikely]] {
             begin_signalling();
         }
-        sequences_[index_ & (sequences_.size() - 1)] = static_cast<uint16_t>(sequence);
+        sequences_[static_cast<size_t>(wqe_ - begin_) / kBlock] = static_cast<uint16_t>(sequence);
         newest_sequence_ = sequence;
     }
     void begin_signalling();

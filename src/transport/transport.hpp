@@ -105,6 +105,8 @@ public:
     virtual bool poll_one(WorkCompletion& completion) = 0;
     virtual void repost(const WorkCompletion& receive) = 0;
 
+    // Data path: false only if it is cheaply known that poll() would find nothing.
+    static bool may_have_completions() { return true; }
     // Data path: gives up to kCompletionsPerPoll to take(), and reposts. True if there were any.
     template <class Take>
     bool poll(Take take) {
