@@ -175,7 +175,7 @@ private:
     CacheConfig config_;
     CacheStatistics statistics_;
 
-    std::mutex mutex_;
+    std::mutex mutex_;  // after the endpoint layer's; the monitor's thread never takes it
     std::unique_ptr<Registrar> registrar_;
     size_t byte_limit_;
     std::string why_not_caching_;

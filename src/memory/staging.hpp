@@ -31,7 +31,7 @@ public:
 private:
     const Adapter& adapter_;
     size_t most_bytes_;
-    std::mutex mutex_;
+    std::mutex mutex_;  // innermost
     Buffers idle_;  // the last used, and so the warmest, comes first
     Buffers taken_;
     size_t bytes_ = 0;
