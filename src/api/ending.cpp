@@ -68,8 +68,8 @@ bool is_among(PeerTest concerns, const Connection& connection) {
 
 void stop_watching(Fabric& fabric) {
     for (int vci = 0; vci < fabric.vcis(); ++vci) {
-        fabric.engine(vci).liveness().on_lost = nullptr;
-        fabric.engine(vci).liveness().on_review.clear();
+        fabric.engine(vci).keepalive().on_lost = nullptr;
+        fabric.engine(vci).keepalive().on_review.clear();
     }
 }
 
@@ -93,15 +93,15 @@ public:
     BarrierKeepalive(Fabric& fabric, const ib_rma_barrier& barrier) : fabric_(fabric) {
         stop_watching(fabric);
         for (int vci = 0; vci < fabric.vcis(); ++vci) {
-            Liveness& liveness = fabric.engine(vci).liveness();
-            liveness.on_review.emplace_back([&liveness] { liveness.watch_all(); });
-            liveness.on_lost = [this, &barrier](const LostPeer& loss) {
+            Keepalive& keepalive = fabric.engine(vci).keepalive();
+            keepalive.on_review.emplace_back([&keepalive] { keepalive.watch_all(); });
+            keepalive.on_lost = [this, &barrier](const LostPeer& loss) {
                 if (passes(barrier.is_member, loss.address, loss.rank)) {
                     note(loss);
                 }
             };
         }
-        fabric.engine(0).liveness().on_review.emplace_back([this, &barrier] { review(barrier); });
+        fabric.engine(0).keepalive().on_review.emplace_back([this, &barrier] { review(barrier); });
     }
     BarrierKeepalive(const BarrierKeepalive&) = delete;
     BarrierKeepalive& operator=(const BarrierKeepalive&) = delete;
@@ -170,10 +170,10 @@ bool watch_receivers(ib_rma_process& process, const ConnectionTest& concerns) {
 int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier, int* result,
                        ib_rma_loss* absentee) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        const BarrierKeepalive keepalive(process->fabric, *barrier);
+        const BarrierKeepalive ring(process->fabric, *barrier);
         const BlockingCall call(barrier->wait);
         while (!call.has_returned()) {
-            if (const LostPeer* loss = keepalive.absentee()) {
+            if (const LostPeer* loss = ring.absentee()) {
                 *absentee = to_loss(*loss);
                 return 0;
             }

@@ -22,9 +22,9 @@ ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index, const Settings& setting
       receiver(engine, owner.zero_copy, owner.host),
       active_messages(engine, owner.host),
       rma(fabric, engine, owner.rma_server, owner.zero_copy, settings) {
-    Liveness& liveness = engine.liveness();
+    Keepalive& keepalive = engine.keepalive();
     const ib_rma_host& host = owner.host;
-    liveness.on_lost = [&host, index](const LostPeer& lost) {
+    keepalive.on_lost = [&host, index](const LostPeer& lost) {
         const ib_rma_loss loss = to_loss(lost);
         if (host.peer_lost != nullptr) {
             host.peer_lost(index, &loss);
@@ -33,8 +33,8 @@ ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index, const Settings& setting
         }
     };
     if (host.review != nullptr) {
-        liveness.on_review.emplace_back(
-            [&host, &liveness, index] { host.review(index, liveness.is_idle()); });
+        keepalive.on_review.emplace_back(
+            [&host, &keepalive, index] { host.review(index, keepalive.is_idle()); });
     }
 }
 
@@ -115,13 +115,13 @@ int ib_rma_poll(ib_rma_vci* vci) {
 
 int ib_rma_watch(ib_rma_vci* vci, const ib_rma_address* address, int rank, int remote_vci) {
     return guarded([&] {
-        vci->engine.liveness().watch(std::bit_cast<ProcessAddress>(*address), rank,
-                                     static_cast<uint8_t>(remote_vci));
+        vci->engine.keepalive().watch(std::bit_cast<ProcessAddress>(*address), rank,
+                                      static_cast<uint8_t>(remote_vci));
     });
 }
 
 int ib_rma_watch_all(ib_rma_vci* vci) {
-    return guarded([&] { vci->engine.liveness().watch_all(); });
+    return guarded([&] { vci->engine.keepalive().watch_all(); });
 }
 
 int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_address* address, int rank,
@@ -134,7 +134,7 @@ int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_address* address, 
 
 bool ib_rma_find_loss(ib_rma_vci* vci, const ib_rma_address* address, ib_rma_loss* loss) {
     const LostPeer* lost =
-        vci->engine.liveness().loss_of(std::bit_cast<ProcessAddress>(*address).key);
+        vci->engine.keepalive().loss_of(std::bit_cast<ProcessAddress>(*address).key);
     if (lost != nullptr) {
         *loss = to_loss(*lost);
     }

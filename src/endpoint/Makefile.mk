@@ -18,8 +18,8 @@ libib_rma_core_la_SOURCES += \
     src/endpoint/handover.hpp \
     src/endpoint/handshake.cpp \
     src/endpoint/handshake.hpp \
-    src/endpoint/liveness.cpp \
-    src/endpoint/liveness.hpp \
+    src/endpoint/keepalive.cpp \
+    src/endpoint/keepalive.hpp \
     src/endpoint/lost_peers.hpp \
     src/endpoint/missing_routes.hpp \
     src/endpoint/ring.hpp \

@@ -43,7 +43,7 @@ Endpoint::Endpoint(Engine& engine, Connection& connection)
       sends_(engine.resources.completions, engine.interface().send_depth()),
       credit_(engine.config().initial_credit) {
     rings.candidate_since = engine.clock().now();
-    keepalive.review = state_.reviews;
+    watched.review = state_.reviews;
 }
 
 std::string Endpoint::describe() const {

@@ -37,7 +37,7 @@ struct EndpointRings {
     Clock::time_point candidate_since;
 };
 
-// What Liveness last saw of an endpoint.
+// What Keepalive last saw of an endpoint.
 struct KeepaliveState {
     uint64_t review = 0;
     uint64_t activity = UINT64_MAX;
@@ -175,7 +175,7 @@ public:
     void watch();
     // The same, for each round of a wait that cannot end in an error.
     void await() {
-        if (keepalive.review != state_.reviews) [[unlikely]] {
+        if (watched.review != state_.reviews) [[unlikely]] {
             has_failed() ? throw_failure() : watch();
         }
     }
@@ -211,7 +211,7 @@ public:
 
     uint16_t queued_received = 0;  // packets that came through the receive queue
     EndpointRings rings;
-    KeepaliveState keepalive;
+    KeepaliveState watched;
 
 private:
     class FrameCopy;

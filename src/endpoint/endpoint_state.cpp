@@ -75,7 +75,7 @@ bool Endpoint::stays_waiting() {
     // A probe behind the close frame would go to a queue pair that is gone.
     const auto only_probe_is_left = [this] {
         return sends_.completed() + 1 == sends_.posted() &&
-               keepalive.last_probe == static_cast<uint32_t>(sends_.posted());
+               watched.last_probe == static_cast<uint32_t>(sends_.posted());
     };
     if (is_closed_at_both_ends() && !has_failed()) [[unlikely]] {
         if (sends_.is_empty()) {
@@ -105,7 +105,7 @@ void Endpoint::probe() {
     if (const int error = sends_.post(1, nullptr, [] { return WorkRequest{}; })) {
         refuse(error);
     }
-    keepalive.last_probe = static_cast<uint32_t>(sends_.posted());
+    watched.last_probe = static_cast<uint32_t>(sends_.posted());
     ++counters().probes;
     update_quick_limit();
 }
@@ -118,11 +118,11 @@ uint64_t Endpoint::activity() const {
 
 void Endpoint::watch() {
     const EngineGuard guard(handover());
-    if (!has_failed() && std::exchange(keepalive.review, state_.reviews) != state_.reviews) {
-        if (activity() == keepalive.activity) {
+    if (!has_failed() && std::exchange(watched.review, state_.reviews) != state_.reviews) {
+        if (activity() == watched.activity) {
             probe();
         }
-        keepalive.activity = activity();
+        watched.activity = activity();
     }
 }
 
@@ -160,7 +160,7 @@ void Endpoint::fail(const LostPeer& cause) {
     }
     engine_.connector().move(connection_, PeerState::kFailed);
     failure_ = &cause;
-    keepalive.review = UINT64_MAX;
+    watched.review = UINT64_MAX;
     stop_posting();
     eager_limit_ = 0;
     credit_.available = 0;

@@ -42,7 +42,7 @@ Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& c
     set_handler<FinalizingFrame>(
         nullptr, [](void*, Endpoint& from, const auto&) { from.peer_is_finalizing = true; });
     handle<BatchFrame, &Engine::on_batch>(*this);
-    handle<GoodbyeFrame, &Liveness::on_goodbye>(liveness_);
+    handle<GoodbyeFrame, &Keepalive::on_goodbye>(keepalive_);
     handle<RingOfferFrame, &RingSet::on_offer>(rings_);
     handle<RingRevokeFrame, &RingSet::on_revoke>(rings_);
     handle<RingReleaseFrame, &RingSet::on_release>(rings_);
@@ -67,7 +67,7 @@ Endpoint& Engine::adopt(Connection& connection) {
     const EngineGuard guard(handover());
     Endpoint& endpoint = *endpoints_.emplace_back(std::make_unique<Endpoint>(*this, connection));
     by_peer_[{connection.peer.key, connection.remote_vci}] = &endpoint;
-    if (const LostPeer* loss = liveness_.loss_of(connection.peer.key)) {
+    if (const LostPeer* loss = keepalive_.loss_of(connection.peer.key)) {
         endpoint.fail(*loss);
     }
     return endpoint;
@@ -156,7 +156,7 @@ bool Engine::resume_waiting() {
     for (size_t i = 0; i < waiting.size();) {
         Endpoint& endpoint = *waiting[i];
         if (endpoint.connection().state == PeerState::kFailed && !endpoint.has_failed()) {
-            liveness_.break_off(endpoint, endpoint.connection().failure);
+            keepalive_.break_off(endpoint, endpoint.connection().failure);
         }
         busy |= endpoint.resume();
         if (endpoint.stays_waiting()) {
@@ -267,7 +267,7 @@ void Engine::deliver(Endpoint& from, std::span<const std::byte> packet) {
     }
     // After the first, the rest of its work is being flushed.
     if (!endpoint.has_failed() && !endpoint.is_closed_at_both_ends()) {
-        liveness_.on_failure(endpoint, completion);
+        keepalive_.on_failure(endpoint, completion);
     }
 }
 

@@ -9,7 +9,7 @@
 
 #include "endpoint/connector.hpp"
 #include "endpoint/endpoint.hpp"
-#include "endpoint/liveness.hpp"
+#include "endpoint/keepalive.hpp"
 #include "endpoint/ring_set.hpp"
 
 namespace ib_rma {
@@ -74,7 +74,7 @@ public:
     uint64_t arrivals() const { return state_.counters.ring_received + receives_; }
     Handover& handover() { return state_.handover; }
     RingSet& rings() { return rings_; }
-    Liveness& liveness() { return liveness_; }
+    Keepalive& keepalive() { return keepalive_; }
     const std::vector<std::unique_ptr<Endpoint>>& endpoints() const { return endpoints_; }
 
     // Usable at once: what is sent waits until it is connected. `rank` is for error messages.
@@ -200,7 +200,7 @@ private:
     std::array<KnownQueuePair, 256> recent_{};  // by the low bits of the number
     std::array<Handler, 256> handlers_{};
     uint64_t receives_ = 0;
-    Liveness liveness_{*this};
+    Keepalive keepalive_{*this};
 
     bool is_behind_ = false;  // and then some endpoint is waiting
     Fifo<Operation> put_off_;

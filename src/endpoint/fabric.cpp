@@ -130,7 +130,7 @@ bool Fabric::assist(Engine& engine) {
     const uint64_t polls = engine.polls();
     bool shook_hands = false;
     if (polls % kPollsPerAssist == 0) {
-        engine.liveness().attend();
+        engine.keepalive().attend();
         cache_.collect();
         shook_hands = connector_.try_progress();
     }

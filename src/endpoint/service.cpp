@@ -80,7 +80,7 @@ bool Service::work() {
         connector_.handovers().attend(busy);
         const auto held = lock();
         busy |= engine_.poll();
-        may_stall = engine_.liveness().attend_stalls();
+        may_stall = engine_.keepalive().attend_stalls();
     }
     return may_stall;
 }
@@ -98,7 +98,7 @@ void Service::serve_until_stopped() {
         if (napping) {
             sleep(kNap);
         } else {
-            sleep(may_stall ? std::optional(Liveness::kStallInterval) : std::nullopt);
+            sleep(may_stall ? std::optional(Keepalive::kStallInterval) : std::nullopt);
         }
         const auto held = lock();
         ++engine_.counters().service_wakeups;

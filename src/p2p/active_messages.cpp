@@ -42,7 +42,7 @@ ActiveMessages::ActiveMessages(Engine& engine, const ib_rma_host& host)
     : engine_(engine), host_(host) {
     engine.handle<ActiveMessageFrame, &ActiveMessages::on_start>(*this);
     engine.handle<ActiveMessageDataFrame, &ActiveMessages::on_data>(*this);
-    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
+    engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
         if (incoming_.contains(&broken)) {
             broken.throw_failure();
         }

@@ -7,14 +7,14 @@ namespace ib_rma {
 Fetcher::Fetcher(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
     : zero_copy_(zero_copy), host_(host) {
     engine.handle<DataFrame, &Fetcher::on_data>(*this);
-    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
+    engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
         handles_.for_each([&](Incoming& message) {
             if (&message.from() == &broken) {
                 message.failed();
             }
         });
     });
-    engine.liveness().on_review.emplace_back(
+    engine.keepalive().on_review.emplace_back(
         [this] { handles_.for_each([](Incoming& message) { message.from().watch(); }); });
 }
 

@@ -10,14 +10,14 @@ Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& hos
     : zero_copy_(zero_copy), host_(host) {
     engine.handle<ClearToSendFrame, &Sender::on_clear_to_send>(*this);
     engine.handle<SendDoneFrame, &Sender::on_send_done>(*this);
-    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
+    engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
         handles_.for_each([&](Outgoing& message) {
             if (message.awaited() == &broken) {
                 message.fail(broken);
             }
         });
     });
-    engine.liveness().on_review.emplace_back(
+    engine.keepalive().on_review.emplace_back(
         [this] { for_each_awaited(std::mem_fn(&Endpoint::watch)); });
 }
 

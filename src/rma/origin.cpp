@@ -18,16 +18,16 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
                  ~(kFrameAlignment - 1)),
       tasks(engine.clock()) {
     engine.handle<ReplyFrame, &Origin::on_reply>(*this);
-    engine.liveness().on_broken.emplace_back([this](Endpoint& broken) {
+    engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
         request_queues.for_each([&](const RequestQueue& queue) {
             if (&queue.endpoint() == &broken && !queue.has_reply(queue.last)) {
                 broken.throw_failure();
             }
         });
     });
-    engine.liveness().on_review.emplace_back([this] {
+    engine.keepalive().on_review.emplace_back([this] {
         request_queues.for_each([this](const RequestQueue& queue) {
-            if (!queue.has_reply(queue.last) || this->engine.liveness().is_idle()) {
+            if (!queue.has_reply(queue.last) || this->engine.keepalive().is_idle()) {
                 queue.endpoint().watch();
             }
         });

@@ -413,7 +413,7 @@ TEST_CASE("a wrong size fails every rank that hears of it", "[coll][simulation]"
 
 TEST_CASE("a collective that waits for a lost peer ends in an error", "[coll][simulation]") {
     SimulatedJob job(2, GENERATE(1U, 2U));
-    job.vci(0)->engine.liveness().on_lost = nullptr;
+    job.vci(0)->engine.keepalive().on_lost = nullptr;
     Host host(job, 24);
     host.run({}, 10);
     job.cut(1);

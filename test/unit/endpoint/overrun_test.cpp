@@ -59,7 +59,7 @@ TEST_CASE("any number of sends may fail while their sender is away", "[endpoint]
         endpoint_of(peer).connection().qp->disconnect();
     }
     int losses = 0;
-    job.vci(0)->engine.liveness().on_lost = [&](const LostPeer&) { ++losses; };
+    job.vci(0)->engine.keepalive().on_lost = [&](const LostPeer&) { ++losses; };
     job.poll_until([&] { return losses == 1; }, {0});
 
     // The entries come back, and the VCI goes on.

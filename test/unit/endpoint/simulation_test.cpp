@@ -84,13 +84,13 @@ struct Survivors {
                 auto& own = *reinterpret_cast<FakeRequest*>(receive);
                 own.done = own.cancelled = true;
             };
-            job.vci(rank)->engine.liveness().on_lost = [this, rank](const LostPeer& loss) {
+            job.vci(rank)->engine.keepalive().on_lost = [this, rank](const LostPeer& loss) {
                 REQUIRE(reasons.emplace(std::pair(rank, loss.rank), loss.reason).second);
             };
         }
     }
     void watch(int rank, int awaited) {
-        job.vci(rank)->engine.liveness().on_review.emplace_back(
+        job.vci(rank)->engine.keepalive().on_review.emplace_back(
             [this, rank, awaited] { endpoint(job, rank, awaited).watch(); });
     }
 

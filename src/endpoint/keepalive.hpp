@@ -15,12 +15,12 @@ namespace ib_rma {
 // layers watch() the endpoints that they await, and those that have been silent get a probe.
 // Whatever shows a loss (a failed completion, a handshake, a goodbye, the launcher) adds the peer
 // to the process's LostPeers, from which every engine then fails its endpoints.
-class Liveness {
+class Keepalive {
 public:
     // How often it looks at queue pairs that retry for ever.
     static constexpr std::chrono::milliseconds kStallInterval{250};
 
-    explicit Liveness(Engine& engine) : engine_(engine) {}
+    explicit Keepalive(Engine& engine) : engine_(engine) {}
 
     // Listeners run inside a poll.
     // An endpoint has failed, and its queued work with it. A listener that cannot go on throws.

@@ -1,4 +1,4 @@
-#include "endpoint/liveness.hpp"
+#include "endpoint/keepalive.hpp"
 
 #include "endpoint/engine.hpp"
 #include "verbs/words.hpp"
@@ -15,7 +15,7 @@ constexpr uint32_t kQuietStalls = 4;
 // What the request with this sequence number was doing, in words.
 const char* operation_at(Endpoint& endpoint, uint64_t sequence) {
     const auto is_it = [&](uint64_t other) { return static_cast<uint32_t>(other - sequence) == 0; };
-    if (sequence != 0 && is_it(endpoint.keepalive.last_probe)) {
+    if (sequence != 0 && is_it(endpoint.watched.last_probe)) {
         return "a check that the awaited peer is alive";
     }
     for (const Completion& waiter : endpoint.sends().waiters()) {
@@ -33,7 +33,7 @@ bool may_stall(const std::unique_ptr<Endpoint>& endpoint) {
 
 }  // namespace
 
-void Liveness::attend() {
+void Keepalive::attend() {
     const EngineGuard guard(engine_.handover());
     engine_.catch_up();
     if (engine_.connector().lost_peers().count() != noticed_ || !unsettled_.empty()) [[unlikely]] {
@@ -53,7 +53,7 @@ void Liveness::attend() {
     }
 }
 
-bool Liveness::attend_stalls() {
+bool Keepalive::attend_stalls() {
     const Clock::time_point now = engine_.clock().coarse_now();
     if (!engine_.adapter().limits().counts_rnr_as_retry) {
         check_stalls_at_ = Clock::time_point::max();
@@ -74,9 +74,9 @@ bool Liveness::attend_stalls() {
     return any_may;
 }
 
-void Liveness::check_stall(Endpoint& endpoint) {
+void Keepalive::check_stall(Endpoint& endpoint) {
     SendQueue& sends = endpoint.sends();
-    KeepaliveState& seen = endpoint.keepalive;
+    KeepaliveState& seen = endpoint.watched;
     seen.stalls =
         std::exchange(seen.completed, sends.completed()) == sends.completed() ? seen.stalls + 1 : 0;
     if (seen.stalls <= kQuietStalls) {
@@ -99,7 +99,7 @@ void Liveness::check_stall(Endpoint& endpoint) {
     endpoint.sever();
 }
 
-void Liveness::review() {
+void Keepalive::review() {
     const uint64_t arrivals = engine_.arrivals();
     is_idle_ = std::exchange(reviewed_arrivals_, arrivals) == arrivals;
     contacts_left_ = is_idle_ ? kContactsPerReview : 1;
@@ -115,7 +115,7 @@ void Liveness::review() {
     }
 }
 
-void Liveness::watch(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
+void Keepalive::watch(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
     if (Endpoint* known = engine_.find(peer, remote_vci)) {
         known->watch();
     } else if (contacts_left_ != 0 && loss_of(peer.key) == nullptr) {
@@ -124,7 +124,7 @@ void Liveness::watch(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
     }
 }
 
-void Liveness::watch_all() {
+void Keepalive::watch_all() {
     for (; watches_left_ != 0; --watches_left_) {
         // One for RMA outlives its windows, and gets no goodbye. Those in use are the RMA layer's.
         Endpoint& next = *engine_.endpoints()[next_watched_++ % engine_.endpoints().size()];
@@ -135,12 +135,12 @@ void Liveness::watch_all() {
     }
 }
 
-const LostPeer* Liveness::loss_of(uint64_t key) const {
+const LostPeer* Keepalive::loss_of(uint64_t key) const {
     const auto found = lost_.find(key);
     return found != lost_.end() ? found->second : nullptr;
 }
 
-void Liveness::on_failure(Endpoint& endpoint, const WorkCompletion& completion) {
+void Keepalive::on_failure(Endpoint& endpoint, const WorkCompletion& completion) {
     break_off(
         endpoint,
         concat(completion.is_receive ? "a receive" : operation_at(endpoint, completion.sequence),
@@ -151,27 +151,27 @@ void Liveness::on_failure(Endpoint& endpoint, const WorkCompletion& completion) 
                    : ""));
 }
 
-void Liveness::on_goodbye(Endpoint& from, const GoodbyeFrame& /*frame*/) {
+void Keepalive::on_goodbye(Endpoint& from, const GoodbyeFrame& /*frame*/) {
     engine_.connector().lost_peers().add({from.connection().peer, from.connection().rank,
                                           concat("the connection from ", from.describe(),
                                                  " is closed: that rank has called MPI_Finalize."),
                                           true});
 }
 
-void Liveness::break_off(Endpoint& endpoint, std::string reason) {
+void Keepalive::break_off(Endpoint& endpoint, std::string reason) {
     LostPeers& lost_peers = engine_.config().rail != 0 ? own_ : engine_.connector().lost_peers();
     const Connection& connection = endpoint.connection();
     fail(endpoint, lost_peers.add({connection.peer, connection.rank, std::move(reason), false}));
 }
 
-void Liveness::fail(Endpoint& endpoint, const LostPeer& cause) {
+void Keepalive::fail(Endpoint& endpoint, const LostPeer& cause) {
     engine_.fail(endpoint, cause);
     for (const auto& listener : on_broken) {
         listener(endpoint);
     }
 }
 
-void Liveness::settle() {
+void Keepalive::settle() {
     LostPeers& lost_peers = engine_.connector().lost_peers();
     while (noticed_ != lost_peers.count()) {
         unsettled_.push_back(&lost_peers.at(noticed_++));
