@@ -192,8 +192,8 @@ void Driver::dealloc_pd(const Command& command) {
 }
 
 void Driver::reg_mr(const Command& command) {
-    const auto in = command.get<ib_uverbs_reg_mr>(kIn);
     const auto& [handle, entry] = create(regions_, [&](Events&) {
+        const auto in = command.get<ib_uverbs_reg_mr>(kIn);
         return std::make_unique<MemoryRegion>(entry_of(domains_, in.pd_handle).object.get(),
                                               reinterpret_cast<void*>(in.start), in.length,
                                               in.hca_va, in.access_flags);
@@ -207,14 +207,15 @@ void Driver::dereg_mr(const Command& command) {
 
 // libmlx5 asks only on RoCE, for the MAC address. The fabric has none, and routes by GID.
 void Driver::create_ah(const Command& command) {
-    const auto in = command.get<ib_uverbs_create_ah>(kIn);
-    ibv_ah_attr address{};
-    copy_path(address, in.attr);
-    copy_global_route(address.grh, in.attr.grh);
-    command.put(kOut, create(addresses_, [&](Events&) {
-                          return std::make_unique<AddressHandle>(
-                              entry_of(domains_, in.pd_handle).object.get(), address);
-                      }).first);
+    const auto& [handle, entry] = create(addresses_, [&](Events&) {
+        const auto in = command.get<ib_uverbs_create_ah>(kIn);
+        ibv_ah_attr address{};
+        copy_path(address, in.attr);
+        copy_global_route(address.grh, in.attr.grh);
+        return std::make_unique<AddressHandle>(entry_of(domains_, in.pd_handle).object.get(),
+                                               address);
+    });
+    command.put(kOut, handle);
     command.put(kMlx5Out, mlx5_ib_create_ah_resp{sizeof(mlx5_ib_create_ah_resp), {}, {}});
 }
 

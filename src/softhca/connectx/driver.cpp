@@ -70,7 +70,7 @@ Driver::Driver(const AdapterConfig& adapter, int fd)
 
 // As the kernel does, this destroys what the program has left.
 Driver::~Driver() {
-    for (const int fd : {fd_, async_fd_}) {
+    for (const int fd : {fd_, async_fd_.load()}) {
         if (of(fd) == this) {
             drivers[fd] = nullptr;
         }
@@ -105,7 +105,9 @@ void Driver::close(int fd) {
         return;
     }
     const std::lock_guard lock(driver->mutex_);
-    if (const auto channel = driver->channel_handles_.extract(fd)) {
+    if (fd == driver->async_fd_) {
+        driver->async_fd_ = -1;
+    } else if (const auto channel = driver->channel_handles_.extract(fd)) {
         status_of("close", [&] { driver->destroy(driver->channels_, channel.mapped()); });
     }
 }

@@ -121,7 +121,7 @@ private:
 
     Device device_;
     int fd_;
-    int async_fd_ = -1;
+    std::atomic<int> async_fd_{-1};
     std::optional<Context> context_;
     std::optional<Doorbells> doorbells_;
 
