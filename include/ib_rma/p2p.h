@@ -41,6 +41,8 @@ IB_RMA_FUNCTION void ib_rma_each_posted(ib_rma_vci* vci,
                                         void (*visit)(ib_rma_receive* receive,
                                                       const ib_rma_envelope* pattern));
 IB_RMA_FUNCTION void ib_rma_count_receive_request(ib_rma_vci* vci);
+/* The host adds to this counter itself, which costs less than a call. */
+IB_RMA_FUNCTION uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci);
 
 /* Returns 1 if a message matches, 0 if none does, or IB_RMA_ERROR. If `claimed` is not null, the
  * message leaves the queue and waits for ib_rma_receive_claimed. */

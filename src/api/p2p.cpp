@@ -10,8 +10,31 @@ static_assert(IB_RMA_AM_MAX_HEADER == ActiveMessages::kMaxHeader &&
 
 namespace {
 
-Envelope to_envelope(const ib_rma_envelope& envelope) {
-    return {envelope.context, envelope.source, envelope.tag};
+// These two are apart, so that the usual cases save no register for them.
+
+[[gnu::noinline]] int send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
+                           const ib_rma_envelope* envelope, bool synchronous, void* request) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        return vci->sender.send(endpoint_of(peer), *data, *envelope, synchronous, request)
+                   ? IB_RMA_SENT
+                   : IB_RMA_NOT_SENT;
+    });
+}
+
+[[gnu::noinline]] int search(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
+                             ib_rma_message** claimed) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        Message* message = vci->receiver.probe({pattern->context, pattern->source, pattern->tag});
+        if (message == nullptr) {
+            return 0;
+        }
+        *status = message->status;
+        if (claimed != nullptr) {
+            vci->receiver.claim(*message);
+            *claimed = reinterpret_cast<ib_rma_message*>(message);
+        }
+        return 1;
+    });
 }
 
 }  // namespace
@@ -23,11 +46,12 @@ size_t ib_rma_eager_limit() {
 // Flattened, since each call on this path would add a tenth to its cost.
 [[gnu::flatten]] int ib_rma_send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
                                  const ib_rma_envelope* envelope, bool synchronous, void* request) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        return vci->sender.send(endpoint_of(peer), *data, *envelope, synchronous, request)
-                   ? IB_RMA_SENT
-                   : IB_RMA_NOT_SENT;
-    });
+    if ((address_of(request) | uintptr_t{synchronous}) != 0 ||
+        !Sender::fits_inline(endpoint_of(peer), *data)) [[unlikely]] {
+        return send(vci, peer, data, envelope, synchronous, request);
+    }
+    static_assert(IB_RMA_SENT == 0);
+    return guarded([&] { Sender::send_inline(endpoint_of(peer), *data, *envelope); });
 }
 
 int ib_rma_cancel_send(ib_rma_vci* vci, const void* request) {
@@ -60,20 +84,14 @@ void ib_rma_count_receive_request(ib_rma_vci* vci) {
     ++vci->engine.counters().recv_requests_made;
 }
 
+uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci) {
+    return &vci->engine.counters().shortcuts;
+}
+
 int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                  ib_rma_message** claimed) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        Message* message = vci->receiver.probe(to_envelope(*pattern));
-        if (message == nullptr) {
-            return 0;
-        }
-        *status = message->status;
-        if (claimed != nullptr) {
-            vci->receiver.claim(*message);
-            *claimed = reinterpret_cast<ib_rma_message*>(message);
-        }
-        return 1;
-    });
+    return vci->receiver.has_nothing_for(pattern->context) ? 0
+                                                           : search(vci, pattern, status, claimed);
 }
 
 int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,

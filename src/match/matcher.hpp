@@ -27,6 +27,12 @@ public:
         return take_later_posted(message);
     }
 
+    // The oldest receive, if the message matches it and it is in no index. It stays queued.
+    PostedNode* find_oldest_posted(const Envelope& message) const {
+        PostedNode* oldest = posted_.unindexed_front();
+        return oldest != nullptr && matches(oldest->envelope, message) ? oldest : nullptr;
+    }
+
     // The earliest message that matches, if any. It stays queued.
     UnexpectedNode* find_unexpected(const Envelope& pattern) {
         if (unexpected_.empty()) [[likely]] {

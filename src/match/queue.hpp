@@ -33,6 +33,8 @@ public:
     bool empty() const { return size_ == 0; }
     size_t size() const { return size_; }
     Node& front() const { return *static_cast<Node*>(ends_.next); }
+    // Null if there is none, or it has been indexed.
+    Node* unindexed_front() const { return ends_.next->entry == kNoEntry ? &front() : nullptr; }
 
     void push_back(Node& node) {
         MatchNode* last = ends_.previous;

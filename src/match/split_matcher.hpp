@@ -18,6 +18,11 @@ public:
     const Matcher& user() const { return user_; }
     Matcher& user() { return user_; }
 
+    // True if the context is the program's, and none of the program's messages waits.
+    bool has_nothing_for(uint32_t context) const {
+        return is_users({context, 0, 0}) && user_.unexpected_size() == 0;
+    }
+
     PostedNode* match_arrival(const Envelope& message) {
         return is_users(message) ? user_.match_arrival(message)
                                  : collectives_.match_arrival(message);

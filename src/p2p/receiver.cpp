@@ -9,8 +9,8 @@ static_assert(sizeof(Message) + 24 <= kEnvelopeCost);
 
 Receiver::Receiver(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
     : host_(host), matcher_(engine.counters()), fetcher_(engine, zero_copy, host) {
-    engine.handle<EagerFrame, &Receiver::on_eager<EagerFrame>>(*this);
-    engine.handle<EagerSyncFrame, &Receiver::on_eager<EagerSyncFrame>>(*this);
+    engine.handle<EagerFrame, &Receiver::on_eager>(*this);
+    engine.handle<EagerSyncFrame, &Receiver::on_any_eager<EagerSyncFrame>>(*this);
     engine.handle<AnnounceFrame, &Receiver::on_announce>(*this);
     engine.handle<CancelFrame, &Receiver::on_cancel>(*this);
 }
@@ -21,6 +21,17 @@ Receiver::~Receiver() {
         discard(static_cast<Message&>(node));
     });
     matcher_.for_each_posted([this](PostedNode& node) { cancel(static_cast<Receive&>(node)); });
+}
+
+bool Receiver::search_and_post(Receive& receive) {
+    if (Message* message = probe(receive.envelope)) {
+        claim(*message);
+        deliver(*message, receive);
+        return true;
+    }
+    receive.is_posted = true;
+    matcher_.add_posted(receive);
+    return false;
 }
 
 bool Receiver::cancel(Receive& receive) {
@@ -52,8 +63,26 @@ inline void Receiver::deliver_eager(Endpoint& from, Receive& receive, const ib_r
     receive.complete(host_, status);
 }
 
+// The usual case, in which nothing is searched and few registers need saving.
+[[gnu::always_inline]] inline void Receiver::on_eager(Endpoint& from, const EagerFrame& frame) {
+    auto* receive = static_cast<Receive*>(matcher_.user().find_oldest_posted(envelope_of(frame)));
+    const std::span<const std::byte> data = payload_of(frame);
+    if (receive == nullptr || receive->buffer.layout != nullptr ||
+        data.size() > receive->buffer.size) [[unlikely]] {
+        on_any_eager(from, frame);
+        return;
+    }
+    matcher_.user().remove_posted(*receive);
+    receive->is_posted = false;
+    ++from.counters().recv_expected;
+    const ib_rma_status status{frame.source, frame.tag, data.size()};
+    copy_bytes(to_pointer(receive->buffer.address), data.data(), data.size());
+    host_.receive_done(receive->storage(), &status, data.size());
+    from.return_credit(credit_for(data.size()));
+}
+
 template <class Frame>
-void Receiver::on_eager(Endpoint& from, const Frame& frame) {
+void Receiver::on_any_eager(Endpoint& from, const Frame& frame) {
     const std::span<const std::byte> data = payload_of(frame);
     const ib_rma_status status{frame.source, frame.tag, data.size()};
     uint64_t sender = 0;

@@ -40,14 +40,11 @@ public:
     // True if a message was waiting, in which case the receive may be complete already.
     bool post(Receive& receive, Envelope pattern) {
         receive.envelope = masked(pattern);
-        if (UnexpectedNode* node = matcher_.find_unexpected(receive.envelope)) {
-            auto& message = static_cast<Message&>(*node);
-            claim(message);
-            deliver(message, receive);
-            return true;
+        if (!has_nothing_for(pattern.context)) [[unlikely]] {
+            return search_and_post(receive);
         }
         receive.is_posted = true;
-        matcher_.add_posted(receive);
+        matcher_.user().add_posted(receive);
         return false;
     }
     bool cancel(Receive& receive);
@@ -57,6 +54,7 @@ public:
         matcher_.for_each_posted([&](PostedNode& node) { visit(static_cast<Receive&>(node)); });
     }
 
+    bool has_nothing_for(uint32_t context) const { return matcher_.has_nothing_for(context); }
     Message* probe(Envelope pattern) {
         return static_cast<Message*>(matcher_.find_unexpected(masked(pattern)));
     }
@@ -77,6 +75,7 @@ private:
                 frame.tag & static_cast<int32_t>(host_.matched_tag_bits & INT32_MAX)};
     }
 
+    bool search_and_post(Receive& receive);
     Receive* match(Endpoint& from, Envelope envelope);
     Message& keep(Endpoint& from, Envelope envelope, const ib_rma_status& status, uint64_t sender);
     void keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status& status, uint64_t sender,
@@ -85,8 +84,9 @@ private:
                        uint64_t sender, const std::byte* data);
     void discard(Message& message) noexcept;
 
+    void on_eager(Endpoint& from, const EagerFrame& frame);
     template <class Frame>
-    void on_eager(Endpoint& from, const Frame& frame);
+    [[gnu::noinline]] void on_any_eager(Endpoint& from, const Frame& frame);
     void on_announce(Endpoint& from, const AnnounceFrame& frame);
     void on_cancel(Endpoint& from, const CancelFrame& frame);
 

@@ -25,8 +25,8 @@ Sender::~Sender() {
     handles_.for_each([](Outgoing& message) { message.abandon(); });
 }
 
-bool Sender::send_slowly(Endpoint& to, const ib_rma_buffer& data, const ib_rma_envelope& envelope,
-                         bool synchronous, void* request) {
+bool Sender::send(Endpoint& to, const ib_rma_buffer& data, const ib_rma_envelope& envelope,
+                  bool synchronous, void* request) {
     const EngineGuard guard(to.handover());
     if (request == nullptr) {
         return !synchronous && may_go_eagerly(to, data.size) && to.is_clear() &&

@@ -23,18 +23,20 @@ public:
 
     // With no request, it sends only what can leave eagerly now, and else returns false.
     bool send(Endpoint& to, const ib_rma_buffer& data, const ib_rma_envelope& envelope,
-              bool synchronous, void* request) {
+              bool synchronous, void* request);
+    // The commonest case of that, which needs no call: a standard send that fits in its work
+    // request.
+    static bool fits_inline(const Endpoint& to, const ib_rma_buffer& data) {
+        return data.layout == nullptr && to.can_send_quickly(sizeof(EagerFrame) + data.size) &&
+               may_go_eagerly(to, data.size);
+    }
+    static void send_inline(Endpoint& to, const ib_rma_buffer& data,
+                            const ib_rma_envelope& envelope) {
         const size_t size = data.size;
-        const size_t length = sizeof(EagerFrame) + size;
-        if (synchronous || request != nullptr || data.layout != nullptr ||
-            !to.can_send_quickly(length) || !may_go_eagerly(to, size)) [[unlikely]] {
-            return send_slowly(to, data, envelope, synchronous, request);
-        }
         alignas(kFrameAlignment) std::array<std::byte, kMaxInline> frame;  // NOLINT(*-member-init)
         copy_bytes(write_eager(to, frame.data(), size, envelope), to_pointer(data.address), size);
         ++to.counters().send_inline;
-        to.send_quickly(frame.data(), length);
-        return true;
+        to.send_quickly(frame.data(), sizeof(EagerFrame) + size);
     }
 
     // The request then ends with no receive: as cancelled, or as sent if it is too late for that.
@@ -118,9 +120,6 @@ private:
         return write_frame(place, EagerFrame{header_for<EagerFrame>(size, envelope.context),
                                              envelope.source, envelope.tag});
     }
-    [[gnu::noinline]] bool send_slowly(Endpoint& to, const ib_rma_buffer& data,
-                                       const ib_rma_envelope& envelope, bool synchronous,
-                                       void* request);
     // `synchronous` is null, or the message that the receiver is to answer. False if there is no
     // room.
     bool send_eagerly(Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,

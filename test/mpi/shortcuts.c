@@ -4,6 +4,8 @@
 // RUN: name=off ranks=2 on=ib MPIR_CVAR_CH4_IB_RMA_SHORTCUTS=0
 // RUN: name=mixed ranks=4 on=ib ODD_RANKS_WITHOUT=1
 // RUN: name=shm ranks=4 on=ib layout=cliques
+// RUN: name=threads ranks=2 on=ib MPIR_CVAR_DEFAULT_THREAD_LEVEL=MPI_THREAD_MULTIPLE
+// RUN: name=vcis ranks=2 on=ib needs=per-vci MPIR_CVAR_CH4_NUM_VCIS=3
 #include "check.h"
 
 #define CHECK_ERROR(call, expected) CHECK_EQ(error_class(call), expected)
@@ -30,7 +32,24 @@ static void bad_messages_are_refused(MPI_Comm comm) {
     CHECK_ERROR(MPI_Waitall(-1, &request, MPI_STATUSES_IGNORE), MPI_ERR_COUNT);
     request = (MPI_Request)MPI_COMM_WORLD;
     CHECK_ERROR(MPI_Waitall(1, &request, MPI_STATUSES_IGNORE), MPI_ERR_REQUEST);
+    CHECK_ERROR(MPI_Wait(&request, ignored), MPI_ERR_REQUEST);
+    CHECK_ERROR(MPI_Test(&request, &word, ignored), MPI_ERR_REQUEST);
+    CHECK_ERROR(MPI_Start(&request), MPI_ERR_REQUEST);
+    CHECK_ERROR(MPI_Wait(NULL, ignored), MPI_ERR_ARG);
+    CHECK_ERROR(MPI_Iprobe(partner, 0, comm, NULL, ignored), MPI_ERR_ARG);
+    CHECK_ERROR(MPI_Iprobe(ranks, 0, comm, &word, ignored), MPI_ERR_RANK);
+    CHECK_ERROR(
+        MPI_Sendrecv(&rank, 1, MPI_INT, partner, -1, &word, 1, MPI_INT, partner, 0, comm, ignored),
+        MPI_ERR_TAG);
     CHECK_EQ(MPI_Send(&word, 1, MPI_INT, MPI_PROC_NULL, 0, comm), MPI_SUCCESS);
+
+    MPI_Recv_init(&word, 1, MPI_INT, partner, 8, comm, &request);
+    MPI_Start(&request);
+    CHECK_ERROR(MPI_Start(&request), MPI_ERR_REQUEST);
+    CHECK_ERROR(MPI_Test(&request, NULL, ignored), MPI_ERR_ARG);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, ignored);
+    MPI_Request_free(&request);
 }
 
 // Plain requests, then a null one, a persistent one and one that fails, then plain ones again.
@@ -58,6 +77,29 @@ static void waitall_ends_every_kind(MPI_Comm comm) {
     MPI_Isend(sent, 2, MPI_INT, partner, 0, comm, &requests[0]);
     MPI_Irecv(received, 1, MPI_INT, partner, 0, comm, &requests[1]);
     CHECK_ERROR(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE), MPI_ERR_IN_STATUS);
+}
+
+// The general code takes over at the failure, and the statuses before it must fit its own.
+static void waitall_reports_in_statuses(MPI_Comm comm) {
+    int two[2] = {rank, rank}, received[3];
+    MPI_Request requests[4] = {MPI_REQUEST_NULL};
+    MPI_Status statuses[4];
+    erase(statuses, sizeof statuses);
+    for (int i = 0; i < 3; i++) {
+        MPI_Irecv(&received[i], 1, MPI_INT, partner, i, comm, &requests[1 + i]);
+        MPI_Send(two, i == 1 ? 2 : 1, MPI_INT, partner, i, comm);
+    }
+    CHECK_ERROR(MPI_Waitall(4, requests, statuses), MPI_ERR_IN_STATUS);
+    CHECK(statuses[0].MPI_SOURCE == MPI_ANY_SOURCE && statuses[1].MPI_SOURCE == partner);
+    CHECK_EQ(statuses[1].MPI_ERROR, MPI_SUCCESS);
+    CHECK_ERROR(statuses[2].MPI_ERROR, MPI_ERR_TRUNCATE);
+    MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+    CHECK(received[0] == partner && received[2] == partner);
+
+    MPI_Irecv(received, 1, MPI_INT, partner, 0, comm, requests);
+    MPI_Send(two, 2, MPI_INT, partner, 0, comm);
+    CHECK_ERROR(MPI_Wait(requests, MPI_STATUS_IGNORE), MPI_ERR_TRUNCATE);
+    CHECK(requests[0] == MPI_REQUEST_NULL);
 }
 
 static void receive_is_sound(MPI_Comm comm) {
@@ -102,8 +144,66 @@ static int count_deletion(MPI_Comm comm, int key, void* deletions, void* state) 
 }
 
 static bool has_shortcuts(void) {
-    const char* vcis = getenv("MPIR_CVAR_CH4_NUM_VCIS");
-    return getenv(CVAR("SHORTCUTS")) == NULL && (vcis == NULL || strcmp(vcis, "1") == 0);
+    return getenv(CVAR("SHORTCUTS")) == NULL && !on_ch3();
+}
+
+#define CHECK_SHORTCUT(call)                                 \
+    do {                                                     \
+        describe("%s", #call);                               \
+        mark_counters();                                     \
+        CHECK_EQ(call, MPI_SUCCESS);                         \
+        CHECK_COUNTED("shortcuts", has_shortcuts() ? 1 : 0); \
+    } while (0)
+
+static void check_arrival(const MPI_Status* status) {
+    CHECK(word == partner && status->MPI_SOURCE == partner && received_count(status, MPI_INT) == 1);
+    word = -1;
+}
+
+static void each_call_takes_its_shortcut(void) {
+    MPI_Comm comm;
+    MPI_Request request, send;
+    MPI_Status status;
+    int flag = 0;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    const int sources[] = {partner, MPI_ANY_SOURCE};
+    for (const int* source = sources; source < sources + LENGTH(sources); source++) {
+        CHECK_SHORTCUT(MPI_Send(&rank, 1, MPI_INT, partner, 1, comm));
+        for (flag = 0; !flag;) {
+            CHECK_SHORTCUT(MPI_Iprobe(*source, 1, comm, &flag, &status));
+        }
+        CHECK(status.MPI_SOURCE == partner && received_count(&status, MPI_INT) == 1);
+        CHECK_SHORTCUT(MPI_Recv(&word, 1, MPI_INT, *source, 1, comm, &status));
+        check_arrival(&status);
+
+        CHECK_SHORTCUT(MPI_Sendrecv(&rank, 1, MPI_INT, partner, 2, &word, 1, MPI_INT, *source, 2,
+                                    comm, &status));
+        check_arrival(&status);
+
+        CHECK_SHORTCUT(MPI_Irecv(&word, 1, MPI_INT, *source, 3, comm, &request));
+        CHECK_SHORTCUT(MPI_Isend(&rank, 1, MPI_INT, partner, 3, comm, &send));
+        for (flag = 0; !flag;) {
+            CHECK_SHORTCUT(MPI_Test(&request, &flag, &status));
+        }
+        check_arrival(&status);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+
+        MPI_Recv_init(&word, 1, MPI_INT, *source, 4, comm, &request);
+        MPI_Send_init(&rank, 1, MPI_INT, partner, 4, comm, &send);
+        for (int round = 0; round < 2; round++) {
+            CHECK_SHORTCUT(MPI_Start(&request));
+            CHECK_SHORTCUT(MPI_Startall(1, &send));
+            CHECK_SHORTCUT(round == 0 ? MPI_Wait(&request, &status)
+                                      : MPI_Waitall(1, &request, &status));
+            check_arrival(&status);
+            MPI_Wait(&send, MPI_STATUS_IGNORE);
+        }
+        MPI_Request_free(&request);
+        MPI_Request_free(&send);
+    }
+    CHECK_SHORTCUT(MPI_Barrier(comm));
+    CHECK_SHORTCUT(MPI_Allreduce(&rank, &word, 1, MPI_INT, MPI_MAX, comm));
+    MPI_Comm_free(&comm);
 }
 
 // More receives than are kept for reuse, and waits that end within runs of sends of one packet.
@@ -229,11 +329,15 @@ int main(void) {
     for (int distance = 1; distance < ranks; distance *= 2) {
         partner = rank ^ distance;
         waitall_ends_every_kind(MPI_COMM_WORLD);
+        waitall_reports_in_statuses(MPI_COMM_WORLD);
         bad_messages_are_refused(MPI_COMM_WORLD);
         receives_inherit_nothing(MPI_COMM_WORLD);
         long_windows_release_their_communicator();
     }
     partner = ranks - 1 - rank;
+    if (ranks == 2) {
+        each_call_takes_its_shortcut();
+    }
     bad_messages_are_refused(reversed);
     // In `reversed`, the partner has the number that this rank has in the world.
     MPI_Request request;

@@ -177,7 +177,7 @@ static void peer_lost(int vci, const ib_rma_loss* loss) {
     if (MPIDI_IB_RMA_global.uses_generic_protocols) {
         MPIDI_IB_RMA_abort_with(loss->reason);
     }
-    MPIDI_IB_RMA_global.has_shortcuts = false;
+    MPIDI_IB_RMA_global.shortcuts = MPIDI_IB_RMA_NO_SHORTCUTS;
     MPIDI_IB_RMA_global.vcis[vci].has_losses = true;
     MPIDI_IB_RMA_global.vcis[vci].waits_to_review = WAITS_PER_REVIEW;
     ib_rma_each_posted(MPIDI_IB_RMA_VCI(vci), MPIDI_IB_RMA_end_if_hopeless);

@@ -15,9 +15,19 @@ typedef struct {
     unsigned idle_polls;
     int waits_to_review; /* see ib_rma_faults.c */
     bool has_losses;
+    void** peers; /* endpoints to the same VCI, by rank in the job; null until one is used */
+    /* See ib_rma_shortcut_progress.h. */
+    int polls_until_global;
+    int spare_count;
+    MPIR_Request* spares;
+    uint64_t* shortcuts; /* the counter */
 } MPIDI_IB_RMA_vci_t;
 
-enum { MPIDI_IB_RMA_MOST_SPARES = 256 };
+enum {
+    MPIDI_IB_RMA_NO_SHORTCUTS,
+    MPIDI_IB_RMA_SHORTCUTS_ON_ONE_VCI,
+    MPIDI_IB_RMA_SHORTCUTS_ON_SEVERAL
+};
 
 typedef struct {
     ib_rma_process* process; /* null in a job on one node, until it meets another job */
@@ -25,10 +35,8 @@ typedef struct {
     bool yields;
     bool uses_generic_protocols; /* MPICH's own, on active messages across the network */
     bool has_ch4_selection_file; /* MPI_T_finalize frees the variable that says so */
-    bool has_shortcuts;          /* see ib_rma_shortcuts.c */
-    int spare_count;
+    uint8_t shortcuts;           /* see ib_rma_shortcut.h */
     MPIDI_IB_RMA_vci_t vcis[MPIDI_CH4_MAX_VCIS];
-    MPIR_Request* spares[MPIDI_IB_RMA_MOST_SPARES]; /* see ib_rma_request.h */
 } MPIDI_IB_RMA_global_t;
 
 extern MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
@@ -40,7 +48,7 @@ int MPIDI_IB_RMA_coll_open(ib_rma_address* own_address);
 void MPIDI_IB_RMA_coll_agree(void); /* once the addresses are exchanged */
 void MPIDI_IB_RMA_coll_forget(MPIR_Comm* comm);
 void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host);
-void MPIDI_IB_RMA_free_spares(void);
+void MPIDI_IB_RMA_free_spares(int vci);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
 void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host);
 
@@ -87,6 +95,18 @@ typedef struct {
 
 enum { MPIDI_IB_RMA_SENDING = SRC_VCI_FROM_SENDER, MPIDI_IB_RMA_RECEIVING = SRC_VCI_FROM_RECVER };
 
+static inline MPIDI_IB_RMA_vcis_t MPIDI_IB_RMA_hashed_vcis(int side, MPIR_Comm* comm, int source,
+                                                           int target, int tag) {
+#if MPIDI_CH4_VCI_METHOD == MPICH_VCI__COMM
+    const int vci = MPIDI_hash_local_vci(comm->seq); /* all ranks have the same number of them */
+    return (MPIDI_IB_RMA_vcis_t){vci, vci};
+#else
+    return (MPIDI_IB_RMA_vcis_t){
+        MPIDI_get_vci(side, comm, source, target, tag),
+        MPIDI_get_vci(side | DST_VCI_FROM_SENDER, comm, source, target, tag)};
+#endif
+}
+
 /* Those of the ranks' streams, or else MPICH's choice. Shared memory chooses likewise, so both
  * halves of a wildcard receive are under one lock. */
 static inline MPIDI_IB_RMA_vcis_t MPIDI_IB_RMA_vcis_of(int side, MPIR_Comm* comm, int attr,
@@ -96,11 +116,9 @@ static inline MPIDI_IB_RMA_vcis_t MPIDI_IB_RMA_vcis_of(int side, MPIR_Comm* comm
         return vcis;
     }
     MPIDI_EXPLICIT_VCIS(comm, attr, source, target, vcis.sender, vcis.receiver);
-    if (vcis.sender == 0 && vcis.receiver == 0) {
-        vcis.sender = MPIDI_get_vci(side, comm, source, target, tag);
-        vcis.receiver = MPIDI_get_vci(side | DST_VCI_FROM_SENDER, comm, source, target, tag);
-    }
-    return vcis;
+    return vcis.sender == 0 && vcis.receiver == 0
+               ? MPIDI_IB_RMA_hashed_vcis(side, comm, source, target, tag)
+               : vcis;
 }
 
 ib_rma_endpoint* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_vci);

@@ -23,6 +23,7 @@ static int open_adapter(ib_rma_address* own_address) {
     MPL_atomic_write_barrier(); /* other threads may be polling */
     for (int vci = 0; vci < MPIDI_global.n_total_vcis; vci++) {
         MPIDI_IB_RMA_VCI(vci) = ib_rma_vci_of(MPIDI_IB_RMA_job.process, vci);
+        MPIDI_IB_RMA_global.vcis[vci].shortcuts = ib_rma_shortcut_counter(MPIDI_IB_RMA_VCI(vci));
     }
     MPIDI_IB_RMA_global.process = MPIDI_IB_RMA_job.process;
     return MPI_SUCCESS;
@@ -158,16 +159,21 @@ int MPIDI_IB_RMA_init_vcis(int num_vcis, int* num_vcis_actual) {
 int MPIDI_IB_RMA_post_init(void) {
     MPIDI_IB_RMA_global.has_ch4_selection_file =
         MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0';
-    MPIDI_IB_RMA_global.has_shortcuts = MPIDI_IB_RMA_global.process != NULL &&
-                                        MPIDI_global.n_total_vcis == 1 &&
-                                        ib_rma_settings_allow_shortcuts();
+    if (MPIDI_IB_RMA_global.process != NULL && ib_rma_settings_allow_shortcuts()) {
+        MPIDI_IB_RMA_global.shortcuts = MPIDI_global.n_total_vcis == 1
+                                            ? MPIDI_IB_RMA_SHORTCUTS_ON_ONE_VCI
+                                            : MPIDI_IB_RMA_SHORTCUTS_ON_SEVERAL;
+    }
     return MPI_SUCCESS;
 }
 
 int MPIDI_IB_RMA_mpi_finalize_hook(void) {
     const int mpi_errno = MPIDI_IB_RMA_leave_despite_losses();
     ib_rma_coll_close();
-    MPIDI_IB_RMA_free_spares();
+    for (int vci = 0; vci < MPIDI_CH4_MAX_VCIS; vci++) {
+        MPIDI_IB_RMA_free_spares(vci);
+        MPL_free(MPIDI_IB_RMA_global.vcis[vci].peers);
+    }
     MPIDI_IB_RMA_forget_layouts();
     MPIDI_IB_RMA_forget_notes();
     MPIDI_IB_RMA_forget_strangers();
@@ -176,15 +182,35 @@ int MPIDI_IB_RMA_mpi_finalize_hook(void) {
     return mpi_errno;
 }
 
+/* Where the endpoint is remembered, if anywhere. The core's own look-up costs as much as a send. */
+static void** place_of(MPIDI_av_entry_t* av, int vci, int remote_vci) {
+    if (vci == 0 && remote_vci == 0) {
+        return &MPIDI_IB_RMA_AV(av).peer;
+    }
+    MPIDI_IB_RMA_vci_t* state = &MPIDI_IB_RMA_global.vcis[vci];
+    const size_t rank = ((uintptr_t)av - (uintptr_t)&MPIDIU_get_av(0, 0)) / sizeof(*av);
+    if (vci != remote_vci || rank >= (size_t)MPIR_Process.size) {
+        return NULL;
+    }
+    if (unlikely(state->peers == NULL)) {
+        state->peers = MPL_calloc(MPIR_Process.size, sizeof(void*), MPL_MEM_ADDRESS);
+    }
+    return state->peers != NULL ? &state->peers[rank] : NULL;
+}
+
 ib_rma_endpoint* MPIDI_IB_RMA_connect(MPIDI_av_entry_t* av, int vci, int remote_vci) {
+    void** place = place_of(av, vci, remote_vci);
+    if (likely(place != NULL && *place != NULL)) {
+        return *place;
+    }
     const MPIDI_IB_RMA_identity_t identity = MPIDI_IB_RMA_identity_of(av);
     ib_rma_endpoint* peer =
         ib_rma_connect(MPIDI_IB_RMA_VCI(vci), &identity.address, (int)identity.rank, remote_vci);
     if (peer == NULL) {
         MPIDI_IB_RMA_abort();
     }
-    if (vci == 0 && remote_vci == 0) {
-        MPIDI_IB_RMA_AV(av).peer = peer;
+    if (place != NULL) {
+        *place = peer;
     }
     return peer;
 }

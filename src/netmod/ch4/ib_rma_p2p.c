@@ -29,9 +29,10 @@ void MPIDI_IB_RMA_run_out_of_requests(void) {
     MPIDI_IB_RMA_abort_with(text);
 }
 
-void MPIDI_IB_RMA_free_spares(void) {
-    while (MPIDI_IB_RMA_global.spare_count > 0) {
-        MPIR_Request* request = MPIDI_IB_RMA_global.spares[--MPIDI_IB_RMA_global.spare_count];
+void MPIDI_IB_RMA_free_spares(int vci) {
+    for (MPIDI_IB_RMA_vci_t* state = &MPIDI_IB_RMA_global.vcis[vci]; state->spares != NULL;) {
+        MPIR_Request* request = state->spares;
+        state->spares = request->next;
         request->comm = NULL;
         MPIR_Object_set_ref(request, 1);
         MPIR_Request_free(request);
@@ -55,20 +56,15 @@ static void send_cancelled(void* pending) {
 }
 
 static void receive_matched(ib_rma_receive* receive) {
+    MPIDI_IB_RMA_state_of(MPIDI_IB_RMA_request_of(receive))->is_matched = true;
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     int cancelled = 0;
     MPIDI_anysrc_try_cancel_partner(MPIDI_IB_RMA_request_of(receive), &cancelled);
 #endif
 }
 
-static void set_status(MPI_Status* status, const ib_rma_status* message, size_t count) {
-    status->MPI_SOURCE = message->source;
-    status->MPI_TAG = message->tag;
-    MPIR_STATUS_SET_COUNT(*status, count);
-}
-
 /* Like MPICH's other paths, this one checks only where it unpacks. */
-static size_t element_size_of(const ib_rma_buffer* buffer, MPI_Datatype datatype) {
+static uint32_t element_size_of(const ib_rma_buffer* buffer, MPI_Datatype datatype) {
     if (likely(buffer->layout == NULL)) {
         return 0;
     }
@@ -105,12 +101,13 @@ static __attribute__((noinline)) void end_unusual_receive(MPIR_Request* request,
 
 static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
     MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
-    set_status(&request->status, status, received);
+    MPIDI_IB_RMA_set_status(&request->status, status, received);
     if (unlikely(status->size > received || MPIDI_IB_RMA_state_of(request)->element_size != 0 ||
-                 has_partner(request))) {
+                 has_partner(request) || *MPIDI_IB_RMA_references(request) != 2)) {
         end_unusual_receive(request, status, received);
-    } else {
-        MPIDI_Request_complete_fast(request);
+    } else { /* MPIDI_Request_complete_fast, without its two atomic operations */
+        *MPIDI_IB_RMA_references(request) = 1;
+        MPL_atomic_release_store_int(&request->cc, 0);
     }
 }
 
@@ -201,6 +198,7 @@ static MPIR_Request* post_receive(void* buf, MPI_Aint count, MPI_Datatype dataty
                                   MPIR_Request* partner) {
     MPIR_Request* request = MPIDI_IB_RMA_prepare_receive(
         MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, vci, 2), comm);
+    MPIR_Comm_add_ref(comm);
     ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(request)->receive;
     int outcome = IB_RMA_POSTED;
     if (likely(MPIDI_IB_RMA_VCI(vci) != NULL)) {
@@ -294,10 +292,7 @@ static int probe_natively(int source, int tag, MPIR_Comm* comm, int context_offs
         (*message)->comm = comm;
         MPIR_Comm_add_ref(comm);
     }
-    if (status != MPI_STATUS_IGNORE) {
-        set_status(status, &found, found.size);
-        MPIR_STATUS_SET_CANCEL_BIT(*status, FALSE);
-    }
+    MPIDI_IB_RMA_set_probed_status(status, &found);
     return MPI_SUCCESS;
 }
 

@@ -9,7 +9,8 @@ typedef struct {
         ib_rma_receive receive;
         ib_rma_message* claimed; /* by a matching probe */
     };
-    size_t element_size; /* unless 0, a message must hold whole elements of this size */
+    uint32_t element_size; /* unless 0, a message must hold whole elements of this size */
+    uint32_t is_matched;   /* by a message that is still on its way */
 } MPIDI_IB_RMA_request_state_t;
 _Static_assert(sizeof(MPIDI_IB_RMA_request_state_t) <= sizeof(MPIDI_IB_RMA_request_t),
                "it overlays that");
@@ -36,45 +37,33 @@ static inline MPIR_Request* MPIDI_IB_RMA_create_request(MPIR_Request_kind_t kind
     return request;
 }
 
+/* An object's reference count, for plain loads and stores. That of a receive changes only under its
+ * VCI's lock. */
+#define MPIDI_IB_RMA_references(object) ((int*)&(object)->ref_count)
+
+/* The caller adds a reference to `comm`. That keeps the context from being reused, and tells
+ * MPI_Wait whose error handler to call. */
 static inline MPIR_Request* MPIDI_IB_RMA_prepare_receive(MPIR_Request* request, MPIR_Comm* comm) {
-    /* Keeps the context from being reused, and tells MPI_Wait whose error handler to call. */
     request->comm = comm;
-    MPIR_Comm_add_ref(comm);
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
     MPIDI_IB_RMA_state_of(request)->element_size = 0;
+    MPIDI_IB_RMA_state_of(request)->is_matched = false;
     return request;
 }
 
-/* Shortcuts keep the receives that they end for those that they start, since a round trip through
- * MPICH's pool costs more than matching the message. They have one VCI and one thread at a time. */
-static inline void MPIDI_IB_RMA_end_receive(MPIR_Request* request) {
-    MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
-    if (unlikely(MPIR_Object_get_ref(request) != 1 || request->comm == NULL ||
-                 HANDLE_IS_BUILTIN(request->handle) ||
-                 global->spare_count == MPIDI_IB_RMA_MOST_SPARES)) {
-        MPIR_Request_free(request);
-        return;
-    }
-    MPIR_Object_set_ref(request, 0);
-    global->spares[global->spare_count++] = request;
-    MPIR_Comm_release(request->comm);
+static inline void MPIDI_IB_RMA_set_status(MPI_Status* status, const ib_rma_status* message,
+                                           size_t count) {
+    status->MPI_SOURCE = message->source;
+    status->MPI_TAG = message->tag;
+    status->count_hi_and_cancelled = 0;
+    MPIR_STATUS_SET_COUNT(*status, count);
 }
 
-static inline MPIR_Request* MPIDI_IB_RMA_reuse_receive(MPIR_Comm* comm) {
-    MPIDI_IB_RMA_global_t* global = &MPIDI_IB_RMA_global;
-    if (unlikely(global->spare_count == 0)) {
-        ib_rma_count_receive_request(MPIDI_IB_RMA_VCI(0));
-        return MPIDI_IB_RMA_prepare_receive(
-            MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, 0, 2), comm);
+static inline void MPIDI_IB_RMA_set_probed_status(MPI_Status* status,
+                                                  const ib_rma_status* message) {
+    if (status != MPI_STATUS_IGNORE) {
+        MPIDI_IB_RMA_set_status(status, message, message->size);
     }
-    MPIR_Request* request = global->spares[--global->spare_count];
-    MPIR_Object_set_ref(request, 2);
-    MPIR_cc_set(&request->cc, 1);
-    request->cc_ptr = &request->cc;
-    request->status.MPI_ERROR = MPI_SUCCESS;
-    MPIR_STATUS_SET_CANCEL_BIT(request->status, FALSE);
-    MPID_Request_create_hook(request);
-    return MPIDI_IB_RMA_prepare_receive(request, comm);
 }
 
 typedef struct {
