@@ -1,4 +1,4 @@
-"""On the ConnectX model, makes ib-rma drive the adapter itself, and proves by counter that it did."""
+"""On the ConnectX model, makes ib-rma take its direct path, and proves by counter that it did."""
 
 import re
 from dataclasses import replace
@@ -10,7 +10,8 @@ TRANSPORT = "MPIR_CVAR_CH4_IB_RMA_TRANSPORT"
 REPORT = "MPIR_CVAR_CH4_IB_RMA_REPORT"
 # For a run that does not set these itself.
 SETTINGS = {TRANSPORT: "mlx5", REPORT: "1"}
-REPORT_LINE = re.compile(r"ib-rma: rank \d+: (\w+) (\d+|mlx5|verbs)\n")
+REPORT_LINE = re.compile(
+    r"ib-rma: rank \d+: (?:(\w+) (\d+)|transport \w+|no registration is cached: .*)\n")
 
 
 def total(outcome: Outcome, counter: str) -> int:

@@ -1,11 +1,7 @@
-import sys
 import unittest
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from harness import direct_path  # noqa: E402
-from harness.process import Outcome  # noqa: E402
+from harness import direct_path
+from harness.process import Outcome
 
 THROUGH_VERBS = Outcome(0, "No Errors\nib-rma: rank 1: doorbells 7\n"
                            "ib-rma: rank 1: transport verbs\n", 0)
