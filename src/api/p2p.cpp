@@ -24,7 +24,8 @@ namespace {
 [[gnu::noinline]] int search(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                              ib_rma_message** claimed) {
     return guarded<int>(IB_RMA_ERROR, [&] {
-        Message* message = vci->receiver.probe({pattern->context, pattern->source, pattern->tag});
+        UnexpectedMessage* message =
+            vci->receiver.probe({pattern->context, pattern->source, pattern->tag});
         if (message == nullptr) {
             return 0;
         }
@@ -97,7 +98,7 @@ int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status*
 int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,
                            ib_rma_message* message) {
     return guarded([&] {
-        vci->receiver.deliver(*reinterpret_cast<Message*>(message),
+        vci->receiver.deliver(*reinterpret_cast<UnexpectedMessage*>(message),
                               Receive::start(receive, to_buffer(*buffer)));
     });
 }

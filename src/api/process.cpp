@@ -82,7 +82,7 @@ void ib_rma_close(ib_rma_process* process) {
 
 void ib_rma_own_address(const ib_rma_process* process, ib_rma_address* address) {
     ProcessAddress own = process->fabric.address();
-    own.has_setback = process->fabric.setback().empty() ? 0 : 1;
+    own.fell_back = process->fabric.fallback_reason().empty() ? 0 : 1;
     *address = std::bit_cast<ib_rma_address>(own);
 }
 

@@ -48,7 +48,7 @@ template <Call::Kind Kind>
         Call call(Kind, kIsPut ? IB_RMA_REPLACE : IB_RMA_NO_OP,
                   to_buffer({where.target_offset, size, where.target}));
         (kIsPut ? call.operands : call.results) =
-            Stream(to_buffer({address_of(origin), size, where.origin}));
+            LocalOperand(to_buffer({address_of(origin), size, where.origin}));
         return window.issue(call, rank, displacement);
     });
 }
@@ -149,8 +149,8 @@ int ib_rma_accumulate(ib_rma_window* window, const ib_rma_accumulation* accumula
         call.element_size = accumulation->element_size;
         call.is_ordered = !accumulation->unordered;
         call.compare = accumulation->compare;
-        call.operands = Stream(to_buffer(accumulation->origin).first(call.remote.size));
-        call.results = Stream(to_buffer(accumulation->result).first(call.remote.size));
+        call.operands = LocalOperand(to_buffer(accumulation->origin).first(call.remote.size));
+        call.results = LocalOperand(to_buffer(accumulation->result).first(call.remote.size));
         return window_of(window).issue(call, target->rank, target->displacement);
     });
 }

@@ -16,14 +16,15 @@ int ib_rma_meet_neighbours(ib_rma_process* process, const ib_rma_address* addres
                         sizeof(address));
             return address;
         };
-        if (const std::string setback = process->fabric.setback(); !setback.empty()) {
+        if (const std::string fallback_reason = process->fabric.fallback_reason();
+            !fallback_reason.empty()) {
             int first = 0;
-            while (first < own_rank && address_at(first).has_setback == 0) {
+            while (first < own_rank && address_at(first).fell_back == 0) {
                 ++first;
             }
             if (first == own_rank) {
                 const std::string line =
-                    concat("ib-rma: rank ", own_rank, ": ", setback,
+                    concat("ib-rma: rank ", own_rank, ": ", fallback_reason,
                            ". Ranks with this fault use verbs, which is slower. To choose that, "
                            "set MPIR_CVAR_CH4_IB_RMA_TRANSPORT=verbs.\n");
                 static_cast<void>(std::fputs(line.c_str(), stderr));

@@ -44,7 +44,7 @@ enum class Algorithm : uint8_t {
     kPairwise,
     // Small messages, by dissemination (barrier), down a k-nomial tree (bcast), up a binomial one
     // (reduce), by recursive doubling (allreduce), by Bruck's (allgather), and to every other rank
-    // (alltoall).
+    // (alltoall). "Slots" is the settings' word for SmallMessages.
     kSlots,
     kSlotsBruck,
     kKnomial,         // of radix kKnomialRadix

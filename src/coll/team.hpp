@@ -20,9 +20,9 @@ struct [[nodiscard]] Step : std::suspend_always {
     bool is_over;
 };
 
-// The ranks of one call as its schedule sees them, and the step that the schedule has reached.
-// A transfer is a small message if the call uses those and the adapter reaches the rank. Other
-// transfers are left to the host.
+// The state of one call, and no lasting group as in UCC: its ranks as its schedule sees them, and
+// the step that the schedule has reached. A transfer is a small message if the call uses those and
+// the adapter reaches the rank. Other transfers are left to the host.
 class Team : public boost::intrusive::list_base_hook<
                  boost::intrusive::link_mode<boost::intrusive::normal_link>> {
 public:

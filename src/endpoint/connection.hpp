@@ -9,12 +9,7 @@
 
 namespace ib_rma {
 
-//             a send, or the         the peer can          Endpoint::close() at either
-//            peer's handshake          receive             end, or the peer is lost
-//   unknown ----------------> connecting ------> connected -----------------------> closing
-//      ^                                                                               |
-//      +---------------------- each end has all that the other sent -------------------+
-//
+// They follow in this order, and closing leads back to unknown; docs/architecture.md draws it.
 // Any state can become failed, which is final.
 enum class PeerState : uint8_t { kUnknown, kConnecting, kConnected, kClosing, kFailed };
 

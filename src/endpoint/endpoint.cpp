@@ -75,7 +75,7 @@ std::byte* Endpoint::reserve(size_t length) {
         return nullptr;
     }
     IB_RMA_ASSERT(length <= max_frame_);
-    PacketInHand& packet = engine_.resources.packet;
+    ReservedPacket& packet = engine_.resources.packet;
     packet.takes_credit = credit_due_ && length <= kMaxRingPacket;
     packet.length = round_up(length, kFrameAlignment);
     size_t offset = 0;
@@ -92,7 +92,7 @@ std::byte* Endpoint::reserve(size_t length) {
 }
 
 bool Endpoint::commit(Route way) {
-    PacketInHand& reserved = engine_.resources.packet;
+    ReservedPacket& reserved = engine_.resources.packet;
     SendBuffer* buffer = reserved.buffer;
     const std::span packet(buffer != nullptr ? buffer->data() : reserved.inline_data.data(),
                            reserved.length);

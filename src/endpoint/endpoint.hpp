@@ -18,8 +18,8 @@ class Engine;
 struct Ring;
 
 // What an engine's endpoints read or count on their fastest paths.
-struct EngineState {
-    EngineState(Engine& engine, HandoverQueue* handovers) : handover(engine, handovers) {}
+struct EngineHotFields {
+    EngineHotFields(Engine& engine, HandoverQueue* handovers) : handover(engine, handovers) {}
 
     uint64_t polls = 0;
     uint64_t reviews = 0;
@@ -258,7 +258,7 @@ private:
     bool post_close();
     void stop_posting();
 
-    EngineState& state_;
+    EngineHotFields& state_;
     Engine& engine_;
     Connection& connection_;
     SendQueue sends_;

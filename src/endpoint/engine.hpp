@@ -37,7 +37,7 @@ struct EngineConfig {
 };
 
 // Between an endpoint's reserve() and its commit().
-struct PacketInHand {
+struct ReservedPacket {
     SendBuffer* buffer = nullptr;  // unless it goes inline
     size_t length = 0;
     bool takes_credit = false;
@@ -51,7 +51,7 @@ struct EndpointResources {
     size_t spare_credit;
     std::vector<Endpoint*>
         waiting{};  // NOLINT(*-redundant-member-init): with a backlog, or closing
-    PacketInHand packet{};
+    ReservedPacket packet{};
 };
 
 // An interface of a transport, its endpoints, and the progress that gives their frames to the
@@ -68,7 +68,7 @@ public:
     const EngineConfig& config() const { return config_; }
     Connector& connector() const { return connector_; }
     Interface& interface() const { return *interface_; }
-    EngineState& state() { return state_; }
+    EngineHotFields& state() { return state_; }
     Counters& counters() { return state_.counters; }
     uint64_t polls() const { return state_.polls; }
     uint64_t arrivals() const { return state_.counters.ring_received + receives_; }
@@ -177,7 +177,7 @@ private:
     void take_failure(WorkCompletion completion);
     void on_batch(Endpoint& from, const BatchFrame& batch);
 
-    EngineState state_;
+    EngineHotFields state_;
     const Adapter& adapter_;
     Connector& connector_;
     EngineConfig config_;

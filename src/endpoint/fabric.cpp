@@ -145,10 +145,10 @@ bool Fabric::assist(Engine& engine) {
     return shook_hands;
 }
 
-std::string Fabric::setback() const {
-    const auto found =
-        std::ranges::find_if(transports_, [](const auto& each) { return !each->setback.empty(); });
-    return found != transports_.end() ? (*found)->setback : "";
+std::string Fabric::fallback_reason() const {
+    const auto found = std::ranges::find_if(
+        transports_, [](const auto& each) { return !each->fallback_reason.empty(); });
+    return found != transports_.end() ? (*found)->fallback_reason : "";
 }
 
 const char* Fabric::transport_name() const {

@@ -28,7 +28,8 @@ AdapterConfig adapter_config(const Settings& settings);
 // Says at once how much must be pinned in all, where each registration could tell only of itself.
 void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives);
 
-// All that one process has on the network: adapters, transports, the connector and the engines.
+// What UCP calls a context. All that one process has on the network: adapters, transports, the
+// connector and the engines.
 class Fabric {
 public:
     // Throws NoAdapter if there is none.
@@ -48,7 +49,7 @@ public:
     Counters counters();
     // As the setting TRANSPORT names it, and why it is not the one that the adapter should have.
     const char* transport_name() const;
-    std::string setback() const;
+    std::string fallback_reason() const;
 
     // True if anything happened.
     [[gnu::always_inline]] bool poll(Engine& engine) {

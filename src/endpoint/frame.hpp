@@ -23,7 +23,7 @@ enum class FrameType : uint8_t {
     // p2p
     kEager,
     kEagerSync,
-    kAnnounce,
+    kRequestToSend,
     kClearToSend,
     kData,
     kSendDone,

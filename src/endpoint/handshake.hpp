@@ -15,7 +15,7 @@ struct ProcessAddress {
     uint64_t key;  // random: names the process, and proves that a caller has seen this address
     uint32_t ud_qpn;
     PortAddress port;
-    uint16_t has_setback = 0;  // so that only one rank tells of a slower transport
+    uint16_t fell_back = 0;    // so that only one rank tells of a slower transport
     uint32_t coll_digest = 0;  // of the settings that choose algorithms for collectives
 };
 

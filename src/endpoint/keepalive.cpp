@@ -83,7 +83,7 @@ void Keepalive::check_stall(Endpoint& endpoint) {
         return;
     }
     ++engine_.counters().roll_calls;
-    if (sends.queue_pair()->probe_apart()) {
+    if (sends.queue_pair()->probe_on_keepalive_qp()) {
         return;
     }
     if (const Connection& connection = endpoint.connection(); !endpoint.is_closed_at_both_ends()) {

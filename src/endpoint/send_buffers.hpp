@@ -57,8 +57,6 @@ public:
         return buffer;
     }
 
-    size_t buffer_size() const { return buffer_size_; }
-
 private:
     friend class SendBuffer;
     // 256 KiB in flight covers the bandwidth-delay product of a 400 Gb/s link.

@@ -5,7 +5,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 
 namespace ib_rma {
 
@@ -27,7 +27,7 @@ public:
     }
 
 private:
-    Descriptor descriptor_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    FileDescriptor descriptor_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
 };
 
 }  // namespace ib_rma

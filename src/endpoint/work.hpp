@@ -21,7 +21,8 @@ T& take_front(Fifo<T>& fifo) {
     return first;
 }
 
-// Something to post, in order with everything else on its endpoint, as room allows.
+// Something to post, in order with everything else on its endpoint, as room allows. It is what
+// uct_pending_req_t is in UCX.
 class Operation : public FifoHook {
 public:
     // These two may run on the service thread, and then touch only the operation and the
@@ -49,8 +50,9 @@ public:
     void fail(Endpoint& /*endpoint*/) final { delete this; }
 };
 
-// Waits for a work request, and so for all before it on the same endpoint. A lent engine's
-// completions wait for the application, unless they only free a buffer.
+// A callback, as uct_completion_t. It waits for a work request, and so for all before it on the
+// same endpoint. A lent engine's completions wait for the application, unless they only free a
+// buffer.
 class Completion : public FifoHook {
 public:
     virtual void completed() = 0;

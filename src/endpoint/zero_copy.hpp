@@ -42,7 +42,8 @@ private:
     StagingPool::Lease staging_;
 };
 
-// Decides which buffers the adapter reaches in place, and registers them.
+// The policy for zero-copy transfers: which buffers the adapter reaches in place, and so are
+// registered, and which are better copied through a staging buffer.
 class ZeroCopy {
 public:
     ZeroCopy(RegistrationCache& cache, const Adapter& adapter, const Settings& settings)

@@ -1,7 +1,7 @@
 libib_rma_core_la_SOURCES += \
     src/memory/address_space_monitor.cpp \
     src/memory/address_space_monitor.hpp \
-    src/memory/descriptor.hpp \
+    src/memory/file_descriptor.hpp \
     src/memory/discards.cpp \
     src/memory/discards.hpp \
     src/memory/imports.cpp \

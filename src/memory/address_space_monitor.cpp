@@ -26,10 +26,10 @@ namespace ib_rma {
 namespace {
 
 constexpr unsigned kMaxRefusalInterval = 256;
-constexpr size_t kFreeSeams = 64;
+constexpr size_t kFreeSplits = 64;
 
 struct LiveMonitors {
-    std::mutex mutex;
+    std::mutex mutex;  // never with another of ours
     std::vector<AddressSpaceMonitor*> all;
 };
 
@@ -312,21 +312,21 @@ std::optional<uintptr_t> AddressSpaceMonitor::watch_mapping(AddressRange wanted)
     }
     forget(pages);
     watched_.emplace(pages.begin, pages.end);
-    // Mappings that come meanwhile merge, and are then watched as one. So seams grow only as the
+    // Mappings that come meanwhile merge, and are then watched as one. So splits grow only as the
     // cube root of the buffers used, and a buffer that is used often is cached in the end.
-    const size_t seams = count_seams();
-    to_decline_ = seams * seams / (kFreeSeams * kFreeSeams);
+    const size_t splits = count_splits();
+    to_decline_ = splits * splits / (kFreeSplits * kFreeSplits);
     return pages.end;
 }
 
 // Where two mappings meet that might have been one, had the older not been watched.
-size_t AddressSpaceMonitor::count_seams() const {
-    size_t seams = 0;
+size_t AddressSpaceMonitor::count_splits() const {
+    size_t splits = 0;
     uintptr_t last_end = 0;
     for (const auto& [begin, end] : watched_) {
-        seams += begin == std::exchange(last_end, end) ? 1 : 0;
+        splits += begin == std::exchange(last_end, end) ? 1 : 0;
     }
-    return seams;
+    return splits;
 }
 
 void AddressSpaceMonitor::forget(AddressRange pages) {

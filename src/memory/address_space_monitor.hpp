@@ -9,7 +9,7 @@
 #include <memory>
 #include <optional>
 
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 #include "memory/mapping_table.hpp"
 #include "memory/release_log.hpp"
 
@@ -27,7 +27,7 @@ public:
 
     // Whether every later release of these pages will be logged.
     bool watch(AddressRange pages);
-    // The next watch() is worth a seam.
+    // The next watch() is worth a split of a mapping.
     void stop_declining() { to_decline_ = 0; }
 
     // The log's reader passes on what has been unmapped: a new mapping there starts unwatched.
@@ -72,7 +72,7 @@ private:
     bool register_pages(AddressRange pages) const;
     std::optional<uintptr_t> end_of_watched(uintptr_t address) const;
     std::optional<uintptr_t> watch_mapping(AddressRange wanted);
-    size_t count_seams() const;
+    size_t count_splits() const;
     Refusal* find_refusal(uintptr_t address);
     void note_refusal(AddressRange pages);
     void unwatch(const MappingTable& mappings, AddressRange pages) const;
@@ -80,8 +80,8 @@ private:
     static inline thread_local bool is_calling_ = false;
 
     ReleaseLog& log_;
-    Descriptor events_;
-    Descriptor stop_;
+    FileDescriptor events_;
+    FileDescriptor stop_;
     MappingTable mappings_;
     std::unique_ptr<void, UnmapPage> probe_page_;
     std::atomic<Probe> probe_{Probe::kNone};

@@ -8,9 +8,12 @@
 
 namespace ib_rma {
 
+// Ranges whose pages another thread may still be dropping, as by madvise(MADV_DONTNEED).
+//
 // The kernel reports a discard before it takes the pages, and never says when it has. A page that
 // is registered in between goes stale unreported. No program discards a buffer's data while it
-// hands that to MPI, but another thread may be at the gaps, which are registered too.
+// hands that to MPI, but another thread may be at the gaps between its blocks, which are registered
+// too.
 class Discards {
 public:
     void note(const Release& release);

@@ -14,14 +14,14 @@
 #include <utility>
 
 #include "base/bytes.hpp"
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 
 namespace ib_rma {
 namespace {
 
 // A child that is forked during dl_iterate_phdr inherits the dynamic linker's lock, taken.
 std::mutex& fork_barrier() {
-    static std::mutex mutex;
+    static std::mutex mutex;  // never with another of ours
     return mutex;
 }
 
@@ -105,8 +105,8 @@ bool store(uintptr_t* word, uintptr_t value) {
     if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
         return false;
     }
-    const Descriptor out(ends[0]);
-    const Descriptor in(ends[1]);
+    const FileDescriptor out(ends[0]);
+    const FileDescriptor in(ends[1]);
     const auto try_store = [&] {
         return write(in.get(), &value, sizeof value) == sizeof value &&
                read(out.get(), word, sizeof value) == sizeof value;

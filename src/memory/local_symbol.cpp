@@ -8,7 +8,7 @@
 #include <cstring>
 #include <span>
 
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 
 namespace ib_rma {
 namespace {
@@ -45,7 +45,7 @@ uintptr_t offset_of_symbol(std::string_view file, std::string_view name) {
 }
 
 const void* search_file(const link_map& library, std::string_view name) {
-    const Descriptor file(open(library.l_name, O_RDONLY | O_CLOEXEC));
+    const FileDescriptor file(open(library.l_name, O_RDONLY | O_CLOEXEC));
     const off_t end = lseek(file.get(), 0, SEEK_END);
     Dl_info loaded{};
     if (end < off_t{kIdentifyingBytes} || dladdr(library.l_ld, &loaded) == 0) {

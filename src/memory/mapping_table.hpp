@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 #include "memory/pages.hpp"
 
 namespace ib_rma {
@@ -35,7 +35,7 @@ private:
     template <class Visit>
     void read_until(Visit found) const;
 
-    Descriptor file_;
+    FileDescriptor file_;
     bool has_quick_query_ = false;
 };
 

@@ -60,7 +60,7 @@ std::unique_lock<std::mutex> RegistrationCache::lock() {
     return config_.thread_safe ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
 }
 
-Region* RegistrationCache::look_up(AddressRange bytes, Access access, CacheTerms terms) {
+Region* RegistrationCache::look_up(AddressRange bytes, Access access, AcquireOptions terms) {
     if (!is_proper(bytes)) {
         return nullptr;
     }

@@ -31,7 +31,7 @@ struct CacheConfig {
 };
 
 // What else decides whether a buffer that is not found gets registered, and kept.
-struct CacheTerms {
+struct AcquireOptions {
     const Buffer* with_gaps = nullptr;  // the buffer, if only some of the bytes are the caller's
     bool only_if_kept = false;
 };
@@ -85,7 +85,7 @@ public:
     ~RegistrationCache();
 
     // Null if the memory cannot be pinned on these terms, or if there is none (length 0).
-    Region* acquire(const void* address, size_t length, Access access, CacheTerms terms = {}) {
+    Region* acquire(const void* address, size_t length, Access access, AcquireOptions terms = {}) {
         const AddressRange bytes = AddressRange::of(address, length);
         Region* region = last_used_;
         if (region != nullptr && region->serves(bytes, access) && bytes.begin < bytes.end &&
@@ -152,7 +152,7 @@ private:
     };
 
     std::unique_lock<std::mutex> lock();
-    Region* look_up(AddressRange bytes, Access access, CacheTerms terms);
+    Region* look_up(AddressRange bytes, Access access, AcquireOptions terms);
     void release_slowly(Region& region) noexcept;
     void collect_slowly();
 

@@ -23,7 +23,7 @@ Fetcher::~Fetcher() {
 }
 
 void Fetcher::fetch(Endpoint& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
-                    const Offer& offer) {
+                    const RendezvousSource& offer) {
     if (status.size == 0 || receive.buffer.size == 0) {
         send_done(from, sender);
         receive.complete(host_, status);
@@ -48,7 +48,7 @@ void Fetcher::on_data(Endpoint& from, const DataFrame& frame) {
 }
 
 bool Fetcher::Incoming::start_reading() {
-    if ((offer_.flags & Offer::kReadable) == 0) {
+    if ((offer_.flags & RendezvousSource::kReadable) == 0) {
         return false;
     }
     if (offer_.run_count > status_.size) {
@@ -58,7 +58,7 @@ bool Fetcher::Incoming::start_reading() {
     if (offer_.run_count > wanted_.size) {
         return false;
     }
-    region_ = (offer_.flags & Offer::kOutOfCredit) != 0
+    region_ = (offer_.flags & RendezvousSource::kOutOfCredit) != 0
                   ? fetcher_.zero_copy_.stage(wanted_)
                   : fetcher_.zero_copy_.lease_message(wanted_, Access::kLocalWrite);
     if (!region_) {

@@ -22,13 +22,13 @@ public:
     ~Fetcher();
 
     void fetch(Endpoint& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
-               const Offer& offer);
+               const RendezvousSource& offer);
 
 private:
     class Incoming final : public Transfer {
     public:
         Incoming(Fetcher& fetcher, Endpoint& from, Receive& receive, const ib_rma_status& status,
-                 uint64_t sender, const Offer& offer)
+                 uint64_t sender, const RendezvousSource& offer)
             : fetcher_(fetcher),
               from_(from),
               receive_(receive),
@@ -56,7 +56,7 @@ private:
         Receive& receive_;
         ib_rma_status status_;
         uint64_t sender_;
-        Offer offer_;
+        RendezvousSource offer_;
         Buffer wanted_;
         MessageLease region_;
         std::vector<Run> runs_;  // the sender's layout

@@ -27,7 +27,7 @@ struct EagerSyncFrame {
 
 // The sender's registered data. With `run_count` runs it is a layout, which the receiver reads
 // first.
-struct Offer {
+struct RendezvousSource {
     static constexpr uint32_t kReadable = 1;
     static constexpr uint32_t kOutOfCredit = 2;
 
@@ -48,14 +48,14 @@ struct Offer {
 };
 
 // The envelope of a message whose data stays with the sender until it is matched.
-struct AnnounceFrame {
-    static constexpr FrameType kType = FrameType::kAnnounce;
+struct RequestToSendFrame {
+    static constexpr FrameType kType = FrameType::kRequestToSend;
     FrameHeader header;
     int32_t source;
     int32_t tag;
     uint64_t sender;
     uint64_t size;
-    Offer offer;
+    RendezvousSource offer;
 };
 
 // Asks for the first `size` bytes of an announced message, as data frames.

@@ -5,26 +5,26 @@
 namespace ib_rma {
 
 // The rest of the cost is the allocator's.
-static_assert(sizeof(Message) + 24 <= kEnvelopeCost);
+static_assert(sizeof(UnexpectedMessage) + 24 <= kEnvelopeCost);
 
 Receiver::Receiver(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
     : host_(host), matcher_(engine.counters()), fetcher_(engine, zero_copy, host) {
     engine.handle<EagerFrame, &Receiver::on_eager>(*this);
     engine.handle<EagerSyncFrame, &Receiver::on_any_eager<EagerSyncFrame>>(*this);
-    engine.handle<AnnounceFrame, &Receiver::on_announce>(*this);
+    engine.handle<RequestToSendFrame, &Receiver::on_request_to_send>(*this);
     engine.handle<CancelFrame, &Receiver::on_cancel>(*this);
 }
 
 Receiver::~Receiver() {
     matcher_.for_each_unexpected([this](UnexpectedNode& node) {
         matcher_.remove_unexpected(node);
-        discard(static_cast<Message&>(node));
+        discard(static_cast<UnexpectedMessage&>(node));
     });
     matcher_.for_each_posted([this](PostedNode& node) { cancel(static_cast<Receive&>(node)); });
 }
 
 bool Receiver::search_and_post(Receive& receive) {
-    if (Message* message = probe(receive.envelope)) {
+    if (UnexpectedMessage* message = probe(receive.envelope)) {
         claim(*message);
         deliver(*message, receive);
         return true;
@@ -96,8 +96,8 @@ void Receiver::on_any_eager(Endpoint& from, const Frame& frame) {
     }
 }
 
-void Receiver::on_announce(Endpoint& from, const AnnounceFrame& frame) {
-    if ((frame.offer.flags & Offer::kOutOfCredit) != 0) {
+void Receiver::on_request_to_send(Endpoint& from, const RequestToSendFrame& frame) {
+    if ((frame.offer.flags & RendezvousSource::kOutOfCredit) != 0) {
         from.widen_credit();
     }
     const ib_rma_status status{frame.source, frame.tag, frame.size};
@@ -106,7 +106,7 @@ void Receiver::on_announce(Endpoint& from, const AnnounceFrame& frame) {
         fetcher_.fetch(from, *receive, status, frame.sender, frame.offer);
         return;
     }
-    Message& message = keep(from, envelope_of(frame), status, frame.sender);
+    UnexpectedMessage& message = keep(from, envelope_of(frame), status, frame.sender);
     message.is_announced = true;
     message.offer = frame.offer;
 }
@@ -115,9 +115,9 @@ void Receiver::on_cancel(Endpoint& from, const CancelFrame& frame) {
     if (frame.sender == 0) {
         from.reject("the cancellation of no message");
     }
-    auto* message =
-        static_cast<Message*>(matcher_.user().find_unexpected_if([&](UnexpectedNode& node) {
-            const auto& candidate = static_cast<const Message&>(node);
+    auto* message = static_cast<UnexpectedMessage*>(
+        matcher_.user().find_unexpected_if([&](UnexpectedNode& node) {
+            const auto& candidate = static_cast<const UnexpectedMessage&>(node);
             return candidate.sender == frame.sender && candidate.from == &from;
         }));
     if (message == nullptr) {
@@ -131,9 +131,9 @@ void Receiver::on_cancel(Endpoint& from, const CancelFrame& frame) {
         SendDoneFrame{header_for<SendDoneFrame>(0, SendDoneFrame::kCancelled), frame.sender});
 }
 
-Message& Receiver::keep(Endpoint& from, Envelope envelope, const ib_rma_status& status,
-                        uint64_t sender) {
-    Message& message = *messages_.get();
+UnexpectedMessage& Receiver::keep(Endpoint& from, Envelope envelope, const ib_rma_status& status,
+                                  uint64_t sender) {
+    UnexpectedMessage& message = *messages_.get();
     message.envelope = envelope;
     message.from = &from;
     message.status = status;
@@ -147,8 +147,8 @@ Message& Receiver::keep(Endpoint& from, Envelope envelope, const ib_rma_status& 
 
 void Receiver::keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status& status,
                           uint64_t sender, const std::byte* data) {
-    Message& message = keep(from, envelope, status, sender);
-    if (status.size <= Message::kSmall) {
+    UnexpectedMessage& message = keep(from, envelope, status, sender);
+    if (status.size <= UnexpectedMessage::kSmall) {
         message.small = {};
         copy_bytes(message.small.data(), data, status.size);
         return;
@@ -159,7 +159,7 @@ void Receiver::keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status
     std::memcpy(message.large, data, status.size);
 }
 
-void Receiver::deliver(Message& claimed, Receive& receive) {
+void Receiver::deliver(UnexpectedMessage& claimed, Receive& receive) {
     const EngineGuard guard(claimed.from->handover());
     if (claimed.is_announced) {
         fetcher_.fetch(*claimed.from, receive, claimed.status, claimed.sender, claimed.offer);
@@ -169,8 +169,8 @@ void Receiver::deliver(Message& claimed, Receive& receive) {
     discard(claimed);
 }
 
-void Receiver::discard(Message& message) noexcept {
-    if (!message.is_announced && message.status.size > Message::kSmall) {
+void Receiver::discard(UnexpectedMessage& message) noexcept {
+    if (!message.is_announced && message.status.size > UnexpectedMessage::kSmall) {
         delete[] message.large;
     }
     messages_.put(&message);

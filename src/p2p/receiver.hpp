@@ -8,7 +8,7 @@
 namespace ib_rma {
 
 // A message that came before its receive: its data if it was eager, and else its sender's offer.
-struct Message : UnexpectedNode {
+struct UnexpectedMessage : UnexpectedNode {
     static constexpr size_t kSmall = 48;
 
     const std::byte* data() const { return status.size <= kSmall ? small.data() : large; }
@@ -20,7 +20,7 @@ struct Message : UnexpectedNode {
     union {
         std::array<std::byte, kSmall> small;
         std::byte* large;
-        Offer offer;
+        RendezvousSource offer;
     };
 };
 
@@ -55,11 +55,11 @@ public:
     }
 
     bool has_nothing_for(uint32_t context) const { return matcher_.has_nothing_for(context); }
-    Message* probe(Envelope pattern) {
-        return static_cast<Message*>(matcher_.find_unexpected(masked(pattern)));
+    UnexpectedMessage* probe(Envelope pattern) {
+        return static_cast<UnexpectedMessage*>(matcher_.find_unexpected(masked(pattern)));
     }
-    void claim(Message& message) { matcher_.remove_unexpected(message); }
-    void deliver(Message& claimed, Receive& receive);
+    void claim(UnexpectedMessage& message) { matcher_.remove_unexpected(message); }
+    void deliver(UnexpectedMessage& claimed, Receive& receive);
 
 private:
     Envelope masked(Envelope envelope) const {
@@ -77,22 +77,23 @@ private:
 
     bool search_and_post(Receive& receive);
     Receive* match(Endpoint& from, Envelope envelope);
-    Message& keep(Endpoint& from, Envelope envelope, const ib_rma_status& status, uint64_t sender);
+    UnexpectedMessage& keep(Endpoint& from, Envelope envelope, const ib_rma_status& status,
+                            uint64_t sender);
     void keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status& status, uint64_t sender,
                     const std::byte* data);
     void deliver_eager(Endpoint& from, Receive& receive, const ib_rma_status& status,
                        uint64_t sender, const std::byte* data);
-    void discard(Message& message) noexcept;
+    void discard(UnexpectedMessage& message) noexcept;
 
     void on_eager(Endpoint& from, const EagerFrame& frame);
     template <class Frame>
     [[gnu::noinline]] void on_any_eager(Endpoint& from, const Frame& frame);
-    void on_announce(Endpoint& from, const AnnounceFrame& frame);
+    void on_request_to_send(Endpoint& from, const RequestToSendFrame& frame);
     void on_cancel(Endpoint& from, const CancelFrame& frame);
 
     const ib_rma_host& host_;
     SplitMatcher matcher_;
-    ObjectPool<Message> messages_;
+    ObjectPool<UnexpectedMessage> messages_;
     Fetcher fetcher_;
 };
 

@@ -92,13 +92,13 @@ bool Sender::Outgoing::advance(Endpoint& to) {
 }
 
 bool Sender::Outgoing::announce() {
-    std::byte* place = to_.reserve(sizeof(AnnounceFrame));
+    std::byte* place = to_.reserve(sizeof(RequestToSendFrame));
     if (place == nullptr) {
         return false;
     }
-    write_frame(place,
-                AnnounceFrame{header_for<AnnounceFrame>(0, envelope_.context), envelope_.source,
-                              envelope_.tag, take_handle(), data_.size, make_offer()});
+    write_frame(place, RequestToSendFrame{header_for<RequestToSendFrame>(0, envelope_.context),
+                                          envelope_.source, envelope_.tag, take_handle(),
+                                          data_.size, make_offer()});
     to_.commit();
     ++to_.counters().send_rendezvous;
     return true;
@@ -121,10 +121,10 @@ void Sender::Outgoing::register_data() {
 
 // The service thread may run this. It stages then too, so that the receiver can read the data while
 // the sender computes: the staging pool has a lock, and pins its own memory without the cache.
-Offer Sender::Outgoing::make_offer() {
-    Offer offer{};
+RendezvousSource Sender::Outgoing::make_offer() {
+    RendezvousSource offer{};
     if (data_.size <= to_.eager_limit()) {
-        offer.flags = Offer::kOutOfCredit;
+        offer.flags = RendezvousSource::kOutOfCredit;
         ++to_.counters().send_no_credit;
         IB_RMA_ASSERT(!data_region_ && !runs_region_);
         data_region_ = sender_.zero_copy_.stage(data_);
@@ -145,7 +145,7 @@ Offer Sender::Outgoing::make_offer() {
     }
     offer.address = data_region_.place_of(data_).address;
     offer.rkey = data_region_.rkey();
-    offer.flags |= Offer::kReadable;
+    offer.flags |= RendezvousSource::kReadable;
     return offer;
 }
 

@@ -91,7 +91,7 @@ private:
         void posted() override;
         void finish(void (*tell_host)(void* request));
         bool announce();
-        Offer make_offer();
+        RendezvousSource make_offer();
 
         Sender& sender_;
         Endpoint& to_;

@@ -20,8 +20,8 @@ libib_rma_core_la_SOURCES += \
     src/rma/rdma_queue.hpp \
     src/rma/reduction.cpp \
     src/rma/reduction.hpp \
-    src/rma/request_queue.cpp \
-    src/rma/request_queue.hpp \
+    src/rma/active_message_queue.cpp \
+    src/rma/active_message_queue.hpp \
     src/rma/server.cpp \
     src/rma/server.hpp \
     src/rma/target.cpp \

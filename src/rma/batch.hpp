@@ -48,7 +48,7 @@ struct Atomic {
 };
 
 // Small operations that share a registered buffer, a doorbell and a completion.
-class Batch final : public Coalescing, public Completion, public RdmaWork {
+class Batch final : public AppendableOperation, public Completion, public RdmaWork {
 public:
     static constexpr size_t kBytes = 8192;
 

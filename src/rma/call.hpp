@@ -10,9 +10,9 @@
 namespace ib_rma::rma {
 
 // Local memory that an operation works its way through. It is false if the operation has none.
-struct Stream {
-    Stream() = default;
-    explicit Stream(const Buffer& whole) : buffer(whole), cursor(whole) {}
+struct LocalOperand {
+    LocalOperand() = default;
+    explicit LocalOperand(const Buffer& whole) : buffer(whole), cursor(whole) {}
 
     explicit operator bool() const { return buffer.size != 0; }
     // The next bytes, which are all of them or contiguous.
@@ -71,8 +71,8 @@ struct Call {
     size_t element_size = 1;
     bool is_ordered = true;
     const void* compare = nullptr;
-    Stream operands;
-    Stream results;
+    LocalOperand operands;
+    LocalOperand results;
     Buffer remote;  // counts from the displacement, until the call has started
     std::optional<Part> part;
 };

@@ -11,7 +11,7 @@ namespace ib_rma::rma {
 // Work that takes more operations while it lies in its endpoint's backlog. The next poll posts it
 // from there, or the service thread if none comes. The application claims it for each addition,
 // and never keeps a claim during a wait. A new one is claimed.
-class Coalescing : public Operation {
+class AppendableOperation : public Operation {
 public:
     bool is_offered() const { return is_offered_; }
     // These two fail once it is being posted.
@@ -32,7 +32,7 @@ public:
     }
 
 protected:
-    ~Coalescing() = default;
+    ~AppendableOperation() = default;
 
     // For advance(), which must post nothing if this fails.
     bool seal() { return is(State::kSealed) || change(State::kOpen, State::kSealed); }

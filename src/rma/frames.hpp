@@ -60,6 +60,8 @@ enum class Request : uint8_t {
     kChangeGate,  // by the GateChange in `address`, and fetches the old word
 };
 
+// One request in an active message. An access covers `count` blocks of `length` bytes, `stride`
+// apart.
 struct Record {
     size_t data_size() const { return size_t{length} * count; }
     size_t operand_size() const {

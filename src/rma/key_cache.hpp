@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "rma/request_queue.hpp"
+#include "rma/active_message_queue.hpp"
 
 namespace ib_rma::rma {
 
@@ -11,7 +11,7 @@ namespace ib_rma::rma {
 // functions return nothing until the answer has come.
 class KeyCache {
 public:
-    explicit KeyCache(RequestQueue& requests) : requests_(requests) {}
+    explicit KeyCache(ActiveMessageQueue& requests) : requests_(requests) {}
 
     // Empty if nothing is attached there.
     std::optional<RemoteRegion> region_at(uint64_t address) {
@@ -49,7 +49,7 @@ private:
         return reply_ == 0;
     }
 
-    RequestQueue& requests_;
+    ActiveMessageQueue& requests_;
     std::map<uint64_t, RemoteRegion> regions_;
     std::map<uint64_t, RailKeys> rail_keys_;
     uint64_t reply_ = 0;  // that brings one of these two

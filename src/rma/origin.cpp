@@ -19,14 +19,14 @@ Origin::Origin(Fabric& fabric, Engine& engine, Server& server, const ZeroCopy& z
       tasks(engine.clock()) {
     engine.handle<ReplyFrame, &Origin::on_reply>(*this);
     engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
-        request_queues.for_each([&](const RequestQueue& queue) {
+        request_queues.for_each([&](const ActiveMessageQueue& queue) {
             if (&queue.endpoint() == &broken && !queue.has_reply(queue.last)) {
                 broken.throw_failure();
             }
         });
     });
     engine.keepalive().on_review.emplace_back([this] {
-        request_queues.for_each([this](const RequestQueue& queue) {
+        request_queues.for_each([this](const ActiveMessageQueue& queue) {
             if (!queue.has_reply(queue.last) || this->engine.keepalive().is_idle()) {
                 queue.endpoint().watch();
             }
@@ -58,7 +58,7 @@ void Origin::free_window(Window& window) {
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the target
 void Origin::on_reply(Endpoint& from, const ReplyFrame& frame) {
-    RequestQueue* queue = request_queues.find(frame.reply_to);
+    ActiveMessageQueue* queue = request_queues.find(frame.reply_to);
     if (queue == nullptr || &queue->endpoint() != &from || !queue->take_reply(payload_of(frame))) {
         from.reject("a reply that answers no RMA request");
     }

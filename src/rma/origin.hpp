@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "base/handle_table.hpp"
+#include "rma/active_message_queue.hpp"
 #include "rma/batch.hpp"
-#include "rma/request_queue.hpp"
 #include "rma/server.hpp"
 #include "rma/task.hpp"
 
@@ -57,7 +57,7 @@ public:
     ObjectPool<Fetch> fetches;
     ObjectPool<Unapplied> unapplied;
     ObjectPool<PendingRequest> requests;
-    HandleTable<RequestQueue> request_queues;
+    HandleTable<ActiveMessageQueue> request_queues;
     TaskQueue tasks;
 
 private:

@@ -73,7 +73,7 @@ void RdmaQueue::post() {
 }
 
 bool RdmaQueue::lease(Call& call) const {
-    const Stream& local = call.is_read() ? call.results : call.operands;
+    const LocalOperand& local = call.is_read() ? call.results : call.operands;
     const size_t size = call.part->remote.size;
     if (size > kMostCopied && (size == local.buffer.size || local.buffer.layout == nullptr)) {
         call.part->leases[0] = origin_.zero_copy.lease(
@@ -84,7 +84,7 @@ bool RdmaQueue::lease(Call& call) const {
 
 void RdmaQueue::move_in_place(Call& call) {
     Call::Part& part = *call.part;
-    Stream& stream = call.is_read() ? call.results : call.operands;
+    LocalOperand& stream = call.is_read() ? call.results : call.operands;
     const Buffer local = stream.next(part.remote.size);
     const bool is_striped = part.rail_keys.count != 0;
     const RailKeys local_keys = is_striped ? part.leases[0]->rails->local : RailKeys{};
@@ -126,7 +126,7 @@ bool RdmaQueue::write(Call& call) {
 
 bool RdmaQueue::read(Call& call) {
     Cursor& rest = call.part->rest;
-    Stream& local = call.results;
+    LocalOperand& local = call.results;
     // Data with a layout here takes batches of its own, each of which is scattered as a whole.
     const bool scatters = local.buffer.layout != nullptr;
     while (rest.remaining() != 0) {

@@ -33,7 +33,7 @@ public:
     ~Target() { std::erase(context_.busy, this); }
 
     TaskQueue& tasks() const { return context_.origin.tasks; }
-    RequestQueue& requests() { return requests_; }
+    ActiveMessageQueue& requests() { return requests_; }
     KeyCache& keys() { return keys_; }
     bool is_on_this_node() const { return locality_ != IB_RMA_REMOTE; }
     Epoch epoch() const { return epoch_ != Epoch::kNone ? epoch_ : context_.epoch; }
@@ -184,7 +184,7 @@ private:
     uint32_t turn_ = 0;
     uint32_t next_turn_ = 0;
     RdmaQueue rdma_;
-    RequestQueue requests_;
+    ActiveMessageQueue requests_;
     KeyCache keys_{requests_};
     Fifo<PendingRequest> pending_requests_;
 };

@@ -104,7 +104,7 @@ public:
 
     std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) override {
         std::unique_ptr<Interface> interface;
-        if (!config.has_events && setback.empty()) {
+        if (!config.has_events && fallback_reason.empty()) {
             attempt([&] {
                 interface = std::make_unique<Mlx5Interface>(adapter(), config, init_object_);
             });
@@ -117,10 +117,10 @@ private:
     void attempt(const Step& step) try {
         step();
     } catch (const Error& error) {
-        setback = concat("the direct mlx5 path cannot be used on ", adapter().name(), " of ",
-                         host_name(), ": ", error.what());
+        fallback_reason = concat("the direct mlx5 path cannot be used on ", adapter().name(),
+                                 " of ", host_name(), ": ", error.what());
         if (is_demanded_) {
-            fail(setback, ". Unset MPIR_CVAR_CH4_IB_RMA_TRANSPORT to go on with verbs.");
+            fail(fallback_reason, ". Unset MPIR_CVAR_CH4_IB_RMA_TRANSPORT to go on with verbs.");
         }
     }
 

@@ -43,10 +43,10 @@ public:
     virtual void disconnect() = 0;
     // Whether the bytes of a write that arrives are placed in order. It may be slow.
     virtual bool places_in_order() const = 0;
-    // If so, a request to a dead peer never completes, and only probe_apart() can tell.
+    // If so, a request to a dead peer never completes, and only probe_on_keepalive_qp() can tell.
     virtual bool retries_for_ever() const = 0;
     // Probes the peer without queueing behind the requests here. False once that has failed.
-    virtual bool probe_apart() = 0;
+    virtual bool probe_on_keepalive_qp() = 0;
 
     // The last request completes with `sequence`, if it is signalled. After an error all complete.
     virtual int post_chain(std::span<const WorkRequest> chain, uint32_t sequence,
@@ -159,7 +159,7 @@ public:
     virtual std::array<int, 2> event_descriptors() const = 0;
     virtual void take_events(int descriptor) = 0;
 
-    std::string setback;  // why it is slower than the adapter should allow, if it is
+    std::string fallback_reason;  // why it is slower than the adapter should allow, if it is
 
 private:
     const Adapter& adapter_;

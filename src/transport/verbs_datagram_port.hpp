@@ -19,7 +19,7 @@ public:
 
 private:
     const Adapter& adapter_;
-    EventedQueue cq_;
+    ArmableCq cq_;
     ReceiveQueue receives_;
     PinnedBuffer send_memory_;
     std::map<std::pair<PortAddress, uint32_t>, AddressHandle> routes_;

@@ -165,7 +165,7 @@ bool VerbsQueuePair::places_in_order() const {
     return ibv_query_qp_data_in_order(qp_.get(), IBV_WR_RDMA_WRITE, 0) == 1;
 }
 
-bool VerbsQueuePair::probe_apart() {
+bool VerbsQueuePair::probe_on_keepalive_qp() {
     return keepalive_->probe();
 }
 

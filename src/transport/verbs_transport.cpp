@@ -15,13 +15,13 @@ bool is_fatal(ibv_event_type event) {
 
 }  // namespace
 
-void EventedQueue::arm() {
+void ArmableCq::arm() {
     if (const int error = std::exchange(is_armed_, true) ? 0 : ibv_req_notify_cq(get(), 0)) {
         refuse("ask for completion events: " + errno_text(error));
     }
 }
 
-void EventedQueue::refuse(const std::string& action) const {
+void ArmableCq::refuse(const std::string& action) const {
     fail("with ", adapter_.describe(), " on ", host_name(), ", cannot ", action,
          ". Look for adapter faults in dmesg.");
 }

@@ -9,9 +9,9 @@
 namespace ib_rma {
 
 // A completion queue that remembers whether its event is still to come.
-class EventedQueue {
+class ArmableCq {
 public:
-    EventedQueue(const Adapter& adapter, uint32_t entries, ibv_comp_channel* channel)
+    ArmableCq(const Adapter& adapter, uint32_t entries, ibv_comp_channel* channel)
         : adapter_(adapter), cq_(adapter.create_cq(entries, channel, &is_armed_)) {}
 
     ibv_cq* get() const { return cq_.get(); }
@@ -91,7 +91,7 @@ private:
     const Adapter& adapter_;
     InterfaceConfig config_;
     ThreadDomain domain_;
-    EventedQueue cq_;
+    ArmableCq cq_;
     std::optional<ReceiveQueue> shared_receives_;
     SharedReceiveQueue srq_;
 };
@@ -107,7 +107,7 @@ public:
     void disconnect() override;
     bool places_in_order() const override;
     bool retries_for_ever() const override { return keepalive_ != nullptr; }
-    bool probe_apart() override;
+    bool probe_on_keepalive_qp() override;
     int post_chain(std::span<const WorkRequest> chain, uint32_t sequence, bool signalled) override {
         return post(static_cast<uint32_t>(chain.size()), sequence, signalled,
                     [next = chain.data()]() mutable { return *next++; });

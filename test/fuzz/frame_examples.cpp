@@ -47,13 +47,13 @@ Packets repeated(const Packets& part, int times) {
 }
 
 Packets announce(int32_t tag, uint64_t size, uint32_t flags, uint32_t runs = 0) {
-    Offer offer{};
+    RendezvousSource offer{};
     offer.address = kLentAddress;
     offer.runs = {kLentAddress, 64};
     offer.rkey = offer.runs_rkey = kLentKey;
     offer.run_count = runs;
     offer.flags = flags;
-    return packet(AnnounceFrame{{}, 1, tag, kFirstHandle, size, offer});
+    return packet(RequestToSendFrame{{}, 1, tag, kFirstHandle, size, offer});
 }
 
 Packets collective(uint32_t context) {
@@ -91,11 +91,11 @@ std::vector<Example> messages() {
                        step(Step::kReceive, kWord))},
         {"batch", join(bytes_of(FrameHeader(FrameType::kBatch, 24 + eager.size())), eager,
                        packet(CreditFrame{{}, 4096}, 64))},
-        {"read", join(announce(kLargeTag, kLargeBytes, Offer::kReadable),
-                      announce(9, 100, Offer::kReadable), step(Step::kReceive, kWord))},
+        {"read", join(announce(kLargeTag, kLargeBytes, RendezvousSource::kReadable),
+                      announce(9, 100, RendezvousSource::kReadable), step(Step::kReceive, kWord))},
         {"gather", join(step(Step::kLend, Run{0, 8, 2, 16}, Run{40, 16, 1, 0}),
-                        announce(kLargeTag, 256, Offer::kReadable, 2))},
-        {"pipeline", join(announce(kStridedTag, 32, Offer::kOutOfCredit), data, data)},
+                        announce(kLargeTag, 256, RendezvousSource::kReadable, 2))},
+        {"pipeline", join(announce(kStridedTag, 32, RendezvousSource::kOutOfCredit), data, data)},
         {"answers", join(packet(SendDoneFrame{{}, kSynchronousSend}),
                          packet(ClearToSendFrame{{}, kLargeSend, 5, 9000}))},
         {"cancel", join(packet(EagerSyncFrame{{}, 1, 9, 7}, 0, kWord), announce(9, 100, 0),
@@ -150,17 +150,19 @@ std::vector<Example> faults() {
     wrapping.stride = INT64_MIN / 2;
     return {
         {"unknown-type", bytes_of(FrameHeader(FrameType::kCount, 8)), 1},
-        {"short-frame", bytes_of(FrameHeader(FrameType::kAnnounce, 16), kWord), 1},
+        {"short-frame", bytes_of(FrameHeader(FrameType::kRequestToSend, 16), kWord), 1},
         {"beyond-window", requests(access(IB_RMA_NO_OP, IB_RMA_OPAQUE, 8, 1, kWindowBytes - 7)), 1},
         {"cancel-nothing", packet(CancelFrame{}), 1},
         {"unasked-cancel", packet(SendDoneFrame{{}, kSynchronousSend}, SendDoneFrame::kCancelled),
          1},
         {"wrapping-stride", requests(wrapping), 1},
-        {"more-runs-than-bytes", announce(kStridedTag, 4, Offer::kReadable, 5), 1},
+        {"more-runs-than-bytes", announce(kStridedTag, 4, RendezvousSource::kReadable, 5), 1},
         {"empty-run",
-         join(step(Step::kLend, Run{0, 0, 1, 0}), announce(kLargeTag, 256, Offer::kReadable, 1)),
+         join(step(Step::kLend, Run{0, 0, 1, 0}),
+              announce(kLargeTag, 256, RendezvousSource::kReadable, 1)),
          1},
-        {"countless-runs", announce(kLargeTag, UINT64_MAX, Offer::kReadable, UINT32_MAX)},
+        {"countless-runs",
+         announce(kLargeTag, UINT64_MAX, RendezvousSource::kReadable, UINT32_MAX)},
     };
 }
 

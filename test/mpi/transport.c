@@ -4,7 +4,7 @@
 //      MPIR_CVAR_CH4_IB_RMA_REPORT=1 expect='rank 2: transport mlx5' reject='use verbs'
 // RUN: name=verbs ranks=3 on=connectx ours args=verbs MPIR_CVAR_CH4_IB_RMA_TRANSPORT=verbs
 // RUN: name=mixed ranks=3 on=connectx ours args=mixed
-// RUN: name=setback ranks=3 on=connectx ours args=verbs MPIR_CVAR_CH4_IB_RMA_TRANSPORT=auto
+// RUN: name=fallback ranks=3 on=connectx ours args=verbs MPIR_CVAR_CH4_IB_RMA_TRANSPORT=auto
 //      softhca='--fail ibv_modify_qp@2' expect='rank 0: the direct mlx5 path cannot be used'
 //      reject='rank [12]: the direct'
 // RUN: name=other ranks=3 on=ib,rxe except=connectx ours args=verbs

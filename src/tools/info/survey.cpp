@@ -92,10 +92,11 @@ Survey take_survey(bool with_self_test) {
         survey.rails.push_back(port_name(rail->choice().port));
     }
     check(survey, "transport", [&] {
-        const std::string setback = fabric->setback();
-        return setback.empty() ? good(fabric->transport_name())
-                               : std::pair(Verdict::kWarning,
-                                           concat(fabric->transport_name(), ", since ", setback));
+        const std::string fallback_reason = fabric->fallback_reason();
+        return fallback_reason.empty()
+                   ? good(fabric->transport_name())
+                   : std::pair(Verdict::kWarning,
+                               concat(fabric->transport_name(), ", since ", fallback_reason));
     });
     check(survey, "registration cache", [&] { return check_cache(fabric->cache()); });
     fabric.reset();

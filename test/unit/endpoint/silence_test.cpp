@@ -61,10 +61,10 @@ TEST_CASE("where queue pairs retry for ever, a second one finds a lost peer",
     QueuePair& qp = *endpoint_of(job.peer(0, 1)).connection().qp;
     REQUIRE(qp.retries_for_ever());
     for (int probes = 0; probes < 100; ++probes) {
-        REQUIRE(qp.probe_apart());
+        REQUIRE(qp.probe_on_keepalive_qp());
     }
     endpoint_of(job.peer(1, 0)).connection().qp->disconnect();
-    job.poll_until([&] { return !qp.probe_apart(); }, {0});
+    job.poll_until([&] { return !qp.probe_on_keepalive_qp(); }, {0});
 }
 
 }  // namespace

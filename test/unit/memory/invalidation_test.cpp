@@ -129,7 +129,7 @@ TEST_CASE("file and shared mappings are registered for each use", "[memory]") {
     Ledger ledger;
     const Pages pages(4);
     FakeCache cache(ledger);
-    const Descriptor file(memfd_create("buffer", 0));
+    const FileDescriptor file(memfd_create("buffer", 0));
     REQUIRE(ftruncate(file.get(), static_cast<off_t>(kPage)) == 0);
     const int flags = GENERATE(MAP_PRIVATE, MAP_SHARED, MAP_SHARED | MAP_ANONYMOUS);
     REQUIRE(mmap(pages.page(2), kPage, PROT_READ, flags | MAP_FIXED, file.get(), 0) != MAP_FAILED);

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <catch2/catch.hpp>
 
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 #include "memory/page.hpp"
 #include "memory/pinned_buffer.hpp"
 #include "memory/registration_cache.hpp"
@@ -109,7 +109,7 @@ TEST_CASE("read-only memory is sent, and a file is followed through truncation",
     CHECK(bench.read(pages.data(), kPage) == "r");
     CHECK(bench.cache().acquire(pages.data(), kPage, Access::kLocalWrite) == nullptr);
 
-    const Descriptor file(memfd_create("buffer", 0));
+    const FileDescriptor file(memfd_create("buffer", 0));
     const int sharing = GENERATE(MAP_PRIVATE, MAP_SHARED);
     for (const char* text : {"a", "b"}) {
         REQUIRE(ftruncate(file.get(), 0) == 0);
@@ -136,8 +136,8 @@ TEST_CASE("a registration follows the parent through fork() and system()", "[.][
 
     std::array<int, 2> gate{};
     REQUIRE(pipe(gate.data()) == 0);
-    const Descriptor wait_end(gate[0]);
-    Descriptor open_end(gate[1]);
+    const FileDescriptor wait_end(gate[0]);
+    FileDescriptor open_end(gate[1]);
     const pid_t child = fork();
     if (child == 0) {
         open_end.close();

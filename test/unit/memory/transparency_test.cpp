@@ -151,13 +151,13 @@ TEST_CASE("the program's own userfaultfd gets the pages that it asks for", "[mem
         must(ioctl(number, UFFDIO_API, &api) == 0, "userfaultfd");
         return number;
     };
-    const Descriptor own(open_userfaultfd());
+    const FileDescriptor own(open_userfaultfd());
     uffdio_register middle{{address_of(pages.page(1)), kPage}, UFFDIO_REGISTER_MODE_MISSING, 0};
     REQUIRE(ioctl(own.get(), UFFDIO_REGISTER, &middle) == 0);
     CHECK_FALSE(is_cached(cache, pages.page(1), 1));
     CHECK(cache.key(pages.page(2), 1) == 3);
 
-    const Descriptor rival(open_userfaultfd());
+    const FileDescriptor rival(open_userfaultfd());
     CHECK((ioctl(rival.get(), UFFDIO_REGISTER, &middle) == -1 && errno == EBUSY));
 
     uffdio_range all{address_of(pages.data()), pages.size()};

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 #include "memory/linux.hpp"
 #include "memory/pages.hpp"
 
@@ -127,7 +127,7 @@ bool guard_and_unguard(char* pages, size_t size, Advise advise) {
 }
 
 inline long advise_process(char* pages, size_t size, int advice) {
-    const Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+    const FileDescriptor process(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
     const iovec range{pages, size};
     return syscall(SYS_process_madvise, process.get(), &range, 1, advice, 0);
 }

@@ -69,7 +69,7 @@ public:
     void disconnect() override { has_failed_ = true; }
     bool places_in_order() const override { return network_.config.places_in_order; }
     bool retries_for_ever() const override { return network_.config.retries_for_ever; }
-    bool probe_apart() override { return !has_failed_ && !has_timed_out(); }
+    bool probe_on_keepalive_qp() override { return !has_failed_ && !has_timed_out(); }
 
     int post_chain(std::span<const WorkRequest> chain, uint32_t sequence, bool signalled) override {
         insist(remote_ != 0, "a queue pair is connected before it sends");

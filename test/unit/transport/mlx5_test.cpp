@@ -196,14 +196,14 @@ TEST_CASE("an mlx5 adapter is driven directly, unless the setting says verbs", "
     const Counters counters = job.counters(0);
     CHECK(counters.doorbells >= 600);
     CHECK(counters.mlx5_doorbells == (wish == TransportChoice::kVerbs ? 0 : counters.doorbells));
-    CHECK(job.process(0).fabric.setback().empty());
+    CHECK(job.process(0).fabric.fallback_reason().empty());
 }
 
 TEST_CASE("a self-test that fails leaves verbs, or an error if mlx5 is demanded", "[.][mlx5]") {
     const Adapter adapter;
     softhca::plan_failure("ibv_modify_qp@2");
     const auto transport = choose_transport(adapter, TransportChoice::kAuto);
-    CHECK_THAT(transport->setback,
+    CHECK_THAT(transport->fallback_reason,
                Contains("direct mlx5 path") && Contains("connect a queue pair"));
     CHECK(transport->open_interface(interface_config(8))->implementation() ==
           Implementation::kVerbs);
@@ -216,7 +216,7 @@ TEST_CASE("a self-test that fails leaves verbs, or an error if mlx5 is demanded"
 TEST_CASE("any other adapter gets verbs, and cannot be forced", "[transport]") {
     const Adapter adapter;
     const auto transport = choose_transport(adapter, TransportChoice::kAuto);
-    CHECK(transport->setback.empty());
+    CHECK(transport->fallback_reason.empty());
     CHECK(transport->open_interface(interface_config(8))->implementation() ==
           Implementation::kVerbs);
     CHECK_THROWS_WITH(choose_transport(adapter, TransportChoice::kMlx5),

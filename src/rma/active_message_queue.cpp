@@ -1,4 +1,4 @@
-#include "rma/request_queue.hpp"
+#include "rma/active_message_queue.hpp"
 
 #include <boost/container/static_vector.hpp>
 
@@ -73,8 +73,8 @@ bool Packet::advance(Endpoint& endpoint) {
     return place != nullptr;
 }
 
-RequestQueue::RequestQueue(Target& target, WindowContext& context, Endpoint& endpoint,
-                           const WindowDescriptor& peer)
+ActiveMessageQueue::ActiveMessageQueue(Target& target, WindowContext& context, Endpoint& endpoint,
+                                       const WindowDescriptor& peer)
     : target_(target),
       context_(context),
       endpoint_(endpoint),
@@ -83,18 +83,18 @@ RequestQueue::RequestQueue(Target& target, WindowContext& context, Endpoint& end
       packet_bytes_(std::min(kPacketBytes, peer.most_bytes - kPacketOverhead)),
       target_pulls_((peer.flags & WindowDescriptor::kPulls) != 0) {}
 
-RequestQueue::~RequestQueue() {
+ActiveMessageQueue::~ActiveMessageQueue() {
     context_.origin.request_queues.remove(handle_);
 }
 
 // Bounds what a target must keep for an origin that has stopped polling, and keeps one origin from
 // taking all of the target's receive buffers. Questions are exempt: each has a caller that waits.
-bool RequestQueue::has_room() const {
+bool ActiveMessageQueue::has_room() const {
     constexpr uint64_t kMostUnanswered = 16;
     return last - answered_ < kMostUnanswered;
 }
 
-void RequestQueue::count_packet(bool wants_reply) {
+void ActiveMessageQueue::count_packet(bool wants_reply) {
     if (endpoint_.has_failed()) [[unlikely]] {
         endpoint_.throw_failure();
     }
@@ -103,7 +103,7 @@ void RequestQueue::count_packet(bool wants_reply) {
 }
 
 // If it fails, there is no packet.
-bool RequestQueue::claim_packet(size_t operands, size_t fetched) {
+bool ActiveMessageQueue::claim_packet(size_t operands, size_t fetched) {
     if (packet_ != nullptr && (packet_->used + operands > packet_bytes_ ||
                                packet_->fetched + fetched > packet_bytes_ || !packet_->claim())) {
         post();
@@ -112,7 +112,7 @@ bool RequestQueue::claim_packet(size_t operands, size_t fetched) {
 }
 
 // For one more record.
-void RequestQueue::open_packet(size_t fetched) {
+void ActiveMessageQueue::open_packet(size_t fetched) {
     if (!claim_packet(0, fetched)) {
         packet_ = context_.origin.packets.get();
         packet_->rank = context_.rank;
@@ -121,7 +121,7 @@ void RequestQueue::open_packet(size_t fetched) {
     }
 }
 
-std::byte* RequestQueue::append(const Record& record) {
+std::byte* ActiveMessageQueue::append(const Record& record) {
     std::byte* place = packet_->records.data() + packet_->used;
     const size_t size = sizeof(record) + round_up(record.operand_size(), kFrameAlignment);
     IB_RMA_ASSERT(packet_->used + size <= packet_->records.size());
@@ -132,7 +132,7 @@ std::byte* RequestQueue::append(const Record& record) {
     return place + sizeof(record);
 }
 
-Fetch& RequestQueue::expect(const Cursor& cursor, const Layout* layout, size_t size) {
+Fetch& ActiveMessageQueue::expect(const Cursor& cursor, const Layout* layout, size_t size) {
     Fetch& fetch = *context_.origin.fetches.get();
     fetch.reply = last_with_callers_memory = next_reply();
     fetch.size = size;
@@ -142,7 +142,7 @@ Fetch& RequestQueue::expect(const Cursor& cursor, const Layout* layout, size_t s
     return fetch;
 }
 
-void RequestQueue::fill_packet(Call& call) {
+void ActiveMessageQueue::fill_packet(Call& call) {
     const Cursor& rest = call.part->rest;
     const size_t before = rest.remaining();
     for (Blocks blocks(call); rest.remaining() != 0 && packet_->used <= packet_bytes_;) {
@@ -169,7 +169,7 @@ void RequestQueue::fill_packet(Call& call) {
     }
 }
 
-bool RequestQueue::can_be_pulled(const Call& call) const {
+bool ActiveMessageQueue::can_be_pulled(const Call& call) const {
     // Each run of blocks takes a record, and a frame's records should name much data.
     constexpr size_t kLeastRun = 128;
     const Layout* layout = call.part->remote.layout;
@@ -180,8 +180,8 @@ bool RequestQueue::can_be_pulled(const Call& call) const {
             layout->size() >= kLeastRun * layout->runs().size());
 }
 
-bool RequestQueue::lease(Call& call) const {
-    const auto lease = [&](const Stream& stream, Access access, RegionLease& region) {
+bool ActiveMessageQueue::lease(Call& call) const {
+    const auto lease = [&](const LocalOperand& stream, Access access, RegionLease& region) {
         return !stream || (region = context_.origin.zero_copy.lease(
                                stream.next(call.part->remote.size), access)) != nullptr;
     };
@@ -189,7 +189,7 @@ bool RequestQueue::lease(Call& call) const {
            lease(call.results, Access::kRemoteWrite, call.part->leases[1]);
 }
 
-void RequestQueue::ask_to_pull(Call& call) {
+void ActiveMessageQueue::ask_to_pull(Call& call) {
     boost::container::static_vector<Record, kPacketBytes / sizeof(Record)> records;
     const size_t most = kMostPulled - kMostPulled % call.element_size;
     size_t bytes = 0;
@@ -216,7 +216,7 @@ void RequestQueue::ask_to_pull(Call& call) {
         payload);
 }
 
-bool RequestQueue::send(Call& call, bool held) {
+bool ActiveMessageQueue::send(Call& call, bool held) {
     Call::Part& part = *call.part;
     const bool is_pulled = part.protocol == Call::Protocol::kPulled;
     is_pulled ? post() : name_opening();
@@ -248,7 +248,7 @@ bool RequestQueue::send(Call& call, bool held) {
     return true;
 }
 
-void RequestQueue::offer_packet() {
+void ActiveMessageQueue::offer_packet() {
     count_packet(true);
     Fetch& fetch = *context_.origin.fetches.get();
     fetch.reply = last;
@@ -257,7 +257,7 @@ void RequestQueue::offer_packet() {
     packet_->offer(endpoint_);
 }
 
-void RequestQueue::post(bool wants_reply) {
+void ActiveMessageQueue::post(bool wants_reply) {
     if (packet_ == nullptr) {
         return;
     }
@@ -273,14 +273,14 @@ void RequestQueue::post(bool wants_reply) {
     context_.origin.packets.put(&packet);
 }
 
-void RequestQueue::flush(bool remote) {
+void ActiveMessageQueue::flush(bool remote) {
     policy_.end_run();
     if (packet_ != nullptr && (remote || packet_->is_offered())) {
         post();
     }
 }
 
-bool RequestQueue::take_reply(std::span<const std::byte> data) {
+bool ActiveMessageQueue::take_reply(std::span<const std::byte> data) {
     if (has_reply(last)) {
         return false;
     }
@@ -304,7 +304,7 @@ bool RequestQueue::take_reply(std::span<const std::byte> data) {
     return data.empty();
 }
 
-void RequestQueue::forget_applied(uint64_t last_reply) {
+void ActiveMessageQueue::forget_applied(uint64_t last_reply) {
     for (; !unapplied_.empty() && unapplied_.front().reply <= last_reply; --unapplied_count_) {
         unapplied_.pop_front_and_dispose(
             [this](Unapplied* applied) { context_.origin.unapplied.put(applied); });
@@ -314,14 +314,14 @@ void RequestQueue::forget_applied(uint64_t last_reply) {
     }
 }
 
-bool RequestQueue::overlaps(const Footprint& footprint, Paths paths) const {
+bool ActiveMessageQueue::overlaps(const Footprint& footprint, Paths paths) const {
     return watermark_.reaches(footprint.begin, paths) &&
            std::ranges::any_of(unapplied_, [&](const Unapplied& earlier) {
                return (earlier.path & paths) != 0 && earlier.footprint.overlaps(footprint);
            });
 }
 
-uint64_t RequestQueue::ask(Request request, uint64_t argument, std::span<std::byte> answer) {
+uint64_t ActiveMessageQueue::ask(Request request, uint64_t argument, std::span<std::byte> answer) {
     open_packet(answer.size());
     append({.address = argument,
             .length = static_cast<uint16_t>(answer.size()),
@@ -334,7 +334,7 @@ uint64_t RequestQueue::ask(Request request, uint64_t argument, std::span<std::by
     return last;
 }
 
-void RequestQueue::signal(Request request, bool follows_unread_stripes) {
+void ActiveMessageQueue::signal(Request request, bool follows_unread_stripes) {
     open_packet(0);
     const bool has_company = packet_->used != 0;
     append({.address = request == Request::kFence && context_.has_used_rdma, .request = request});
@@ -348,14 +348,14 @@ void RequestQueue::signal(Request request, bool follows_unread_stripes) {
     }
 }
 
-void RequestQueue::name_opening() {
+void ActiveMessageQueue::name_opening() {
     if (named_opening_ < context_.opening) [[unlikely]] {
         open_packet(0);
         append({.address = named_opening_ = context_.opening, .request = Request::kOpening});
     }
 }
 
-bool RequestQueue::has_caught_up(bool with_last_fence) {
+bool ActiveMessageQueue::has_caught_up(bool with_last_fence) {
     context_.has_used_rdma = true;
     if (asked_opening_ < context_.opening || (with_last_fence && has_unanswered_fence_))
         [[unlikely]] {

@@ -4,12 +4,13 @@
 
 namespace ib_rma {
 
-class Descriptor {
+// Owns one, and closes it.
+class FileDescriptor {
 public:
-    explicit Descriptor(int number) : number_(number) {}
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor() { close(); }
+    explicit FileDescriptor(int number) : number_(number) {}
+    FileDescriptor(const FileDescriptor&) = delete;
+    FileDescriptor& operator=(const FileDescriptor&) = delete;
+    ~FileDescriptor() { close(); }
 
     explicit operator bool() const { return number_ >= 0; }
     int get() const { return number_; }

@@ -13,7 +13,7 @@ struct WindowContext;
 inline constexpr size_t kLeastPulled = 2 * kPacketBytes;
 
 // The records of one active message, until it is sent.
-class Packet final : public Coalescing {
+class Packet final : public AppendableOperation {
 public:
     RequestsFrame frame() const {
         return {header_for<RequestsFrame>(used, rank), window, reply_to};
@@ -57,13 +57,13 @@ struct Unapplied : FifoHook {
 
 // The active messages that are under way to one target's service VCI. Replies come in order, and
 // are numbered so.
-class RequestQueue {
+class ActiveMessageQueue {
 public:
-    RequestQueue(Target& target, WindowContext& context, Endpoint& endpoint,
-                 const WindowDescriptor& peer);
-    RequestQueue(const RequestQueue&) = delete;
-    RequestQueue& operator=(const RequestQueue&) = delete;
-    ~RequestQueue();
+    ActiveMessageQueue(Target& target, WindowContext& context, Endpoint& endpoint,
+                       const WindowDescriptor& peer);
+    ActiveMessageQueue(const ActiveMessageQueue&) = delete;
+    ActiveMessageQueue& operator=(const ActiveMessageQueue&) = delete;
+    ~ActiveMessageQueue();
 
     Endpoint& endpoint() const { return endpoint_; }
 
