@@ -34,6 +34,11 @@ IB_RMA_FUNCTION int ib_rma_cancel_send(ib_rma_vci* vci, const void* request);
 IB_RMA_FUNCTION int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive,
                                         const ib_rma_buffer* buffer, uint32_t context,
                                         int32_t source, int32_t tag);
+/* For a blocking receive of contiguous data, before it makes a request. Returns 1 if its message
+ * had arrived from `peer` and is now in the buffer, 0 if it must be posted, or IB_RMA_ERROR. */
+IB_RMA_FUNCTION int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data,
+                                       size_t capacity, const ib_rma_envelope* pattern,
+                                       ib_rma_status* status);
 /* False if it has been matched. If true, no callback comes. */
 IB_RMA_FUNCTION bool ib_rma_cancel_receive(ib_rma_vci* vci, ib_rma_receive* receive);
 /* `visit` may cancel the receive that it is given. */

@@ -10,7 +10,7 @@ static_assert(IB_RMA_AM_MAX_HEADER == ActiveMessages::kMaxHeader &&
 
 namespace {
 
-// These two are apart, so that the usual cases save no register for them.
+// These are apart, so that the usual cases save no register for them.
 
 [[gnu::noinline]] int send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
                            const ib_rma_envelope* envelope, bool synchronous, void* request) {
@@ -19,6 +19,23 @@ namespace {
                    ? IB_RMA_SENT
                    : IB_RMA_NOT_SENT;
     });
+}
+
+// `message` is a copy of `data`, whose size the compiler may know.
+inline int try_inline(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer& message,
+                      const ib_rma_buffer* data, const ib_rma_envelope* envelope) {
+    if (!Sender::fits_inline(endpoint_of(peer), message)) [[unlikely]] {
+        return send(vci, peer, data, envelope, false, nullptr);
+    }
+    static_assert(IB_RMA_SENT == 0);
+    return guarded([&] { Sender::send_inline(endpoint_of(peer), message, *envelope); });
+}
+
+// Flattened, since each call on this path would add a tenth to its cost.
+[[gnu::noinline, gnu::flatten]] int send_short(ib_rma_vci* vci, ib_rma_endpoint* peer,
+                                               const ib_rma_buffer* data,
+                                               const ib_rma_envelope* envelope) {
+    return try_inline(vci, peer, *data, data, envelope);
 }
 
 [[gnu::noinline]] int search(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
@@ -44,15 +61,15 @@ size_t ib_rma_eager_limit() {
     return current_settings().eager_limit;
 }
 
-// Flattened, since each call on this path would add a tenth to its cost.
+// A single word has a copy of its own, whose frame is built in registers.
 [[gnu::flatten]] int ib_rma_send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
                                  const ib_rma_envelope* envelope, bool synchronous, void* request) {
-    if ((address_of(request) | uintptr_t{synchronous}) != 0 ||
-        !Sender::fits_inline(endpoint_of(peer), *data)) [[unlikely]] {
+    if ((address_of(request) | uintptr_t{synchronous}) != 0) [[unlikely]] {
         return send(vci, peer, data, envelope, synchronous, request);
     }
-    static_assert(IB_RMA_SENT == 0);
-    return guarded([&] { Sender::send_inline(endpoint_of(peer), *data, *envelope); });
+    const ib_rma_buffer word{data->address, sizeof(uint64_t), data->layout};
+    return data->size == word.size ? try_inline(vci, peer, word, data, envelope)
+                                   : send_short(vci, peer, data, envelope);
 }
 
 int ib_rma_cancel_send(ib_rma_vci* vci, const void* request) {
@@ -66,6 +83,17 @@ int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_b
                                   {context, source, tag})
                    ? IB_RMA_MATCHED
                    : IB_RMA_POSTED;
+    });
+}
+
+int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data, size_t capacity,
+                       const ib_rma_envelope* pattern, ib_rma_status* status) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        return vci->receiver.take_from_ring(endpoint_of(peer), {address_of(data), capacity},
+                                            {pattern->context, pattern->source, pattern->tag},
+                                            *status)
+                   ? 1
+                   : 0;
     });
 }
 

@@ -51,8 +51,8 @@ public:
             grant_unpolled(sender);
         }
     }
-    // For a collective that waits for this sender: the next packet in its ring, if one comes within
-    // so many looks. One of the collective's own frames may then be consumed with no handler.
+    // For a call that waits for this sender: the next packet in its ring, if one comes within so
+    // many looks. One that the call wants may then be consumed with no handler.
     static const FrameHeader* peek(const Endpoint& sender, int looks) {
         for (const Ring* ring = sender.rings.incoming; ring != nullptr && looks != 0; --looks) {
             if (const FrameHeader* packet = ring->reader.peek(sender.queued_received)) {
@@ -61,14 +61,14 @@ public:
         }
         return nullptr;
     }
+    static void consume_message(Endpoint& sender, const FrameHeader& packet) {
+        ++sender.counters().ring_received;
+        consume(sender, packet, 1);
+    }
     void consume_collective(Endpoint& sender, const FrameHeader& packet) const {
         const EngineGuard guard(sender.handover());
-        Ring& ring = *sender.rings.incoming;
-        ring.reader.consume(packet);
-        ring.packets += ring.is_polled && unpolled_.size() >= most_unpolled_ ? 1 : 0;
-        if (ring.reader.reclaimable() >= ring.alarm) [[unlikely]] {
-            sender.review_credit();
-        }
+        consume(sender, packet,
+                sender.rings.incoming->is_polled && unpolled_.size() >= most_unpolled_ ? 1 : 0);
     }
 
     void demote_idle(Clock::duration idle_for);
@@ -84,6 +84,15 @@ private:
     static constexpr uint32_t kPromotionPackets = 32;
     static constexpr uint32_t kFramesForUnpolled = 8;
 
+    // It needs an EngineGuard. The packet counts for `worth` towards keeping the ring polled.
+    static void consume(Endpoint& sender, const FrameHeader& packet, int64_t worth) {
+        Ring& ring = *sender.rings.incoming;
+        ring.reader.consume(packet);
+        ring.packets += worth;
+        if (ring.reader.reclaimable() >= ring.alarm) [[unlikely]] {
+            sender.review_credit();
+        }
+    }
     void promote(Endpoint& sender);
     void grant_unpolled(Endpoint& sender);
     // Null if the memory cannot be pinned.

@@ -48,6 +48,32 @@ public:
         return false;
     }
     bool cancel(Receive& receive);
+    // Takes the next packet in the sender's ring, if that is the eager message which this receive
+    // would get. Now and then it declines anyway, so that the caller polls.
+    bool take_from_ring(Endpoint& from, const Buffer& buffer, Envelope pattern,
+                        ib_rma_status& status) {
+        constexpr uint32_t kReceivesPerPoll = 16;
+        const FrameHeader* next = RingSet::peek(from, 1);
+        if (next == nullptr || next->type() != static_cast<uint8_t>(EagerFrame::kType) ||
+            !has_nothing_for(pattern.context) || matcher_.user().posted_size() != 0 ||
+            ++ring_receives_ % kReceivesPerPoll == 0) {
+            return false;
+        }
+        // A frame that is too short makes the size too large.
+        const auto& frame = reinterpret_cast<const EagerFrame&>(*next);
+        const size_t size = next->length - sizeof(EagerFrame);
+        if (size > buffer.size || !matches(masked(pattern), envelope_of(frame))) {
+            return false;
+        }
+        const EngineGuard guard(from.handover());
+        status = {frame.source, frame.tag, size};
+        copy_bytes(to_pointer(buffer.address), &frame + 1, size);
+        ++from.counters().recv_expected;
+        ++from.counters().recv_from_ring;
+        RingSet::consume_message(from, *next);
+        from.return_credit(credit_for(size));
+        return true;
+    }
     // `visit` may cancel the receive that it is given.
     template <class Visit>
     void for_each_posted(Visit visit) {
@@ -95,6 +121,7 @@ private:
     SplitMatcher matcher_;
     ObjectPool<UnexpectedMessage> messages_;
     Fetcher fetcher_;
+    uint32_t ring_receives_ = 0;
 };
 
 }  // namespace ib_rma

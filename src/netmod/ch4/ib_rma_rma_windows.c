@@ -147,8 +147,6 @@ static int adopt(MPIR_Win* win) {
     if (MPIDI_IB_RMA_global.process == NULL || (is_on_one_node && MPIR_Process.num_nodes == 1)) {
         return MPI_SUCCESS;
     }
-    static pthread_once_t classified = PTHREAD_ONCE_INIT;
-    pthread_once(&classified, MPIDI_IB_RMA_classify_elements);
     return make_native(win);
 }
 

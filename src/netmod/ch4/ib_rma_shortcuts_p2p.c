@@ -54,14 +54,16 @@ SHORTCUT bool route_send(form_t form, MPIR_Comm* comm, int dest, int tag, route_
 }
 
 SHORTCUT bool route_receive(form_t form, MPIR_Comm* comm, int source, int tag, route_t* route) {
-    if (comm == NULL || !(is_tag(tag) || tag == MPI_ANY_TAG) ||
-        (unlikely(source == MPI_ANY_SOURCE) ? MPIR_is_self_comm(comm)
-                                            : find_remote(comm, source) == NULL)) {
+    if (comm == NULL || !(is_tag(tag) || tag == MPI_ANY_TAG)) {
+        return false;
+    }
+    MPIDI_av_entry_t* av = find_remote(comm, source);
+    if (unlikely(av == NULL) && (source != MPI_ANY_SOURCE || MPIR_is_self_comm(comm))) {
         return false;
     }
     const MPIDI_IB_RMA_vcis_t vcis =
         vcis_of(form, MPIDI_IB_RMA_RECEIVING, comm, source, comm->rank, tag);
-    *route = (route_t){comm, NULL, source, tag, vcis.receiver, vcis.sender};
+    *route = (route_t){comm, av, source, tag, vcis.receiver, vcis.sender};
     return true;
 }
 
@@ -226,6 +228,22 @@ SHORTCUT result_t shortcut_send(form_t form, const void* buf, int count, MPI_Dat
     return MPI_SUCCESS;
 }
 
+/* Ends a blocking receive whose message lies in a ring, and gives up the lock. */
+SHORTCUT bool receive_at_once(form_t form, const route_t* route, void* buf, size_t size,
+                              MPI_Status* status) {
+    const ib_rma_envelope pattern = {route->comm->recvcontext_id, route->rank, route->tag};
+    ib_rma_status found;
+    if (form == ANY_FORM || MPIDI_IB_RMA_AV(route->av).peer == NULL ||
+        needs_mpichs_progress(form, 0) ||
+        !MPIDI_IB_RMA_must(ib_rma_try_receive(MPIDI_IB_RMA_VCI(0), MPIDI_IB_RMA_AV(route->av).peer,
+                                              buf, size, &pattern, &found))) {
+        return false;
+    }
+    MPIDI_IB_RMA_set_probed_status(status, &found);
+    unlock(form, 0);
+    return true;
+}
+
 SHORTCUT result_t shortcut_recv(form_t form, void* buf, int count, MPI_Datatype datatype,
                                 int source, int tag, MPI_Comm comm, MPI_Status* status) {
     route_t route;
@@ -236,6 +254,9 @@ SHORTCUT result_t shortcut_recv(form_t form, void* buf, int count, MPI_Datatype 
         !route_receive(form, find_comm(comm), source, tag, &route) || status == NULL ||
         !lock_to_match(form, &route)) {
         return DECLINED;
+    }
+    if (receive_at_once(form, &route, buf, size_of(count, datatype), status)) {
+        return MPI_SUCCESS;
     }
     return finish_receive(form, route.vci, start_receive(form, &route, buf, count, datatype, true),
                           status, "MPI_Recv");

@@ -41,7 +41,7 @@ int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address);
 /* Waits until no rank needs this one, and closes the adapter. */
 int MPIDI_IB_RMA_leave_job(void);
 
-/* An address's first word names its process. The others have padding, so copies may differ. */
+/* An address's first word names its process. Copies may differ in the others. */
 static inline bool MPIDI_IB_RMA_is_of_this_job(const ib_rma_address* address, int rank) {
     return rank >= 0 && rank < MPIR_Process.size &&
            address->words[0] == MPIDI_IB_RMA_job.ranks[rank].address.words[0];

@@ -176,6 +176,56 @@ TEST_CASE("senders take turns at one ring, and keep their order", "[simulation]"
     }
 }
 
+TEST_CASE("a blocking receive takes from a ring only the message that it would match",
+          "[simulation]") {
+    SimulatedJob job(2, 1, cramped_settings(), {.places_in_order = true});
+    Traffic traffic(job);
+    while (job.counters(1).ring_received == 0) {
+        traffic.send(0, 1, 8);
+        traffic.finish();
+    }
+    const auto arrive = [&](int tag) {
+        job.computing = {1};
+        job.wait(job.send(0, 1, tag, pattern(8, tag)));
+        job.run_until([&] { return endpoint(job, 0, 1).flush(); });
+        job.computing.clear();
+    };
+    Bytes got(8);
+    ib_rma_status status{};
+    const auto take = [&](const ib_rma_envelope& wanted, size_t capacity = 8) {
+        return checked(ib_rma_try_receive(job.vci(1), job.peer(1, 0), got.data(), capacity, &wanted,
+                                          &status)) == 1;
+    };
+    CHECK_FALSE(take({0, 0, 5}));
+    arrive(5);
+    CHECK_FALSE((take({0, 0, 6}) || take({4, 0, 5}) || take({0, 1, 5}) || take({0, 0, 5}, 7)));
+    REQUIRE(take({0, 0, IB_RMA_ANY_TAG}));
+    CHECK((got == pattern(8, 5) && status.tag == 5 && status.source == 0 && status.size == 8));
+
+    FakeRequest& earlier = job.receive(1, IB_RMA_ANY_SOURCE, 6, 8);
+    arrive(6);
+    CHECK_FALSE(take({0, 0, 6}));
+    job.wait(earlier);
+
+    const uint64_t unexpected = job.counters(1).recv_unexpected;
+    arrive(7);
+    job.run_until([&] { return job.counters(1).recv_unexpected != unexpected; });
+    arrive(8);
+    CHECK_FALSE(take({0, 0, IB_RMA_ANY_TAG}));
+    job.wait(job.receive(1, 0, 7, 8));
+    REQUIRE(take({0, 0, 8}));
+
+    int declined = 0;
+    for (int tag = 0; tag < 32; ++tag) {
+        arrive(tag);
+        if (!take({0, 0, tag})) {
+            ++declined;
+            job.wait(job.receive(1, 0, tag, 8));
+        }
+    }
+    CHECK((declined >= 2 && declined < 8));
+}
+
 TEST_CASE("an endpoint outlives its queue pairs, with nothing lost or reordered", "[simulation]") {
     Counters reached;
     uint64_t lost_acknowledgements = 0;
