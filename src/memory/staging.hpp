@@ -32,7 +32,7 @@ private:
     const Adapter& adapter_;
     size_t most_bytes_;
     std::mutex mutex_;  // innermost
-    Buffers idle_;  // the last used, and so the warmest, comes first
+    Buffers idle_;      // the last used, and so the warmest, comes first
     Buffers taken_;
     size_t bytes_ = 0;
     size_t taken_bytes_ = 0;

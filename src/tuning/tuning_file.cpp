@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <climits>
 
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 
 namespace ib_rma::tuning {
 namespace {
@@ -125,7 +125,7 @@ Trees parse_trees(std::string_view bytes) {
 
 std::string read_file(const std::string& path) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat status {};
     if (file.get() < 0 || fstat(file.get(), &status) != 0) {
         const int error = errno;

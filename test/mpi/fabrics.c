@@ -29,14 +29,14 @@
 // RUN: name=pkey on=ib ours expect=^No.Errors
 //      args='SOFTHCA_PKEYS=0x7fff:0x8002/0x7fff:0x8003:0x8002 pkey=1/2'
 // RUN: name=mtu on=ib,roce ours expect=^No.Errors args='SOFTHCA_MTU=4096/256 mtu=256'
-// RUN: name=no-srq on=ib ours expect=^No.Errors softhca=--no-srq
+// RUN: name=no-srq on=ib except=connectx ours expect=^No.Errors softhca=--no-srq
 // RUN: name=no-atomics on=ib ours expect=^No.Errors
 //      softhca=--no-atomics args=idle=rma_adapter_atomics
-// RUN: name=little-inline on=ib ours expect=^No.Errors
+// RUN: name=little-inline on=ib except=connectx ours expect=^No.Errors
 //      args='SOFTHCA_MAX_INLINE=16/0 idle=send_inline'
-// RUN: name=one-poor-host on=ib ours expect=^No.Errors
+// RUN: name=one-poor-host on=ib except=connectx ours expect=^No.Errors
 //      args='SOFTHCA_NO_SRQ=0/1 SOFTHCA_NO_ATOMICS=0/1 SOFTHCA_MAX_INLINE=256/0'
-// RUN: name=numa on=ib,roce ours expect=^No.Errors
+// RUN: name=numa on=ib,roce except=connectx ours expect=^No.Errors
 //      softhca='--adapters 3' args='near=2/1 via=2/1 rails=1'
 // RUN: name=classes on=ib,roce ours expect=^No.Errors args='sl=5 tclass=40'
 //      MPIR_CVAR_CH4_IB_RMA_SERVICE_LEVEL=5 MPIR_CVAR_CH4_IB_RMA_TRAFFIC_CLASS=40
@@ -258,7 +258,7 @@ static void check_carrier(FILE* messages) {
     while (fgets(line, sizeof line, messages) != NULL) {
         fputs(line, stderr);
         if (strstr(line, " doorbells=") != NULL) {
-            long long adapter = field(line, ": softhca");
+            long long adapter = field(line, strstr(line, ": mlx5_") ? ": mlx5_" : ": softhca");
             CHECK(adapter >= 0 && adapter < ADAPTERS);
             requests[adapter] += field(line, " requests=");
             bytes[adapter] += field(line, " bytes=");

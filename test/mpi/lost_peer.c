@@ -3,11 +3,14 @@
 // RUN: name=defaults on=ib args='receive cut defaults' timeout=30 fails ours full expect='retry'
 // RUN: name=defaults-stranger on=ib args='silent-stranger cut defaults' timeout=30 fails ours
 //      full expect='rank 0 .* to rank 1'
-// RUN: name=story on=ib args='receive cut' fails ours reject='(?s)ib-rma: .*ib-rma: '
-//      expect='(send|alive) failed on the connection from rank 0 on \S+ softhca0.* to rank 1 on '
+// RUN: name=reason on=ib args='receive cut' fails ours reject='(?s)ib-rma: .*ib-rma: '
+//      expect='(send|alive) failed on the connection from rank 0 on \S+ (softhca|mlx5_)0'
+//      expect='0:1 .* to rank 1 on '
 //      expect='LID.*LID.*retry counter exceeded .likely cause: the peer has died'
 // RUN: name=port-down on=roce args='own port-down' fails ours expect='own port is down'
 // RUN: name=device-fatal on=ib args='own device-fatal' fails ours expect='the kernel log'
+//      except=connectx
+// RUN: name=mlx5-fatal on=connectx args='own device-fatal' fails ours expect='kernel log|dmesg'
 // RUN: name=cq-overrun on=ib args='own cq-overrun' fails ours expect='completion queue'
 // RUN: name=lock on=ib args='lock cut' fails ours expect='to rank 1'
 // RUN: name=finalize on=ib args='finalize cut' timeout=30 fails ours full expect='to rank 1'

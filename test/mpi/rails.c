@@ -7,7 +7,10 @@
 // RUN: name=two-fabrics on=ib softhca='--adapters 4 --subnet 0,1,0,1 --default-prefix' args=4 ours
 //      needs=ch4 MPIR_CVAR_CH4_IB_RMA_RAILS=4
 // RUN: name=second-cut on=ib softhca='--adapters 2 --fault none,cut@2' args=failing ours needs=ch4
-//      under='env MPI_LOCALRANKID=0'
+//      under='env MPI_LOCALRANKID=0' except=connectx
+//      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 expect='injected fault' reject='ib-rma: '
+// RUN: name=cut-after-self-test on=connectx softhca='--adapters 2 --fault none,cut@6' args=failing
+//      ours needs=ch4 under='env MPI_LOCALRANKID=0'
 //      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=1 expect='injected fault' reject='ib-rma: '
 #include "check.h"
 

@@ -17,6 +17,7 @@ enum {
 
 /* Of all registrations since the last look. */
 static atomic_uint rights_given, registrations;
+static atomic_int regions;
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* domain, void* address, size_t length, uint64_t iova,
@@ -25,11 +26,22 @@ struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* domain, void* address, size_t len
     *(void**)&next = dlsym(RTLD_NEXT, "ibv_reg_mr_iova2");
     rights_given |= access;
     registrations++;
+    regions++;
     return next(domain, address, length, iova, access);
 }
 
 struct ibv_mr* ibv_reg_mr(struct ibv_pd* domain, void* address, size_t length, int access) {
     return ibv_reg_mr_iova2(domain, address, length, (uintptr_t)address, access);
+}
+
+/* The self-test of the direct mlx5 path is over before any other memory is registered. */
+int ibv_dereg_mr(struct ibv_mr* region) {
+    __typeof__(&ibv_dereg_mr) next = NULL;
+    *(void**)&next = dlsym(RTLD_NEXT, "ibv_dereg_mr");
+    if (--regions == 0) {
+        rights_given = 0;
+    }
+    return next(region);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 

@@ -1,14 +1,15 @@
 // What a job costs as it grows: connections, pinned memory, heap and idle polls. It checks the
-// formula of docs/memory.md, and prints its figures.
+// formula of docs/memory.md, and prints its figures. The direct mlx5 path has no poll to count.
 //
 // RUN: name=silent ranks=4 cflags=-rdynamic on=ib,rxe args=silent ours MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=other-buffers cflags=-rdynamic on=ib args=silent ours MPIR_CVAR_CH4_NUM_VCIS=1
 //      MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=16384 MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=100
 // RUN: ranks=12 cflags=-rdynamic on=ib ours expect=heap MPIR_CVAR_CH4_NUM_VCIS=1
+//      except=connectx
 // RUN: name=silent-128 ranks=128 cflags=-rdynamic on=ib args=silent ours full timeout=600
 //      MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=128 ranks=128 cflags=-rdynamic on=ib ours full timeout=900 expect=heap
-//      MPIR_CVAR_CH4_NUM_VCIS=1
+//      except=connectx MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=alltoall ranks=64 cflags=-rdynamic on=ib args=alltoall ours full timeout=900
 //      MPIR_CVAR_CH4_NUM_VCIS=1
 #define _GNU_SOURCE

@@ -58,8 +58,8 @@ SHORTCUT result_t shortcut_allreduce(form_t form, const void* sendbuf, void* rec
 
 /* The core takes a put or a get this way only where it knows that an epoch is open. */
 SHORTCUT result_t try_to_transfer(bool is_put, form_t form, const void* origin, int count,
-                              MPI_Datatype datatype, int rank, MPI_Aint displacement,
-                              int target_count, MPI_Datatype target_datatype, MPI_Win handle) {
+                                  MPI_Datatype datatype, int rank, MPI_Aint displacement,
+                                  int target_count, MPI_Datatype target_datatype, MPI_Win handle) {
     MPIR_Win* win = NULL;
     if (is_plain(origin, count, datatype) && count == target_count && datatype == target_datatype &&
         displacement >= 0 && is_allocated(handle, MPIR_WIN)) {

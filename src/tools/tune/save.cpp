@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "memory/descriptor.hpp"
+#include "memory/file_descriptor.hpp"
 #include "tools/tune/output.hpp"
 
 namespace ib_rma::tuning {
@@ -44,7 +44,7 @@ void save(const std::string& path, std::string_view text) {
     const fs::path resolved = fs::canonical(path, ignored);
     const std::string target = resolved.empty() ? path : resolved.string();
     std::string partial = target + ".XXXXXX";
-    const Descriptor file(mkostemp(partial.data(), O_CLOEXEC));
+    const FileDescriptor file(mkostemp(partial.data(), O_CLOEXEC));
     if (!file || !write_all(file.get(), text) || fchmod(file.get(), permissions_for(target)) != 0 ||
         fsync(file.get()) != 0 || rename(partial.c_str(), target.c_str()) != 0) {
         const int error = errno;
