@@ -38,6 +38,19 @@ inline int try_inline(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffe
     return try_inline(vci, peer, *data, data, envelope);
 }
 
+[[gnu::noinline, gnu::flatten]] int take_from_ring(ib_rma_vci* vci, ib_rma_endpoint* peer,
+                                                   void* data, size_t capacity,
+                                                   const ib_rma_envelope* pattern,
+                                                   ib_rma_status* status) {
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        return vci->receiver.take_from_ring(endpoint_of(peer), {address_of(data), capacity},
+                                            {pattern->context, pattern->source, pattern->tag},
+                                            *status)
+                   ? 1
+                   : 0;
+    });
+}
+
 [[gnu::noinline]] int search(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                              ib_rma_message** claimed) {
     return guarded<int>(IB_RMA_ERROR, [&] {
@@ -88,13 +101,10 @@ int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_b
 
 int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data, size_t capacity,
                        const ib_rma_envelope* pattern, ib_rma_status* status) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        return vci->receiver.take_from_ring(endpoint_of(peer), {address_of(data), capacity},
-                                            {pattern->context, pattern->source, pattern->tag},
-                                            *status)
-                   ? 1
-                   : 0;
-    });
+    const Ring* ring = endpoint_of(peer).rings.incoming;
+    return ring != nullptr && ring->reader.has_begun()
+               ? take_from_ring(vci, peer, data, capacity, pattern, status)
+               : 0;
 }
 
 bool ib_rma_cancel_receive(ib_rma_vci* vci, ib_rma_receive* receive) {

@@ -102,7 +102,9 @@ int ib_rma_rank_of(const ib_rma_endpoint* peer) {
     return reinterpret_cast<const Endpoint*>(peer)->connection().rank;
 }
 
-int ib_rma_poll(ib_rma_vci* vci) {
+namespace {
+
+[[gnu::noinline]] int poll_all_layers(ib_rma_vci* vci) {
     return guarded<int>(IB_RMA_ERROR, [&] {
         const bool is_busy = vci->fabric.poll(vci->engine);
         vci->rma.tasks.progress();
@@ -111,6 +113,15 @@ int ib_rma_poll(ib_rma_vci* vci) {
         }
         return is_busy ? 1 : 0;
     });
+}
+
+}  // namespace
+
+// Most polls find nothing, and then save no register.
+int ib_rma_poll(ib_rma_vci* vci) {
+    const bool has_work =
+        !vci->rma.tasks.is_idle() || (vci->collectives && !vci->collectives->is_idle());
+    return !has_work && vci->engine.skip_idle_poll() ? 0 : poll_all_layers(vci);
 }
 
 int ib_rma_watch(ib_rma_vci* vci, const ib_rma_address* address, int rank, int remote_vci) {

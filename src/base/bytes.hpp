@@ -24,7 +24,9 @@ constexpr size_t round_up(size_t value, size_t power_of_two) {
 inline void copy_bytes(void* destination, const void* source, size_t size) {
     auto* to = static_cast<std::byte*>(destination);
     const auto* from = static_cast<const std::byte*>(source);
-    if (size - 8 <= 8) {
+    if (__builtin_constant_p(size) && size == 8) {
+        std::memcpy(to, from, 8);
+    } else if (size - 8 <= 8) {
         std::memcpy(to, from, 8);
         std::memcpy(to + size - 8, from + size - 8, 8);
     } else if (size == 4) {

@@ -18,6 +18,7 @@ public:
     // As ib_rma_coll_start and ib_rma_coll_resume.
     int start(ib_rma_coll_call& call, const Choice& choice);
     int resume(ib_rma_coll_call& call, int step);
+    bool is_idle() const { return running_.empty(); }
     // Follows a poll. Each call goes on until it ends, has to wait, or needs the host.
     void progress() {
         for (Team& team : running_) {

@@ -133,9 +133,10 @@ public:
     void post(const WorkRequest& request, Completion* completion) {
         post(1, completion, [&] { return request; });
     }
-    // The same, where can_send_quickly() allows. It needs no EngineGuard.
-    void post_quickly(const WorkRequest& request, Completion& completion) {
-        count_posted(1, sends_.post_signalled(request, completion));
+    // A read, or a write that goes inline, where can_send_quickly() allows. It needs no
+    // EngineGuard.
+    void post_quickly(Opcode opcode, Sge local, RemoteAddress remote, Completion& completion) {
+        count_posted(1, sends_.post_signalled(opcode, local, remote, completion));
         quick_until_ = sends_.unsignalled_until();
         if (sends_.posted() >= quick_until_) [[unlikely]] {
             quick_limit_ = 0;
@@ -237,7 +238,7 @@ private:
             refuse(error);
         }
         ++counters().doorbells;
-        counters().work_requests += count;
+        counters().work_requests += count - 1;  // Fabric::counters() adds the doorbells
     }
     // The request that must be signalled, like anything else out of the ordinary, goes the long
     // way.

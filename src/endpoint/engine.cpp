@@ -190,12 +190,13 @@ bool Engine::post_backlogs() {
             }
         }
     }
-    const uint64_t before = counters().work_requests;
+    const auto posted = [this] { return counters().doorbells + counters().work_requests; };
+    const uint64_t before = posted();
     for (Endpoint* endpoint : resources.waiting) {
         endpoint->resume();
     }
-    counters().backlog_served += counters().work_requests - before;
-    return counters().work_requests != before;
+    counters().backlog_served += posted() - before;
+    return posted() != before;
 }
 
 bool Engine::catch_up_slowly() {

@@ -90,6 +90,26 @@ public:
         });
     }
 
+    // Stands for a poll, if a look at memory shows that it would have nothing to do.
+    bool skip_idle_poll() {
+        if (handover().is_lent() || with_implementation(*interface_, [](auto& each) {
+                return each.may_have_completions();
+            })) {
+            return false;
+        }
+        for (const auto& ring : rings_.polled()) {
+            if (ring->reader.has_begun()) {
+                return false;
+            }
+        }
+        static_assert(kPollsPerRingReview % kPollsPerAssist == 0);
+        if (!resources.waiting.empty() || stripes_under_way != 0 ||
+            ((state_.polls + 1) & assist_mask) == 0) {
+            return false;
+        }
+        ++state_.polls;
+        return true;
+    }
     // True if anything happened.
     [[gnu::always_inline]] bool poll() {
         const EngineGuard guard(handover());

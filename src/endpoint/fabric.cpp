@@ -132,7 +132,8 @@ bool Fabric::assist(Engine& engine) {
     if (polls % kPollsPerAssist == 0) {
         engine.keepalive().attend();
         cache_.collect();
-        shook_hands = connector_.try_progress();
+        // The service thread answers too, unless it has no core.
+        shook_hands = polls % (4 * kPollsPerAssist) == 0 && connector_.try_progress();
     }
     if (service_.serve()) {
         engine.last_served_poll = polls;
@@ -169,6 +170,7 @@ Counters Fabric::counters() {
         const auto held = service_.lock();
         total += service_.engine().counters();
     }
+    total.work_requests += total.doorbells;
     const CacheStatistics& cache = cache_.statistics();
     total.reg_cache_hits = cache.hits;
     total.reg_cache_misses = cache.misses;

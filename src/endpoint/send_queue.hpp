@@ -68,13 +68,16 @@ public:
             return qp.post(count, static_cast<uint32_t>(posted_), signalled, next);
         });
     }
-    int post_signalled(const WorkRequest& request, Completion& waiter) {
+    int post_signalled(Opcode opcode, Sge local, RemoteAddress remote, Completion& waiter) {
         IB_RMA_ASSERT(posted_ < unsignalled_until());
         const uint64_t sequence = waiter.sequence = signalled_ = ++posted_;
         signal_at_ = sequence + depth_ / 4;
         waiters_.push_back(waiter);
         return with_implementation(*qp_, [&](auto& qp) {
-            return qp.post(1, static_cast<uint32_t>(sequence), true, [&] { return request; });
+            const Sge own = local;  // verbs takes its address, which would hide its size from mlx5
+            return qp.post(1, static_cast<uint32_t>(sequence), true, [&] {
+                return WorkRequest{opcode, opcode == Opcode::kWrite, {&own, 1}, remote};
+            });
         });
     }
     int post_inline(Opcode opcode, std::span<const std::byte> data, RemoteAddress remote) {

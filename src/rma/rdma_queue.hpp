@@ -45,9 +45,8 @@ public:
         ++(kIsPut ? counters_.put_rdma : counters_.get_rdma);
         const Sge piece{address_of(kIsPut ? local : buffer->data()),
                         static_cast<uint32_t>(remote.length), kIsPut ? 0 : buffer->lkey()};
-        endpoint_.post_quickly(
-            {kIsPut ? Opcode::kWrite : Opcode::kRead, kIsPut, {&piece, 1}, {remote.address, rkey}},
-            transfer);
+        endpoint_.post_quickly(kIsPut ? Opcode::kWrite : Opcode::kRead, piece,
+                               {remote.address, rkey}, transfer);
         return true;
     }
     // That takes more, if any.

@@ -87,8 +87,9 @@ public:
     // These two return the task's result, or its ticket while it is pending.
     int start(Task task);
     int collect(int ticket);
+    bool is_idle() const { return pending_.empty(); }
     void progress() {
-        if (!pending_.empty()) [[unlikely]] {
+        if (!is_idle()) [[unlikely]] {
             test_all();
         }
     }

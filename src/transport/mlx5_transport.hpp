@@ -172,11 +172,7 @@ public:
             return post_longer(opcode, data, remote);
         }
         const Sge piece{address_of(data.data()), kShort, 0};
-        std::byte* wqe = wqe_;
-        write_wqe(wqe, {opcode, true, {&piece, 1}, remote}, false);
-        advance(1);
-        ring(wqe, 1, true);
-        return 0;
+        return post(1, 0, false, [&] { return WorkRequest{opcode, true, {&piece, 1}, remote}; });
     }
 
 private:
@@ -235,7 +231,10 @@ private:
         return (segments * kSegment + kBlock - 1) / kBlock;
     }
     [[gnu::always_inline]] size_t append(const WorkRequest& work, bool signals) {
-        const bool may_wrap = wqe_ > last_roomy_;
+        constexpr size_t kMostInlineInBlock = kBlock - 2 * kSegment - sizeof(uint32_t);
+        const bool is_one_block = work.local.size() == 1 &&
+                                  (!work.is_inline || work.local[0].length <= kMostInlineInBlock);
+        const bool may_wrap = !is_one_block && wqe_ > last_roomy_;
         const size_t blocks = write_wqe(may_wrap ? spill() : wqe_, work, signals);
         if (may_wrap) [[unlikely]] {
             copy_spilled(blocks);

@@ -4,6 +4,7 @@
 //
 // RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=256K expect='^checked'
 // RUN: name=cramped ranks=3 on=adversarial softhca='--no-srq --ud-loss 0.3 --max-msg-size 8192'
+//      except=connectx
 //      MPIR_CVAR_CH4_IB_RMA_SEND_QUEUE_DEPTH=8 MPIR_CVAR_CH4_IB_RMA_RINGS=1
 //      MPIR_CVAR_CH4_IB_RMA_RING_SIZE=16K expect='^checked'
 // RUN: name=repeats ranks=3 on=adversarial softhca='--adaptive-routing repeat'

@@ -26,13 +26,20 @@ static MPI_Win windows[THREADS];
 static struct ibv_cq* completion_queues[MOST_QUEUE_PAIRS]; /* of each RC queue pair */
 static atomic_int queue_pairs;
 
-struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* qp_init_attr) {
-    if (qp_init_attr->qp_type == IBV_QPT_RC) {
+/* Every queue pair comes by here, however it was made. */
+int ibv_modify_qp(struct ibv_qp* qp, struct ibv_qp_attr* attr, int attr_mask) {
+    if (qp->qp_type == IBV_QPT_RC && attr->qp_state == IBV_QPS_INIT) {
         const int index = queue_pairs++;
         CHECK(index < MOST_QUEUE_PAIRS);
-        completion_queues[index] = qp_init_attr->send_cq;
+        completion_queues[index] = qp->send_cq;
     }
-    return NEXT(ibv_create_qp)(pd, qp_init_attr);
+    return NEXT(ibv_modify_qp)(qp, attr, attr_mask);
+}
+
+/* Before the end, only that of the direct path's self-test goes. It is the first. */
+int ibv_destroy_qp(struct ibv_qp* qp) {
+    queue_pairs -= qp->qp_type == IBV_QPT_RC;
+    return NEXT(ibv_destroy_qp)(qp);
 }
 
 static int completion_queues_in_use(void) {

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -27,6 +28,10 @@ Owned<ibv_context> open_device(int index) {
     int count = 0;
     ibv_device** list = ibv_get_device_list(&count);
     expect(index < count, "finding an adapter (run under softhca or test/guest/run)");
+    // libibverbs lists adapters in the order in which this process first saw them.
+    std::sort(list, list + count, [](ibv_device* left, ibv_device* right) {
+        return std::strcmp(left->name, right->name) < 0;
+    });
     ibv_context* context = ibv_open_device(list[index]);
     ibv_free_device_list(list);
     return own(context);

@@ -38,7 +38,7 @@ SHORTCUT bool is_allocated(int handle, int kind) {
 
 SHORTCUT bool is_plain(const void* buf, MPI_Aint count, MPI_Datatype datatype) {
     const bool is_predefined = (unsigned)(datatype ^ MPI_BYTE) >> HANDLE_MPI_KIND_SHIFT == 0;
-    return buf != NULL && likely(count >= 0) && is_predefined;
+    return likely(buf != NULL) && likely(count >= 0) && likely(is_predefined);
 }
 
 SHORTCUT size_t size_of(MPI_Aint count, MPI_Datatype predefined) {

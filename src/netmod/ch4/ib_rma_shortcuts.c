@@ -56,13 +56,14 @@ SHORTCUT result_t shortcut_allreduce(form_t form, const void* sendbuf, void* rec
         MPIDI_IB_RMA_mpi_allreduce(sendbuf, recvbuf, count, datatype, op, comm, MPIR_ERR_NONE));
 }
 
-/* The core takes a put or a get this way only where it knows that an epoch is open. */
+/* What the core refuses, or leaves to a copy in shared memory, goes to the general code. */
 SHORTCUT result_t try_to_transfer(bool is_put, form_t form, const void* origin, int count,
                                   MPI_Datatype datatype, int rank, MPI_Aint displacement,
                                   int target_count, MPI_Datatype target_datatype, MPI_Win handle) {
     MPIR_Win* win = NULL;
-    if (is_plain(origin, count, datatype) && count == target_count && datatype == target_datatype &&
-        displacement >= 0 && is_allocated(handle, MPIR_WIN)) {
+    if (is_plain(origin, count, datatype) && likely(count == target_count) &&
+        likely(datatype == target_datatype) && likely(displacement >= 0) &&
+        likely(is_allocated(handle, MPIR_WIN))) {
         MPIR_Win_get_ptr(handle, win);
     }
     if (win == NULL || !IS_NATIVE(win) || (unsigned)rank >= (unsigned)win->comm_ptr->remote_size) {

@@ -158,7 +158,8 @@ SHORTCUT result_t shortcut_isend(form_t form, const void* buf, int count, MPI_Da
         request == NULL) {
         return DECLINED;
     }
-    *request = lock_and_send(form, &route, buf, size_of(count, datatype))->handle;
+    const MPIR_Request* started = lock_and_send(form, &route, buf, size_of(count, datatype));
+    *request = likely(started == SENT) ? SENT_HANDLE : started->handle;
     unlock(form, route.vci);
     return MPI_SUCCESS;
 }
