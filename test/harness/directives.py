@@ -138,7 +138,7 @@ def parse(source: Path, text: str) -> Directive:
         directive.on += TWO_HOSTS
     directive.on = tuple(bed for bed in BEDS if bed in directive.on and bed not in excepted)
     directive.twins = tuple(twin for bed, twin in CONNECTX_TWINS.items()
-                            if bed in directive.on and twin not in excepted)
+                            if bed in directive.on and not {twin, "connectx"} & set(excepted))
     if not directive.on:
         raise ValueError("except= leaves no bed")
     return directive

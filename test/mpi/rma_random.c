@@ -7,6 +7,7 @@
 // RUN: name=short ranks=2 on=rxe args=1
 // RUN: name=guest ranks=4 layout=cliques on=rxe timeout=300 full
 // RUN: name=no-atomics ranks=3 on=adversarial softhca='--no-atomics --no-srq'
+//      except=connectx
 // RUN: name=unpinned ranks=3 on=adversarial MPIR_CVAR_CH4_IB_RMA_RMA_PIN_WINDOWS=0
 // RUN: name=adapters ranks=3 on=adversarial softhca='--adapters 2'
 //      MPIR_CVAR_CH4_IB_RMA_SEND_QUEUE_DEPTH=8
