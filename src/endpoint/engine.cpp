@@ -248,7 +248,9 @@ void Engine::deliver(Endpoint& from, std::span<const std::byte> packet) {
     bool has_fitting_ring = false;
     if (Ring* ring = from.rings.incoming) {
         // Its completion shows that every earlier write of the queue pair is in memory.
-        drain_ring(*ring, SIZE_MAX);
+        if (ring->reader.has_begun() || ring->reader.reclaimable() >= ring->alarm) {
+            drain_ring(*ring, SIZE_MAX);
+        }
         ring->reader.settle();
         has_fitting_ring =
             ring->is_polled || header.type() == static_cast<uint8_t>(FrameType::kCollective);

@@ -74,7 +74,10 @@ std::span<const std::byte> payload_of(const Frame& frame) {
 // Writes the fixed part of a frame, and returns where its payload goes.
 template <class Frame>
 std::byte* write_frame(std::byte* place, const Frame& frame) {
-    std::memset(place + frame.header.padded_length() - kFrameAlignment, 0, kFrameAlignment);
+    const size_t length = frame.header.length;
+    if (!__builtin_constant_p(length) || length % kFrameAlignment != 0) {
+        std::memset(place + frame.header.padded_length() - kFrameAlignment, 0, kFrameAlignment);
+    }
     std::memcpy(place, &frame, sizeof(Frame));
     return place + sizeof(Frame);
 }

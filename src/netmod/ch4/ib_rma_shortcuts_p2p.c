@@ -159,7 +159,10 @@ SHORTCUT result_t shortcut_isend(form_t form, const void* buf, int count, MPI_Da
         return DECLINED;
     }
     const MPIR_Request* started = lock_and_send(form, &route, buf, size_of(count, datatype));
-    *request = likely(started == SENT) ? SENT_HANDLE : started->handle;
+    *request = SENT_HANDLE;
+    if (unlikely(started != SENT)) {
+        *request = started->handle;
+    }
     unlock(form, route.vci);
     return MPI_SUCCESS;
 }
