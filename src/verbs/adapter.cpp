@@ -328,8 +328,8 @@ unsigned Adapter::supported_flags(Access access) const {
 }
 
 void Adapter::refuse(int error, const std::string& action, size_t bytes) const {
-    const std::string story = concat("cannot ", action, " on ", port_name(choice_.port),
-                                     " of host ", host_name(), ": ", errno_text(error));
+    const std::string reason = concat("cannot ", action, " on ", port_name(choice_.port),
+                                      " of host ", host_name(), ": ", errno_text(error));
     std::string advice;
     switch (error) {
         case ENOMEM:
@@ -349,13 +349,13 @@ void Adapter::refuse(int error, const std::string& action, size_t bytes) const {
         case ETIMEDOUT:
         case ENETUNREACH:
         case EHOSTUNREACH:
-            throw NoRoute(concat(story, ". There is no route from ", to_string(address_.gid),
+            throw NoRoute(concat(reason, ". There is no route from ", to_string(address_.gid),
                                  ": check with ping, or choose another address with "
                                  "MPIR_CVAR_CH4_IB_RMA_GID_INDEX"));
         default:
             break;
     }
-    fail(story, advice);
+    fail(reason, advice);
 }
 
 }  // namespace ib_rma

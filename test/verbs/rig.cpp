@@ -30,7 +30,7 @@ Owned<ibv_context> open_device(int index) {
     expect(index < count, "finding an adapter (run under softhca or test/guest/run)");
     // libibverbs lists adapters in the order in which this process first saw them.
     std::sort(list, list + count, [](ibv_device* left, ibv_device* right) {
-        return std::strcmp(left->name, right->name) < 0;
+        return std::strcmp(left->dev_name, right->dev_name) < 0;
     });
     ibv_context* context = ibv_open_device(list[index]);
     ibv_free_device_list(list);
