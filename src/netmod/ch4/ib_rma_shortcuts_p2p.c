@@ -201,9 +201,12 @@ static __attribute__((noinline)) int finish(MPIR_Request* request, MPI_Status* s
                                             int mpi_errno, const char* name) {
     const int vci = MPIDI_Request_get_vci(request);
     MPIR_Comm* comm = request->comm;
+    MPIR_Comm_add_ref(comm); /* for its error handler, if another thread frees it meanwhile */
     const int own_errno = wait_and_free(request, status);
     unlock(ANY_FORM, vci);
-    return conclude(comm, name, own_errno != MPI_SUCCESS ? own_errno : mpi_errno);
+    mpi_errno = conclude(comm, name, own_errno != MPI_SUCCESS ? own_errno : mpi_errno);
+    MPIR_Comm_release(comm);
+    return mpi_errno;
 }
 
 SHORTCUT int finish_receive(form_t form, int vci, MPIR_Request* request, MPI_Status* status,
@@ -289,6 +292,9 @@ SHORTCUT result_t shortcut_sendrecv(form_t form, const void* sendbuf, int sendco
 SHORTCUT result_t shortcut_iprobe(form_t form, int source, int tag, MPI_Comm comm, int* flag,
                                   MPI_Status* status) {
     route_t route;
+    if (form == ANY_FORM && MPIDI_global.n_total_vcis > 1 && !MPIR_CVAR_CH4_GLOBAL_PROGRESS) {
+        return DECLINED; /* MPICH's probe polls the other VCIs even so */
+    }
     if (!route_receive(form, find_comm(comm), source, tag, &route) || flag == NULL ||
         status == NULL || !lock_to_match(form, &route)) {
         return DECLINED;
