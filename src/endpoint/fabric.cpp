@@ -161,7 +161,10 @@ Counters Fabric::counters() {
     Counters total = connector_.counters();
     for (const auto& engine : engines_) {
         const auto held = engine->handover().lock();
+        // Every engine hears of the same losses.
+        const uint64_t peers_lost = std::max(total.peers_lost, engine->counters().peers_lost);
         total += engine->counters();
+        total.peers_lost = peers_lost;
         if (engine->interface().implementation() == Implementation::kMlx5) {
             total.mlx5_doorbells += engine->counters().doorbells;
         }

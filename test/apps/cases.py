@@ -49,7 +49,8 @@ def netpipe() -> Iterator[Case]:
         yield Case(f"netpipe/{name}", 2,
                    [str(USR / "bin/NPmpich2"), "-i", "-n", "5", "-u", str(4 << 20),
                     "-o", "/dev/null", *options],
-                   answer=r"\d+ bytes +\d+ times -->  Integrity check passed",
+                   # The other rank's output may come between the two.
+                   answer=r"\d+ bytes +\d+ times -->|Integrity check passed",
                    wrong="Integrity check failed", counters=[MESSAGES, "rendezvous_read"],
                    needs_fortran=False)
 

@@ -1,8 +1,9 @@
 // A blocking receive takes a message that has arrived in a ring, and gives the usual status.
 //
 // RUN: on=ib,adversarial ours needs=ch4 MPIR_CVAR_CH4_IB_RMA_YIELD=never
+//      MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=threads on=ib ours needs=per-vci MPIR_CVAR_CH4_IB_RMA_YIELD=never
-//      MPIR_CVAR_DEFAULT_THREAD_LEVEL=MPI_THREAD_MULTIPLE
+//      MPIR_CVAR_DEFAULT_THREAD_LEVEL=MPI_THREAD_MULTIPLE MPIR_CVAR_CH4_NUM_VCIS=1
 #include <unistd.h>
 
 #include "check.h"

@@ -27,7 +27,7 @@ typedef int64_t result_t;
 
 /* MPICH's declarations do not say that these are hidden, which costs an instruction at each use. */
 #define IS_HIDDEN(variable) \
-    extern __typeof__(variable) variable __attribute__((visibility("hidden")))
+    extern __typeof__(variable)(variable) __attribute__((visibility("hidden")))
 IS_HIDDEN(MPIR_Process);
 IS_HIDDEN(MPIR_ThreadInfo);
 IS_HIDDEN(MPIDI_global);
