@@ -62,9 +62,10 @@ TEST_CASE("adapters take their items of a list", "[.options][generic]") {
 
     const Setting reversed("SOFTHCA_REVERSE_ADAPTERS", "1");
     const Setting sysfs("SOFTHCA_SYSFS", "/some,where");
-    const Node last(kPage, 2);
-    CHECK(last.port.link_layer == IBV_LINK_LAYER_ETHERNET);
-    CHECK(std::string(last.context->device->ibdev_path) == "/some,where/softhca0");
+    ibv_device** list = ibv_get_device_list(nullptr);
+    CHECK(std::string(list[2]->ibdev_path) == "/some,where/softhca0");
+    ibv_free_device_list(list);
+    CHECK(Node(kPage, 0).port.link_layer == IBV_LINK_LAYER_ETHERNET);
 }
 
 TEST_CASE("a port that is not active is silent", "[.options]") {
