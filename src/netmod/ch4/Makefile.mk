@@ -8,12 +8,14 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll_comm.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll_host.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_coll_nonblocking.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_datatype.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_faults.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_identities.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_init.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_neighbours.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_partitioned.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_elements.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_operations.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_sync.c \

@@ -196,10 +196,51 @@
            MPI_Aint recvcount, MPI_Datatype recvtype, MPIR_Comm* comm, MPIR_Errflag_t errflag),   \
           (sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, errflag))
 
+#define MPIDI_IB_RMA_NONBLOCKING_COLL_ENTRIES(ENTRY)                                              \
+    ENTRY(int, mpi_ibarrier,                                                                      \
+          (MPIR_Comm* comm, MPIR_Request** request),                                              \
+          (comm, request))                                                                        \
+    ENTRY(int, mpi_ibcast,                                                                        \
+          (void* buffer, MPI_Aint count, MPI_Datatype datatype, int root, MPIR_Comm* comm,        \
+           MPIR_Request** request),                                                               \
+          (buffer, count, datatype, root, comm, request))                                         \
+    ENTRY(int, mpi_ireduce,                                                                       \
+          (const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
+           int root, MPIR_Comm* comm, MPIR_Request** request),                                    \
+          (sendbuf, recvbuf, count, datatype, op, root, comm, request))                           \
+    ENTRY(int, mpi_iallreduce,                                                                    \
+          (const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
+           MPIR_Comm* comm, MPIR_Request** request),                                              \
+          (sendbuf, recvbuf, count, datatype, op, comm, request))                                 \
+    ENTRY(int, mpi_iallgather,                                                                    \
+          (const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype, void* recvbuf,         \
+           MPI_Aint recvcount, MPI_Datatype recvtype, MPIR_Comm* comm, MPIR_Request** request),   \
+          (sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request))            \
+    ENTRY(int, mpi_ialltoall,                                                                     \
+          (const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype, void* recvbuf,         \
+           MPI_Aint recvcount, MPI_Datatype recvtype, MPIR_Comm* comm, MPIR_Request** request),   \
+          (sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request))
+
+#define MPIDI_IB_RMA_PARTITIONED_ENTRIES(ENTRY)                                                   \
+    ENTRY(int, part_start,                                                                        \
+          (MPIR_Request* request),                                                                \
+          (request))                                                                              \
+    ENTRY(int, mpi_pready_range,                                                                  \
+          (int partition_low, int partition_high, MPIR_Request* request),                         \
+          (partition_low, partition_high, request))                                               \
+    ENTRY(int, mpi_pready_list,                                                                   \
+          (int length, const int array_of_partitions[], MPIR_Request* request),                   \
+          (length, array_of_partitions, request))                                                 \
+    ENTRY(int, mpi_parrived,                                                                      \
+          (MPIR_Request* request, int partition, int* flag),                                      \
+          (request, partition, flag))
+
 /* clang-format on */
 
-#define MPIDI_IB_RMA_NATIVE_ENTRIES(ENTRY) \
-    MPIDI_IB_RMA_P2P_ENTRIES(ENTRY) MPIDI_IB_RMA_RMA_ENTRIES(ENTRY) MPIDI_IB_RMA_COLL_ENTRIES(ENTRY)
+#define MPIDI_IB_RMA_NATIVE_ENTRIES(ENTRY)                           \
+    MPIDI_IB_RMA_P2P_ENTRIES(ENTRY)                                  \
+    MPIDI_IB_RMA_RMA_ENTRIES(ENTRY) MPIDI_IB_RMA_COLL_ENTRIES(ENTRY) \
+        MPIDI_IB_RMA_NONBLOCKING_COLL_ENTRIES(ENTRY) MPIDI_IB_RMA_PARTITIONED_ENTRIES(ENTRY)
 
 #define MPIDI_IB_RMA_DECLARE(type, name, parameters, arguments) \
     __attribute__((visibility("hidden"))) type MPIDI_IB_RMA_##name parameters;

@@ -343,17 +343,3 @@ int MPIDI_IB_RMA_mpi_imrecv(void* buf, MPI_Aint count, MPI_Datatype datatype,
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
     return mpi_errno;
 }
-
-int MPIDI_IB_RMA_mpi_psend_init(const void* buf, int partitions, MPI_Aint count,
-                                MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
-                                MPIR_Info* info, MPIDI_av_entry_t* av, MPIR_Request** req_p) {
-    MPIDI_IB_RMA_global.uses_generic_protocols = true;
-    return MPIDIG_mpi_psend_init(buf, partitions, count, datatype, rank, tag, comm, info, req_p);
-}
-
-int MPIDI_IB_RMA_mpi_precv_init(void* buf, int partitions, MPI_Aint count, MPI_Datatype datatype,
-                                int rank, int tag, MPIR_Comm* comm, MPIR_Info* info,
-                                MPIDI_av_entry_t* av, MPIR_Request** req_p) {
-    MPIDI_IB_RMA_global.uses_generic_protocols = true;
-    return MPIDIG_mpi_precv_init(buf, partitions, count, datatype, rank, tag, comm, info, req_p);
-}

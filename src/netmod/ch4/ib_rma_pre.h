@@ -12,7 +12,7 @@ typedef union {
 
 typedef struct {
     void* state;
-} MPIDI_IB_RMA_comm_t, MPIDI_IB_RMA_win_t, MPIDI_IB_RMA_dt_t;
+} MPIDI_IB_RMA_comm_t, MPIDI_IB_RMA_win_t, MPIDI_IB_RMA_dt_t, MPIDI_IB_RMA_part_t;
 
 /* MPICH allocates one for every rank of the job, and does not zero it. */
 typedef struct {
@@ -21,6 +21,6 @@ typedef struct {
 
 typedef struct {
     char unused;
-} MPIDI_IB_RMA_am_request_t, MPIDI_IB_RMA_op_t, MPIDI_IB_RMA_part_t;
+} MPIDI_IB_RMA_am_request_t, MPIDI_IB_RMA_op_t;
 
 #endif
