@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <string>
@@ -26,8 +27,8 @@ struct QueuePairAddress {
     uint32_t keepalive_qpn = 0;  // see QueuePair::retries_for_ever()
 };
 
-// One end of a reliable, ordered connection. Its interface's thread posts and destroys; any other
-// may connect it first. It has as many slots as the interface's send_depth, and a slot is free once
+// One end of a reliable, ordered connection. Its interface's thread posts and destroys.
+// It has as many slots as the interface's send_depth, and a slot is free once
 // a later request's completion has been polled. Posting returns 0 or an errno value.
 class QueuePair {
 public:
@@ -47,6 +48,10 @@ public:
     virtual bool retries_for_ever() const = 0;
     // Probes the peer without queueing behind the requests here. False once that has failed.
     virtual bool probe_on_keepalive_qp() = 0;
+
+    // Of a DC initiator, and only while it has nothing outstanding: where its requests go from now
+    // on. It is never connected, and one that has failed is destroyed. May throw NoRoute.
+    virtual void aim(const PortAddress& /*port*/, uint32_t /*dc_target*/, uint64_t /*key*/) {}
 
     // The last request completes with `sequence`, if it is signalled. After an error all complete.
     virtual int post_chain(std::span<const WorkRequest> chain, uint32_t sequence,
@@ -73,14 +78,17 @@ protected:
 };
 
 struct InterfaceConfig {
-    uint32_t receive_buffers = 0;  // 0 if its queue pairs carry only RDMA
+    uint32_t receive_buffers = 0;       // at first
+    uint32_t most_receive_buffers = 0;  // that add_receive_buffers() may make of them
     uint32_t buffer_size = 0;
     uint32_t send_depth = 0;
     uint32_t send_completions = 0;  // at least, if the adapter allows
     uint32_t inline_limit = 0;
-    bool has_events = false;  // so that it can be armed
     std::chrono::seconds peer_timeout{};
+    uint64_t dc_key = 0;  // that an initiator must know; with 0 it has no DC target
 };
+
+enum class Arming : uint8_t { kNone, kSolicited, kAll };
 
 // A completion queue, with the receive buffers and queue pairs that report to it: what UCT calls an
 // interface. One thread at a time uses it and its queue pairs.
@@ -96,10 +104,28 @@ public:
     uint32_t send_depth() const { return send_depth_; }
     uint32_t send_completions() const { return send_completions_; }
 
-    // Any thread may call it. The queue pair must go before the interface does.
+    // How many packets can arrive, from all peers together, before the next poll. Without a shared
+    // receive queue, how many can from each.
+    uint32_t receive_buffers() const { return receive_buffers_; }
+    bool shares_receive_buffers() const { return shares_receive_buffers_; }
+    // Adds up to so many. False if it has its most, or no more can be pinned.
+    virtual bool add_receive_buffers(uint32_t count) = 0;
+
+    // Dynamically connected (DC) transport. Any initiator that knows the key reaches the target,
+    // with no handshake. Its packets complete here with the target's number, which is 0 if there is
+    // no DC, and do not tell who sent them.
+    uint32_t dc_target() const { return dc_target_; }
+    virtual std::unique_ptr<QueuePair> create_dc_initiator() { return nullptr; }
+
+    // A queue pair must go before its interface does. Completions that it leaves behind may still
+    // be polled: those of receives as usual, and those of sends with only their `qpn` valid.
     virtual std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) = 0;
-    // The next completion makes a descriptor of the transport readable.
-    virtual void arm() = 0;
+    // The next completion of that kind, or any that fails, makes a descriptor of the transport
+    // readable. The transport's take_events(), which may run on another thread meanwhile, then
+    // resets arming() and sets has_event. Only that thread may raise kSolicited to kAll.
+    virtual void arm(Arming wanted) = 0;
+    Arming arming() const { return arming_.load(std::memory_order_acquire); }
+    bool has_event = false;  // for that thread to clear
     // Takes one completion, if there is any. The buffer of a receive is the caller's until
     // repost().
     virtual bool poll_one(WorkCompletion& completion) = 0;
@@ -124,6 +150,10 @@ protected:
     Implementation implementation_ = Implementation::kOther;
     uint32_t send_depth_ = 0;
     uint32_t send_completions_ = 0;
+    uint32_t receive_buffers_ = 0;
+    bool shares_receive_buffers_ = true;
+    uint32_t dc_target_ = 0;
+    std::atomic<Arming> arming_{Arming::kNone};
 };
 
 // Unreliable datagrams, for handshakes. Not thread-safe.
@@ -151,10 +181,11 @@ public:
     // Memory is registered with it.
     const Adapter& adapter() const { return adapter_; }
 
+    virtual bool has_dc() const { return false; }  // whether its interfaces should get a target
     virtual std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) = 0;
     virtual std::unique_ptr<DatagramPort> open_datagram_port() = 0;
 
-    // For the one thread that arms: what it sleeps on (-1 is unused), and what it then calls, which
+    // For the service thread: what it sleeps on (-1 is unused), and what it then calls, which
     // throws if the adapter has failed.
     virtual std::array<int, 2> event_descriptors() const = 0;
     virtual void take_events(int descriptor) = 0;

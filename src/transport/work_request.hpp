@@ -36,6 +36,7 @@ struct WorkRequest {
     RemoteAddress remote = {};    // NOLINT(*-redundant-member-init): a send has none
     uint64_t compare_or_add = 0;  // these two in the host's byte order
     uint64_t swap = 0;
+    bool is_solicited = false;  // a send, that raises an event at a receiver armed for such
 };
 
 struct WorkCompletion {
