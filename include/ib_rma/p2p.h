@@ -16,6 +16,9 @@ typedef struct {
 enum { IB_RMA_SENT = 0, IB_RMA_NOT_SENT };
 enum { IB_RMA_POSTED = 0, IB_RMA_MATCHED };
 enum { IB_RMA_AM_MAX_HEADER = 4096, IB_RMA_AM_PACKET = 8192 };
+
+/* From this size on, a receive asks for the service thread, unless it is posted inside a wait. */
+enum { IB_RMA_LEAST_OVERLAPPED = 64 << 10 };
 /* NOLINTEND(modernize-*) */
 
 /* The largest message that should be sent before it is matched, by the current settings. */

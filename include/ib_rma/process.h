@@ -53,6 +53,10 @@ IB_RMA_FUNCTION int ib_rma_rank_of(const ib_rma_endpoint* peer);
 /* Returns 1 if anything happened, 0 if not, or IB_RMA_ERROR, after which the VCI is unusable. */
 IB_RMA_FUNCTION int ib_rma_poll(ib_rma_vci* vci);
 
+/* Between these two the caller keeps polling, so the service thread is not asked to take over. */
+IB_RMA_FUNCTION void ib_rma_begin_wait(ib_rma_vci* vci);
+IB_RMA_FUNCTION void ib_rma_end_wait(ib_rma_vci* vci);
+
 /* Checks on a process that is awaited, if it has been silent. That may make an endpoint. */
 IB_RMA_FUNCTION int ib_rma_watch(ib_rma_vci* vci, const ib_rma_address* address, int rank,
                                  int remote_vci);

@@ -33,7 +33,7 @@ typedef struct {
 
 /* What a process publishes so that others can reach it. */
 typedef struct {
-    uint64_t words[5];
+    uint64_t words[6];
 } ib_rma_address;
 /* NOLINTEND(modernize-*) */
 

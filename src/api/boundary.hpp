@@ -17,6 +17,8 @@
 struct ib_rma_vci {
     ib_rma_vci(ib_rma_process& owner, int index, const ib_rma::Settings& settings);
 
+    ib_rma::Handover& handover() const { return engine.own_handover(); }
+
     ib_rma::Fabric& fabric;
     ib_rma::Engine& engine;
     ib_rma::Sender sender;
@@ -66,6 +68,25 @@ Result guarded(Result on_error, Body body) noexcept {
 template <class Body>
 int guarded(Body body) noexcept {
     return guarded<int>(IB_RMA_ERROR, [&] { return body(), 0; });
+}
+
+// The same for a call on a VCI, which the service thread may have taken over, or be needed for.
+template <class Result, class Body>
+Result guarded(Handover& handover, Result on_error, Body body) noexcept {
+    const EngineGuard guard(handover);
+    const Result result = guarded<Result>(on_error, body);
+    guard.leave();
+    return result;
+}
+
+template <class Result, class Body>
+Result guarded(ib_rma_vci& vci, Result on_error, Body body) noexcept {
+    return guarded<Result>(vci.handover(), on_error, body);
+}
+
+template <class Body>
+int guarded(ib_rma_vci& vci, Body body) noexcept {
+    return guarded<int>(vci, IB_RMA_ERROR, [&] { return body(), 0; });
 }
 
 inline Endpoint& endpoint_of(ib_rma_endpoint* peer) {

@@ -59,7 +59,7 @@ int ib_rma_coll_set_hint(ib_rma_coll_state* state, const char* key, const char* 
 }
 
 int ib_rma_coll_start(ib_rma_vci* vci, ib_rma_coll_call* call) {
-    return guarded<int>(IB_RMA_ERROR, [&]() -> int {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&]() -> int {
         if (!choice || !vci->collectives) [[unlikely]] {
             return IB_RMA_COLL_HOSTS_CHOICE;
         }
@@ -69,5 +69,5 @@ int ib_rma_coll_start(ib_rma_vci* vci, ib_rma_coll_call* call) {
 
 int ib_rma_coll_resume(ib_rma_vci* vci, ib_rma_coll_call* call, int step) {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the call has started
-    return guarded<int>(IB_RMA_ERROR, [&] { return vci->collectives->resume(*call, step); });
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] { return vci->collectives->resume(*call, step); });
 }

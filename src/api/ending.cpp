@@ -55,15 +55,15 @@ private:
     std::atomic<bool> has_returned_{false};
 };
 
-using PeerTest = bool (*)(const ib_rma_address*, int rank);
+using HostsTest = bool (*)(const ib_rma_address*, int rank);
 
-bool passes(PeerTest test, const ProcessAddress& peer, int rank) {
+bool passes(HostsTest test, const ProcessAddress& peer, int rank) {
     const auto address = std::bit_cast<ib_rma_address>(peer);
     return test(&address, rank);
 }
 
-bool is_among(PeerTest concerns, const Connection& connection) {
-    return passes(concerns, connection.peer, connection.rank);
+bool is_among(HostsTest concerns, const Endpoint& endpoint) {
+    return passes(concerns, endpoint.peer(), endpoint.rank());
 }
 
 void stop_watching(Fabric& fabric) {
@@ -78,6 +78,7 @@ class FinalizingNotices {
 public:
     void send(Endpoint& to) {
         if (told_.insert(&to).second) {
+            const EngineGuard guard(to.engine().handover());
             to.send_frame(FinalizingFrame{});
         }
     }
@@ -120,8 +121,8 @@ private:
                                                     barrier.next_rank, 0));
         }
         // One that has given up may be waiting for this rank to receive, and hold up the ring.
-        for (Endpoint* peer : endpoints_to_close(fabric_, [](const Connection&) { return true; })) {
-            if (peer->peer_is_finalizing) {
+        for (Endpoint* peer : endpoints_to_close(fabric_, [](const Endpoint&) { return true; })) {
+            if (const EngineGuard guard(peer->engine().handover()); peer->peer_is_finalizing) {
                 notices_.send(*peer);
             }
         }
@@ -145,10 +146,10 @@ private:
 };
 
 // Watches each of these peers that has yet to take something, and tells whether there is one.
-bool watch_receivers(ib_rma_process& process, const ConnectionTest& concerns) {
+bool watch_receivers(ib_rma_process& process, const PeerTest& concerns) {
     bool found = false;
     const auto watch = [&](Endpoint& to) {
-        if (!to.has_failed() && !to.peer_is_finalizing && concerns(to.connection())) {
+        if (!to.has_failed() && !to.peer_is_finalizing && concerns(to)) {
             to.watch();
             found = true;
         }
@@ -156,9 +157,9 @@ bool watch_receivers(ib_rma_process& process, const ConnectionTest& concerns) {
     for (const auto& vci : process.vcis) {
         const EngineGuard guard(vci->engine.handover());
         vci->sender.for_each_awaited(watch);
-        for (const auto& endpoint : vci->engine.endpoints()) {
-            if (!endpoint->is_clear()) {
-                watch(*endpoint);
+        for (Endpoint& endpoint : vci->engine.endpoints()) {
+            if (!endpoint.is_clear()) {
+                watch(endpoint);
             }
         }
     }
@@ -187,7 +188,7 @@ int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier, i
 int ib_rma_finish_sends(ib_rma_process* process, bool (*concerns)(const ib_rma_address*, int)) {
     return guarded([&] {
         stop_watching(process->fabric);
-        const ConnectionTest test = std::bind_front(is_among, concerns);
+        const PeerTest test = std::bind_front(is_among, concerns);
         FinalizingNotices notices;
         while (watch_receivers(*process, test)) {
             // Processes that have given up on each other's messages must not wait in a circle.

@@ -14,7 +14,7 @@ namespace {
 
 [[gnu::noinline]] int send(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer* data,
                            const ib_rma_envelope* envelope, bool synchronous, void* request) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
         return vci->sender.send(endpoint_of(peer), *data, *envelope, synchronous, request)
                    ? IB_RMA_SENT
                    : IB_RMA_NOT_SENT;
@@ -24,11 +24,14 @@ namespace {
 // `message` is a copy of `data`, whose size the compiler may know.
 inline int try_inline(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer& message,
                       const ib_rma_buffer* data, const ib_rma_envelope* envelope) {
-    if (!Sender::fits_inline(endpoint_of(peer), message)) [[unlikely]] {
-        return send(vci, peer, data, envelope, false, nullptr);
+    {
+        const EngineGuard guard(vci->handover());
+        if (Sender::fits_inline(endpoint_of(peer), message)) [[likely]] {
+            static_assert(IB_RMA_SENT == 0);
+            return guarded([&] { Sender::send_inline(endpoint_of(peer), message, *envelope); });
+        }
     }
-    static_assert(IB_RMA_SENT == 0);
-    return guarded([&] { Sender::send_inline(endpoint_of(peer), message, *envelope); });
+    return send(vci, peer, data, envelope, false, nullptr);
 }
 
 // Flattened, since each call on this path would add a tenth to its cost.
@@ -38,22 +41,9 @@ inline int try_inline(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffe
     return try_inline(vci, peer, *data, data, envelope);
 }
 
-[[gnu::noinline, gnu::flatten]] int take_from_ring(ib_rma_vci* vci, ib_rma_endpoint* peer,
-                                                   void* data, size_t capacity,
-                                                   const ib_rma_envelope* pattern,
-                                                   ib_rma_status* status) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        return vci->receiver.take_from_ring(endpoint_of(peer), {address_of(data), capacity},
-                                            {pattern->context, pattern->source, pattern->tag},
-                                            *status)
-                   ? 1
-                   : 0;
-    });
-}
-
 [[gnu::noinline]] int search(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                              ib_rma_message** claimed) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
         UnexpectedMessage* message =
             vci->receiver.probe({pattern->context, pattern->source, pattern->tag});
         if (message == nullptr) {
@@ -86,12 +76,12 @@ size_t ib_rma_eager_limit() {
 }
 
 int ib_rma_cancel_send(ib_rma_vci* vci, const void* request) {
-    return guarded([&] { vci->sender.cancel(request); });
+    return guarded(*vci, [&] { vci->sender.cancel(request); });
 }
 
 int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,
                         uint32_t context, int32_t source, int32_t tag) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
         return vci->receiver.post(Receive::start(receive, to_buffer(*buffer)),
                                   {context, source, tag})
                    ? IB_RMA_MATCHED
@@ -99,20 +89,28 @@ int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_b
     });
 }
 
-int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data, size_t capacity,
+[[gnu::flatten]] int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data, size_t capacity,
                        const ib_rma_envelope* pattern, ib_rma_status* status) {
-    const Ring* ring = endpoint_of(peer).rings.incoming;
-    return ring != nullptr && ring->reader.has_begun()
-               ? take_from_ring(vci, peer, data, capacity, pattern, status)
-               : 0;
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
+        return vci->receiver.take_from_ring(endpoint_of(peer), {address_of(data), capacity},
+                                            {pattern->context, pattern->source, pattern->tag},
+                                            *status)
+                   ? 1
+                   : 0;
+    });
 }
 
 bool ib_rma_cancel_receive(ib_rma_vci* vci, ib_rma_receive* receive) {
+    const EngineGuard guard(vci->handover());
     return vci->receiver.cancel(Receive::in(receive));
 }
 
 void ib_rma_each_posted(ib_rma_vci* vci, void (*visit)(ib_rma_receive*, const ib_rma_envelope*)) {
+    const EngineGuard guard(vci->handover());
     vci->receiver.for_each_posted([visit](Receive& receive) {
+        if (receive.kind == Receive::Kind::kCores) {
+            return;
+        }
         const ib_rma_envelope pattern{receive.envelope.context, receive.envelope.source,
                                       receive.envelope.tag};
         visit(receive.storage(), &pattern);
@@ -129,13 +127,15 @@ uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci) {
 
 int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                  ib_rma_message** claimed) {
-    return vci->receiver.has_nothing_for(pattern->context) ? 0
-                                                           : search(vci, pattern, status, claimed);
+    if (const EngineGuard guard(vci->handover()); vci->receiver.has_nothing_for(pattern->context)) {
+        return 0;
+    }
+    return search(vci, pattern, status, claimed);
 }
 
 int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,
                            ib_rma_message* message) {
-    return guarded([&] {
+    return guarded(*vci, [&] {
         vci->receiver.deliver(*reinterpret_cast<UnexpectedMessage*>(message),
                               Receive::start(receive, to_buffer(*buffer)));
     });
@@ -143,7 +143,7 @@ int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rm
 
 int ib_rma_am_send(ib_rma_vci* vci, ib_rma_endpoint* peer, int handler, const void* header,
                    size_t header_size, const ib_rma_buffer* data, void* request) {
-    return guarded([&] {
+    return guarded(*vci, [&] {
         vci->active_messages.send(endpoint_of(peer), static_cast<uint8_t>(handler),
                                   {static_cast<const std::byte*>(header), header_size},
                                   to_buffer(*data), request);
@@ -152,7 +152,7 @@ int ib_rma_am_send(ib_rma_vci* vci, ib_rma_endpoint* peer, int handler, const vo
 
 int ib_rma_am_try_send(ib_rma_endpoint* peer, int handler, const void* header, size_t header_size,
                        const void* data, size_t size) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return guarded<int>(endpoint_of(peer).engine().own_handover(), IB_RMA_ERROR, [&] {
         return ActiveMessages::try_send(endpoint_of(peer), static_cast<uint8_t>(handler),
                                         {static_cast<const std::byte*>(header), header_size},
                                         {static_cast<const std::byte*>(data), size})

@@ -92,20 +92,20 @@ ib_rma_vci* ib_rma_vci_of(ib_rma_process* process, int index) {
 
 ib_rma_endpoint* ib_rma_connect(ib_rma_vci* vci, const ib_rma_address* address, int rank,
                                 int remote_vci) {
-    return guarded<ib_rma_endpoint*>(nullptr, [&] {
+    return guarded<ib_rma_endpoint*>(*vci, nullptr, [&] {
         return reinterpret_cast<ib_rma_endpoint*>(&vci->engine.connect(
             std::bit_cast<ProcessAddress>(*address), rank, static_cast<uint8_t>(remote_vci)));
     });
 }
 
 int ib_rma_rank_of(const ib_rma_endpoint* peer) {
-    return reinterpret_cast<const Endpoint*>(peer)->connection().rank;
+    return reinterpret_cast<const Endpoint*>(peer)->rank();
 }
 
 namespace {
 
 [[gnu::noinline]] int poll_all_layers(ib_rma_vci* vci) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
         const bool is_busy = vci->fabric.poll(vci->engine);
         vci->rma.tasks.progress();
         if (vci->collectives) {
@@ -119,20 +119,34 @@ namespace {
 
 // Most polls find nothing, and then save no register.
 int ib_rma_poll(ib_rma_vci* vci) {
-    const bool has_work =
-        !vci->rma.tasks.is_idle() || (vci->collectives && !vci->collectives->is_idle());
-    return !has_work && vci->engine.skip_idle_poll() ? 0 : poll_all_layers(vci);
+    if (const EngineGuard guard(vci->handover());
+        vci->rma.tasks.is_idle() && (!vci->collectives || vci->collectives->is_idle()) &&
+        vci->engine.skip_idle_poll()) {
+        return 0;
+    }
+    return poll_all_layers(vci);
+}
+
+void ib_rma_begin_wait(ib_rma_vci* vci) {
+    const EngineGuard guard(vci->handover());
+    vci->handover().begin_wait();
+}
+
+void ib_rma_end_wait(ib_rma_vci* vci) {
+    const EngineGuard guard(vci->handover());
+    vci->handover().end_wait();
+    guard.leave();
 }
 
 int ib_rma_watch(ib_rma_vci* vci, const ib_rma_address* address, int rank, int remote_vci) {
-    return guarded([&] {
+    return guarded(*vci, [&] {
         vci->engine.keepalive().watch(std::bit_cast<ProcessAddress>(*address), rank,
                                       static_cast<uint8_t>(remote_vci));
     });
 }
 
 int ib_rma_watch_all(ib_rma_vci* vci) {
-    return guarded([&] { vci->engine.keepalive().watch_all(); });
+    return guarded(*vci, [&] { vci->engine.keepalive().watch_all(); });
 }
 
 int ib_rma_declare_lost(ib_rma_process* process, const ib_rma_address* address, int rank,
@@ -153,10 +167,11 @@ bool ib_rma_find_loss(ib_rma_vci* vci, const ib_rma_address* address, ib_rma_los
 }
 
 void ib_rma_pin(ib_rma_process* process, const void* address, size_t size) {
-    guarded([&] { process->fabric.cache().pin(address, size); });
+    guarded(*process->vcis.front(), [&] { process->fabric.cache().pin(address, size); });
 }
 
 void ib_rma_unpin(ib_rma_process* process, const void* address) {
+    const EngineGuard guard(process->vcis.front()->handover());
     process->fabric.cache().unpin(address);
 }
 

@@ -22,17 +22,23 @@ ib_rma_window* handle_of(Locks& window) {
     return reinterpret_cast<ib_rma_window*>(&window);
 }
 
+// A window that lies wholly in shared memory has no VCI.
+template <class Body>
+int on_window(Locks& window, Body body) {
+    return window.handover != nullptr ? guarded<int>(*window.handover, IB_RMA_ERROR, body)
+                                      : guarded<int>(IB_RMA_ERROR, body);
+}
+
 template <class Owner, class... Parameters>
 int start(Owner& window, Task (Owner::*task)(Parameters...),
           std::type_identity_t<Parameters>... arguments) {
-    return guarded<int>(IB_RMA_ERROR,
-                        [&] { return window.tasks().start((window.*task)(arguments...)); });
+    return on_window(window, [&] { return window.tasks().start((window.*task)(arguments...)); });
 }
 
 template <Call::Kind Kind>
 [[gnu::noinline]] int transfer_any(Window& window, void* origin, size_t size, int rank,
                                    int64_t displacement, const ib_rma_layouts* layouts) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return guarded<int>(*window.handover, IB_RMA_ERROR, [&] {
         if (Target* target = window.find(rank);
             layouts == nullptr && size != 0 && target != nullptr) {
             if (target->append<Kind>(origin, size, displacement) ||
@@ -59,11 +65,15 @@ constexpr size_t kWord = sizeof(uint64_t);
 template <Call::Kind Kind>
 [[gnu::noinline, gnu::flatten]] int post_word(Window& window, void* origin, Target& target,
                                               int rank, int64_t displacement) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        return target.post_alone<Kind>(origin, kWord, displacement)
-                   ? 0
-                   : transfer_any<Kind>(window, origin, kWord, rank, displacement, nullptr);
-    });
+    try {
+        if (const EngineGuard guard(*window.handover); target.post_alone<Kind>(origin, kWord, displacement)) {
+            return 0;
+        }
+    } catch (...) {
+        record_error();
+        return IB_RMA_ERROR;
+    }
+    return transfer_any<Kind>(window, origin, kWord, rank, displacement, nullptr);
 }
 
 // It calls nothing, and saves no registers, if it can append.
@@ -74,15 +84,16 @@ int transfer(Window& window, void* origin, size_t size, int rank, int64_t displa
     if (target == nullptr) {
         return transfer_any<Kind>(window, origin, size, rank, displacement, layouts);
     }
-    return target->append<Kind>(origin, kWord, displacement)
-               ? 0
-               : post_word<Kind>(window, origin, *target, rank, displacement);
+    if (const EngineGuard guard(*window.handover); target->append<Kind>(origin, kWord, displacement)) {
+        return 0;
+    }
+    return post_word<Kind>(window, origin, *target, rank, displacement);
 }
 
 }  // namespace
 
 int ib_rma_test(ib_rma_window* window, int ticket) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return on_window(locks_of(window), [&] {
         TaskQueue& tasks = locks_of(window).tasks();
         if (tasks.take_wish_for_service()) {
             locks_of(window).assist_service();
@@ -94,7 +105,7 @@ int ib_rma_test(ib_rma_window* window, int ticket) {
 int ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
                          const ib_rma_window_host* host, ib_rma_window** window,
                          ib_rma_descriptors* descriptors) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
         Window& created = vci->rma.create_window(*spec, *host);
         *window = handle_of(created);
         *descriptors = created.descriptors();
@@ -112,7 +123,7 @@ int ib_rma_shared_locks_create(uint64_t* words, ib_rma_window** window) {
 
 uint64_t* ib_rma_window_free(ib_rma_window* window) {
     uint64_t* shared = locks_of(window).shared_word();
-    locks_of(window).destroy();
+    on_window(locks_of(window), [&] { return locks_of(window).destroy(), 0; });
     return shared;
 }
 
@@ -121,7 +132,7 @@ void ib_rma_set_same_operation(ib_rma_window* window, bool is_same) {
 }
 
 int ib_rma_attach(ib_rma_window* window, const void* base, size_t size) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return on_window(locks_of(window), [&] {
         return window_of(window).attach({address_of(base), size});
     });
 }
@@ -143,7 +154,7 @@ int ib_rma_detach(ib_rma_window* window, const void* base) {
 
 int ib_rma_accumulate(ib_rma_window* window, const ib_rma_accumulation* accumulation,
                       const ib_rma_target* target) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return on_window(locks_of(window), [&] {
         Call call(Call::Kind::kAccumulate, accumulation->operation, to_buffer(target->buffer));
         call.element = accumulation->element;
         call.element_size = accumulation->element_size;
@@ -156,7 +167,7 @@ int ib_rma_accumulate(ib_rma_window* window, const ib_rma_accumulation* accumula
 }
 
 int ib_rma_notify(ib_rma_window* window, int rank, void* request) {
-    return guarded([&] { window_of(window).notify(rank, request); });
+    return on_window(locks_of(window), [&] { return window_of(window).notify(rank, request), 0; });
 }
 
 int ib_rma_lock(ib_rma_window* window, int rank, bool exclusive, bool no_check) {
@@ -192,7 +203,7 @@ int ib_rma_complete(ib_rma_window* window) {
 }
 
 int ib_rma_has_exposure_ended(ib_rma_window* window) {
-    return guarded<int>(IB_RMA_ERROR, [&] {
+    return on_window(locks_of(window), [&] {
         if (!window_of(window).has_exposure_ended()) {
             window_of(window).assist_service();
         }

@@ -36,10 +36,7 @@ int ib_rma_meet_neighbours(ib_rma_process* process, const ib_rma_address* addres
         };
         if (count > 1) {
             const std::array neighbours{neighbour(1), neighbour(count - 1)};
-            connector.meet(neighbours);
-            for (const auto& [address, rank] : neighbours) {
-                process->fabric.engine(0).connect(address, rank, 0).is_watched_by_peer = true;
-            }
+            process->fabric.meet(neighbours);
         }
     });
 }

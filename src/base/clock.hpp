@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <ctime>
+#include <optional>
 
 namespace ib_rma {
 
@@ -25,5 +27,11 @@ public:
         return time_point(std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec));
     }
 };
+
+// Of two timers, either of which may not be set.
+inline std::optional<Clock::time_point> earlier(std::optional<Clock::time_point> one,
+                                                std::optional<Clock::time_point> other) {
+    return one && other ? std::min(one, other) : one ? one : other;
+}
 
 }  // namespace ib_rma

@@ -36,7 +36,6 @@ bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
         to.send_quickly(staging.data(), length, Endpoint::Route::kCollective);
         return true;
     }
-    const EngineGuard guard(to.handover());
     std::byte* place = to.is_clear() && !to.is_ring_full(length) ? to.reserve(length) : nullptr;
     if (place == nullptr) {
         to.await();

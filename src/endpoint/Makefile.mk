@@ -1,14 +1,21 @@
 libib_rma_core_la_SOURCES += \
+    src/endpoint/alarm.hpp \
     src/endpoint/completion_budget.hpp \
     src/endpoint/connection.hpp \
+    src/endpoint/connection_limit.cpp \
+    src/endpoint/connection_manager.cpp \
+    src/endpoint/connection_manager.hpp \
     src/endpoint/connector.cpp \
     src/endpoint/connector.hpp \
+    src/endpoint/credit.cpp \
     src/endpoint/credit.hpp \
     src/endpoint/disconnect.cpp \
     src/endpoint/disconnect.hpp \
     src/endpoint/endpoint.cpp \
     src/endpoint/endpoint.hpp \
+    src/endpoint/endpoint_credit.cpp \
     src/endpoint/endpoint_state.cpp \
+    src/endpoint/endpoint_table.hpp \
     src/endpoint/engine.cpp \
     src/endpoint/engine.hpp \
     src/endpoint/fabric.cpp \
@@ -18,10 +25,16 @@ libib_rma_core_la_SOURCES += \
     src/endpoint/handover.hpp \
     src/endpoint/handshake.cpp \
     src/endpoint/handshake.hpp \
+    src/endpoint/initiator_pool.cpp \
+    src/endpoint/initiator_pool.hpp \
     src/endpoint/keepalive.cpp \
     src/endpoint/keepalive.hpp \
     src/endpoint/lost_peers.hpp \
     src/endpoint/missing_routes.hpp \
+    src/endpoint/nudges.cpp \
+    src/endpoint/nudges.hpp \
+    src/endpoint/queue_pair_budget.cpp \
+    src/endpoint/queue_pair_budget.hpp \
     src/endpoint/ring.hpp \
     src/endpoint/ring_set.cpp \
     src/endpoint/ring_set.hpp \

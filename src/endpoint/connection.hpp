@@ -1,57 +1,89 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
-#include <string>
 
 #include "base/clock.hpp"
-#include "endpoint/handshake.hpp"
+#include "base/counters.hpp"
+#include "endpoint/ring.hpp"
+#include "endpoint/send_queue.hpp"
 
 namespace ib_rma {
 
-// They follow in this order, and closing leads back to unknown; docs/architecture.md draws it.
-// Any state can become failed, which is final.
-enum class PeerState : uint8_t { kUnknown, kConnecting, kConnected, kClosing, kFailed };
+struct Ring;
 
-constexpr bool may_follow(PeerState from, PeerState to) {
-    return to == PeerState::kFailed || (from == PeerState::kClosing && to == PeerState::kUnknown) ||
-           static_cast<int>(to) == static_cast<int>(from) + 1;
-}
+// Of an endpoint's RC queue pair; docs/architecture.md draws them. DC needs none of them.
+enum class PeerState : uint8_t { kUnknown, kQueued, kConnecting, kConnected, kClosing, kFailed };
 
-// The two engines that a connection joins.
-struct ConnectionName {
-    ProcessAddress peer{};
-    int rank = 0;      // for messages
-    uint8_t rail = 0;  // 0 is the adapter that the addresses name
-    uint8_t vci = 0;
-    uint8_t remote_vci = 0;
+// An endpoint's two eager rings, which RingSet grants and revokes.
+struct EndpointRings {
+    RingWriter outgoing;
+    uint32_t rkey = 0;
+    uint16_t candidacy = 0;          // small packets, towards a polled ring
+    uint16_t collective_frames = 0;  // towards an unpolled one
+    Ring* incoming = nullptr;
+    Clock::time_point candidate_since;
 };
 
-// What an endpoint shares with the connector, which may make its queue pair on the service thread
-// before the endpoint exists. Only the connector writes, under its lock. The endpoint may read the
-// name and the state at any time, and the next group while it is connected or closing.
-struct Connection : ConnectionName {
-    std::atomic<PeerState> state{PeerState::kUnknown};
-    std::string failure;  // valid once it has failed
-
-    std::unique_ptr<QueuePair> qp;
-    uint32_t remote_max_frame = 0;
-    uint64_t remote_eager_credit = 0;
+// An RC queue pair, and how far its handshake and its closing have come.
+struct RcState {
+    std::unique_ptr<QueuePair> qp;  // null while only the peer's DC target is looked up
+    QueuePairAddress remote;        // zeros until it can receive from that
+    PortAddress remote_port{};
+    bool is_optional = false;      // since DC reaches the peer too
+    bool is_half_open = false;     // this end has begun, and the peer may yet have to make room
     bool places_in_order = false;  // asked only if rings can use it
 
-    // The connector's own.
-    uint32_t generation = 0;  // how many queue pairs came before this one
-    std::string host;
-    PortAddress remote_port{};
-    struct Handshaking {
-        uint32_t remote_qpn = 0;
-        bool can_receive = false;
-        bool must_answer = false;    // silence means that the ports do not meet
-        Clock::duration waited{};    // only while this process ran
-        Clock::duration unrouted{};  // the last part of that, with no route to the peer
-        Clock::time_point counted_at;
-        Clock::time_point repeat_at;
-    } handshake;
+    bool must_answer = false;    // silence means that the ports do not meet
+    Clock::duration waited{};    // with no progress, and only while this process ran
+    Clock::duration unrouted{};  // the last part of that, with no route to the peer
+    Clock::duration pause{};     // between repeats
+    Clock::time_point counted_at;
+    Clock::time_point repeat_at;
+
+    Clock::time_point active_at;  // or when it began to close
+    uint64_t seen_activity = 0;
+    bool has_closed = false;  // its close frame is posted
+    bool peer_has_closed = false;
+};
+
+// All that an endpoint borrows while it is busy or has an RC queue pair. The idle endpoints of an
+// engine share one that is never ready and never changes, so that the data path tests for nothing.
+struct Connection {
+    Connection(Counters& counters, CompletionBudget& budget, uint32_t depth)
+        : counters(counters), sends(budget, depth) {}
+
+    size_t quick_limit = 0;
+    uint64_t quick_until = 0;
+    Counters& counters;
+    SendQueue sends;  // on the RC queue pair, or on the initiator
+    EndpointRings rings;
+    uint32_t max_inline = 0;
+    uint32_t buffers = 0;
+    bool is_ready = false;
+
+    // What could not be posted. Nothing in one queue waits for another.
+    bool has_backlog = false;  // in any of the three
+    Fifo<Operation> in_order;
+    Fifo<Operation> answers;
+    Fifo<Operation> reads;
+
+    bool is_enlisted = false;
+    bool is_stalled = false;  // for want of credit
+    bool is_severed = false;
+    bool awaits_initiator = false;
+    bool wants_promotion = false;
+    uint32_t answers_awaited = 0;
+
+    std::unique_ptr<QueuePair> initiator;
+    uint64_t turn_ends_at = 0;  // the request after which it passes the initiator on
+
+    PeerState state = PeerState::kUnknown;
+    RcState rc;
+
+    // What Keepalive last saw.
+    uint64_t completed = 0;
+    uint32_t stalls = 0;
+    uint32_t last_probe = 0;
 };
 
 }  // namespace ib_rma

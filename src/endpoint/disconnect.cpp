@@ -6,37 +6,47 @@ namespace {
 // All at once, so that the time limits of dead peers do not add up.
 void flush(Fabric& fabric, std::vector<Endpoint*> endpoints) {
     using namespace std::chrono_literals;
-    while (std::erase_if(endpoints, std::mem_fn(&Endpoint::flush)), !endpoints.empty()) {
+    const auto is_flushed = [](Endpoint* endpoint) {
+        const EngineGuard guard(endpoint->engine().handover());
+        // With no queue pair, nothing else would ever show that the peer has gone.
+        if (!endpoint->is_clear() && !endpoint->is_idle()) {
+            endpoint->connection().rc.must_answer |= endpoint->has_answered;
+        }
+        return endpoint->flush();
+    };
+    while (std::erase_if(endpoints, is_flushed), !endpoints.empty()) {
         fabric.poll_all(10us);
     }
 }
 
 }  // namespace
 
-std::vector<Endpoint*> endpoints_to_close(Fabric& fabric, const ConnectionTest& concerns) {
+std::vector<Endpoint*> endpoints_to_close(Fabric& fabric, const PeerTest& concerns) {
     std::vector<Endpoint*> endpoints;
     for (int vci = 0; vci < fabric.vcis(); ++vci) {
-        for (const auto& endpoint : fabric.engine(vci).endpoints()) {
+        const EngineGuard guard(fabric.engine(vci).handover());
+        for (Endpoint& endpoint : fabric.engine(vci).endpoints()) {
             // Freeing its windows has completed all RMA.
-            const Connection& connection = endpoint->connection();
-            if (connection.remote_vci != kServiceVci && endpoint->was_used() &&
-                concerns(connection)) {
-                endpoints.push_back(endpoint.get());
+            if (endpoint.remote_vci() != kServiceVci && !endpoint.has_failed() &&
+                endpoint.was_used() && concerns(endpoint)) {
+                endpoints.push_back(&endpoint);
             }
         }
     }
     return endpoints;
 }
 
-void say_goodbye(Fabric& fabric, const ConnectionTest& concerns) {
+void say_goodbye(Fabric& fabric, const PeerTest& concerns) {
     // A peer that has only just made contact is known from its first frame.
     for (int vci = 0; vci < fabric.vcis(); ++vci) {
+        const EngineGuard guard(fabric.engine(vci).handover());
         fabric.engine(vci).poll_all_arrived();
     }
     const std::vector<Endpoint*> endpoints = endpoints_to_close(fabric, concerns);
     // A goodbye ends all of a peer's endpoints, so it must overtake nothing on any of them.
     flush(fabric, endpoints);
     for (Endpoint* endpoint : endpoints) {
+        const EngineGuard guard(endpoint->engine().handover());
         endpoint->send_frame(GoodbyeFrame{});
         endpoint->flush();  // at once, since the peer may close when it has read that
     }

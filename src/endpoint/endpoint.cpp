@@ -1,4 +1,4 @@
-// An endpoint's frames, backlog and credit.
+// An endpoint's frames and backlog.
 #include "endpoint/endpoint.hpp"
 
 #include <boost/container/small_vector.hpp>
@@ -18,36 +18,54 @@ void Completion::fail(Endpoint& endpoint) {
 }
 
 // A frame that had to wait. It is on the heap because any number of them may.
-class Endpoint::FrameCopy final : public DisposableOperation {
+class Endpoint::FrameCopy final : public Operation {
 public:
-    explicit FrameCopy(size_t padded_length) : bytes_(padded_length) {}
+    FrameCopy(size_t padded_length, int least_credit, Route way)
+        : bytes_(padded_length), least_credit_(least_credit), way_(way) {}
     std::byte* data() { return bytes_.data(); }
+    const FrameHeader& header() const {
+        return *reinterpret_cast<const FrameHeader*>(bytes_.data());
+    }
 
     bool advance(Endpoint& endpoint) override {
-        std::byte* place = endpoint.reserve(bytes_.size());
+        std::byte* place = endpoint.reserve_above(least_credit_, bytes_.size());
         if (place != nullptr) {
             copy_bytes(place, bytes_.data(), bytes_.size());
-            endpoint.commit();
+            endpoint.commit(way_);
         }
         return place != nullptr;
     }
+    void posted() override { delete this; }
+    void abandon() noexcept override { delete this; }
+    void fail(Endpoint& /*endpoint*/) override { delete this; }
 
 private:
     boost::container::small_vector<std::byte, 64> bytes_;
+    int least_credit_;
+    Route way_;
 };
 
-Endpoint::Endpoint(Engine& engine, Connection& connection)
-    : state_(engine.state()),
+Endpoint::Endpoint(Engine& engine, const ProcessAddress& peer, int rank, uint8_t remote_vci)
+    : connection_(&engine.resources.idle),
       engine_(engine),
-      connection_(connection),
-      sends_(engine.resources.completions, engine.interface().send_depth()),
-      credit_(engine.config().initial_credit) {
-    rings.candidate_since = engine.clock().now();
-    watched.review = state_.reviews;
+      peer_(peer),
+      rank_(rank),
+      watched_review_(engine.keepalive().reviews()),
+      remote_vci_(remote_vci),
+      peer_is_throttled_(engine.config().unexpected_limit == 0) {
+    const uint32_t longest_packet =
+        engine.adapter().limits().max_msg_sz & ~uint32_t{kFrameAlignment - 1};
+    max_frame_ = std::min({remote_vci == kServiceVci ? kLeastMaxFrame : peer.max_frame(),
+                           engine.config().max_frame,
+                           longest_packet - (engine.has_dc() ? kLongestDcTrailer : 0)});
+    learn_dc_target(peer.dc_target);
+    set_throttled(peer.takes_eager == 0);
 }
 
 std::string Endpoint::describe() const {
-    return engine_.connector().describe(connection_);
+    const RcState& rc = connection_->rc;
+    return engine_.connector().describe(engine_.adapter(), peer_, rank_,
+                                        rc.qp ? rc.remote_port : peer_.port);
 }
 
 void Endpoint::reject(const char* what) const {
@@ -61,37 +79,58 @@ void Endpoint::refuse(int error) const {
                  ". Look for adapter faults in dmesg.");
 }
 
-bool Endpoint::is_clear_when_lent() const {
-    const auto held = handover().lock();
-    return backlog_.empty();
+// Even a frame for the ring needs credit, since its contents may send it the other way.
+std::byte* Endpoint::reserve_above(int least_credit, size_t length) {
+    if (credit_.available > least_credit) [[likely]] {
+        return reserve_packet(length, credit_due_ != CreditDue::kNo && length <= kMaxRingPacket);
+    }
+    if (!has_failed_ && !std::exchange(activate().is_stalled, true)) {
+        ++counters().credit_waits;
+        engine_.nudges().expect(*this);
+    }
+    return nullptr;
 }
 
-SendBuffer* Endpoint::take_buffer() {
-    return engine_.resources.send_buffers.take(buffers_);
-}
-
-std::byte* Endpoint::reserve(size_t length) {
+std::byte* Endpoint::reserve_packet(size_t length, bool may_take_credit) {
     if (room() == 0) {
         return nullptr;
     }
     IB_RMA_ASSERT(length <= max_frame_);
+    Connection& own = *connection_;
     ReservedPacket& packet = engine_.resources.packet;
-    packet.takes_credit = credit_due_ && length <= kMaxRingPacket;
+    packet.takes_credit = may_take_credit;
     packet.length = round_up(length, kFrameAlignment);
     size_t offset = 0;
     if (packet.takes_credit) [[unlikely]] {
         offset = sizeof(BatchFrame);
         packet.length += offset + sizeof(CreditFrame);
     }
-    if (packet.length <= max_inline_) {
+    const size_t trailer = !own.initiator      ? 0
+                           : has_sent_address_ ? sizeof(DcTrailer)
+                                               : kLongestDcTrailer;
+    if (packet.length + trailer <= own.max_inline) {
         packet.buffer = nullptr;
         return packet.inline_data.data() + offset;
     }
-    packet.buffer = take_buffer();
+    packet.buffer = engine_.resources.send_buffers.take(own.buffers);
     return packet.buffer != nullptr ? packet.buffer->data() + offset : nullptr;
 }
 
+size_t Endpoint::add_dc_trailer(std::byte* end) {
+    const Connector& connector = engine_.connector();
+    std::byte* next = end;
+    if (!has_sent_address_) {
+        const ProcessAddress address = engine_.address();
+        next = put_bytes(next, std::as_bytes(std::span(&address, 1)));
+    }
+    const DcTrailer trailer{connector.address().key, connector.config().rank, engine_.config().vci,
+                            static_cast<uint8_t>(has_sent_address_ ? 0 : 1)};
+    has_sent_address_ = true;
+    return put_bytes(next, std::as_bytes(std::span(&trailer, 1))) - end;
+}
+
 bool Endpoint::commit(Route way) {
+    Connection& own = *connection_;
     ReservedPacket& reserved = engine_.resources.packet;
     SendBuffer* buffer = reserved.buffer;
     const std::span packet(buffer != nullptr ? buffer->data() : reserved.inline_data.data(),
@@ -99,138 +138,127 @@ bool Endpoint::commit(Route way) {
     if (reserved.takes_credit) [[unlikely]] {
         const FrameHeader wrapper(FrameType::kBatch, packet.size());
         std::memcpy(packet.data(), &wrapper, sizeof(wrapper));
+        way = peer_is_hungry_ ? std::max(way, Route::kReceiveQueue) : way;
         write_frame(&packet[packet.size() - sizeof(CreditFrame)], collect_credit());
     }
-    const Sge piece{address_of(packet.data()), static_cast<uint32_t>(packet.size()),
-                    buffer != nullptr ? buffer->lkey() : 0};
+    Sge piece{address_of(packet.data()), static_cast<uint32_t>(packet.size()),
+              buffer != nullptr ? buffer->lkey() : 0};
     WorkRequest request{Opcode::kSend, buffer == nullptr, {&piece, 1}};
-    if (takes_ring(packet, way)) {
+    if (takes_ring(own, packet, way)) {
         request.opcode = Opcode::kWrite;
-        request.remote = claim_ring(packet, way);
+        request.remote = claim_ring(own, packet, way);
     } else {
-        count_queued(way);
+        count_queued(own, way);
+        auto& header = *reinterpret_cast<FrameHeader*>(packet.data());
+        header.order = header.needs_no_credit()   ? FrameHeader::kTookNoCredit
+                       : --credit_.available <= 0 ? FrameHeader::kTookLastCredit
+                                                  : 0;
+        request.is_solicited = way == Route::kSolicited;
+        piece.length += own.initiator ? add_dc_trailer(packet.data() + packet.size()) : 0;
     }
     post(request, buffer);
     return buffer == nullptr;
 }
 
-void Endpoint::send_copy(std::span<const std::byte> frame, std::span<const std::byte> payload) {
-    const EngineGuard guard(handover());
+void Endpoint::send_copy(Queue queue, std::span<const std::byte> frame,
+                         std::span<const std::byte> payload, Route way) {
     const size_t padded = round_up(frame.size() + payload.size(), kFrameAlignment);
+    const int least_credit = queue == &Connection::answers ? -kOverdraft : 0;
     const auto write = [&](std::byte* place) {
         std::memset(place + padded - kFrameAlignment, 0, kFrameAlignment);
         put_bytes(put_bytes(place, frame), payload);
     };
-    if (std::byte* place = backlog_.empty() ? reserve(padded) : nullptr; place != nullptr) {
+    if (std::byte* place =
+            (connection_->*queue).empty() ? reserve_above(least_credit, padded) : nullptr) {
         write(place);
-        commit();
+        commit(way);
+    } else if (!has_failed_) {
+        auto* copy = new FrameCopy(padded, least_credit, way);
+        write(copy->data());
+        push_backlog(queue, *copy);
+    }
+}
+
+void Endpoint::submit_to(Queue queue, Operation& operation) {
+    if ((connection_->*queue).empty() && operation.advance(*this)) {
+        operation.posted();
+    } else {
+        push_backlog(queue, operation);
+    }
+}
+
+void Endpoint::defer(Operation& operation) {
+    push_backlog(&Connection::in_order, operation);
+}
+
+void Endpoint::push_backlog(Queue queue, Operation& operation) {
+    if (has_failed_) [[unlikely]] {
+        operation.fail(*this);
         return;
     }
-    auto* copy = new FrameCopy(padded);
-    write(copy->data());
-    submit(*copy);
+    (activate().*queue).push_back(operation);
+    ++counters().backlogged;
+    note_backlog();
+    enlist();
 }
 
-void Endpoint::submit(Operation& operation) {
-    const EngineGuard guard(handover());
-    if (backlog_.empty() && operation.advance(*this)) {
-        operation.posted();
-    } else if (has_failed()) [[unlikely]] {
-        operation.fail(*this);
-    } else {
-        push_backlog(operation);
+void Endpoint::note_backlog() {
+    Connection& own = *connection_;
+    const bool has_backlog = !own.in_order.empty() || !own.answers.empty() || !own.reads.empty();
+    if (std::exchange(own.has_backlog, has_backlog) != has_backlog) {
+        own.quick_limit = 0;
+        has_backlog ? engine_.handover().begin_work() : engine_.handover().end_work();
     }
 }
 
-void Endpoint::push_backlog(Operation& operation) {
-    handover().backlogs += backlog_.empty() ? 1 : 0;
-    backlog_.push_back(operation);
-    ++counters().backlogged;
-    quick_limit_ = 0;
-    enlist();
-}
-
-Operation& Endpoint::pop_backlog() {
-    Operation& operation = take_front(backlog_);
-    handover().backlogs -= backlog_.empty() ? 1 : 0;
-    return operation;
-}
-
-void Endpoint::expect_follow_up() {
-    ++follow_ups_;
-    ++handover().backlogs;
-    enlist();
-}
-
-void Endpoint::enlist() {
-    if (!std::exchange(is_waiting_, true)) {
-        engine_.resources.waiting.push_back(this);
+void Endpoint::resume_queue(Fifo<Operation>& queue) {
+    while (!queue.empty()) {
+        Operation& operation = queue.front();
+        try {
+            if (!operation.advance(*this)) {
+                return;
+            }
+        } catch (...) {
+            queue.pop_front();  // it may be among the completions, and must be abandoned once
+            throw;
+        }
+        queue.pop_front();
+        note_backlog();
+        operation.posted();
     }
 }
 
 bool Endpoint::resume() {
-    const uint64_t before = sends_.posted();
-    while (!backlog_.empty()) {
-        try {
-            if (!backlog_.front().advance(*this)) {
-                break;
-            }
-        } catch (...) {
-            pop_backlog();  // it may be among the completions, and must be abandoned once
-            throw;
-        }
-        pop_backlog().posted();
+    if (is_idle()) {
+        return false;
     }
+    Connection& own = *connection_;
+    const uint64_t before = own.sends.posted();
+    if (credit_due_ == CreditDue::kNow) {
+        post_credit();
+    }
+    resume_queue(own.reads);
+    resume_queue(own.answers);
+    resume_queue(own.in_order);
     update_quick_limit();
-    return sends_.posted() != before;
+    return own.sends.posted() != before;
+}
+
+// They are about rings that have gone with their queue pair.
+void Endpoint::drop_ring_frames() {
+    connection_->answers.remove_and_dispose_if(
+        [](const Operation& answer) {
+            const auto type =
+                static_cast<FrameType>(static_cast<const FrameCopy&>(answer).header().type());
+            return type >= FrameType::kRingOffer && type <= FrameType::kRingRelease;
+        },
+        std::mem_fn(&Operation::abandon));
+    note_backlog();
 }
 
 void Endpoint::retire(uint32_t sequence) {
-    sends_.retire(sequence);
-    if (has_failed()) [[unlikely]] {
-        sends_.return_idle_quota();
-    }
+    connection_->sends.retire(sequence);
     update_quick_limit();
-}
-
-// A quarter of either kind of room rides with the next small frame; half is worth a packet.
-void Endpoint::review_credit() {
-    Ring* ring = rings.incoming;
-    const bool owes_half_ring =
-        ring != nullptr && ring->reader.reclaimable() >= ring->reader.size() / 2;
-    if (owes_half_ring || credit_.owes_half()) {
-        counters().coll_slot_acks += owes_half_ring && !ring->is_polled ? 1 : 0;
-        send_frame(collect_credit());
-        update_quick_limit();
-        return;
-    }
-    credit_due_ = true;
-    credit_.wait_for_half();
-    if (ring != nullptr) {
-        ring->alarm = ring->reader.size() / 2;
-    }
-    quick_limit_ = 0;
-}
-
-CreditFrame Endpoint::collect_credit() {
-    credit_due_ = false;
-    uint32_t ring_bytes = 0;
-    if (Ring* ring = rings.incoming) {
-        ring_bytes = ring->reader.reclaim();
-        ring->alarm = ring->reader.size() / 4;
-    }
-    return {header_for<CreditFrame>(0, ring_bytes), credit_.collect()};
-}
-
-void Endpoint::widen_credit() {
-    if (credit_.widen(engine_.resources.spare_credit)) {
-        send_frame(collect_credit());
-    }
-}
-
-void Endpoint::accept(const CreditFrame& frame) {
-    credit_.available += frame.eager_bytes;
-    rings.outgoing.add_room(frame.header.word());
 }
 
 }  // namespace ib_rma

@@ -1,177 +1,353 @@
-// How an endpoint comes by a queue pair and gives it up. connection.hpp has the states.
+// How an endpoint comes by a queue to post to, and gives it up.
 //
-// To close, each end lets all its requests complete and then sends a close frame, which is the only
-// packet that can still be under way. An end that has both sent and received one has lost nothing,
-// and the receive completion shows that the peer's writes are in memory. It may now be the only end
-// left, so its own frame may fail, which is no fault.
+// It changes from one queue to another only when all its requests have completed, so the peer's
+// adapter has taken them in order.
+//
+// To close an RC queue pair, each end lets its requests complete and then sends a close frame, which
+// is the only packet that can still be under way. An end that has both sent and received one has
+// lost nothing, and the receive completion shows that the peer's writes are in memory. It may now be
+// the only end left, so its own frame may fail, which is no fault.
 #include "endpoint/engine.hpp"
 
 namespace ib_rma {
+namespace {
 
-class Endpoint::CloseOperation final : public DisposableOperation {
-    bool advance(Endpoint& endpoint) override { return endpoint.post_close(); }
-};
+// So many requests by DC within a second earn an RC queue pair.
+constexpr uint32_t kPromotionRequests = 32;
+constexpr uint8_t kSecondsAfterDecline = 16;
+// An endpoint passes its initiator on after so many requests, if another waits for one.
+constexpr uint64_t kRequestsPerTurn = 32;
+
+}  // namespace
+
+bool Endpoint::is_idle() const {
+    return connection_ == &engine_.resources.idle;
+}
+
+Connection& Endpoint::activate() {
+    if (is_idle()) {
+        connection_ = engine_.resources.take_connection();
+        enlist();
+    }
+    return *connection_;
+}
+
+void Endpoint::deactivate() {
+    was_used_ = was_used();
+    engine_.resources.give_back(std::exchange(connection_, &engine_.resources.idle));
+}
+
+void Endpoint::enlist() {
+    if (!is_idle() && !std::exchange(connection_->is_enlisted, true)) {
+        engine_.resources.enlisted.push_back(this);
+    }
+}
+
+void Endpoint::learn_dc_target(uint32_t target) {
+    peer_.dc_target = engine_.has_dc() && dc_reaches(engine_.adapter().address(), peer_.port) ? target : 0;
+}
 
 bool Endpoint::become_ready() {
-    const PeerState state = connection_.state.load(std::memory_order_acquire);
-    if (state == PeerState::kUnknown) {
-        engine_.connector().open(connection_);
-    }
-    if (state != PeerState::kConnected) {
+    if (has_failed_) {
         return false;
     }
-    const EngineConfig& config = engine_.config();
-    sends_.attach(connection_.qp.get());
-    max_inline_ = connection_.qp->max_inline() & ~(kFrameAlignment - 1);
-    max_frame_ = std::min({connection_.remote_max_frame, config.max_frame,
-                           engine_.adapter().limits().max_msg_sz & ~uint32_t{kFrameAlignment - 1}});
-    eager_limit_ = std::min(config.eager_limit, max_frame_ - kFrameOverhead);
-    credit_.available += connection_.generation == 0 ? connection_.remote_eager_credit : 0;
-    is_ready_ = true;
-    return true;
+    Connection& own = activate();
+    if (own.initiator) {
+        release_idle_initiator();
+    }
+    if (own.initiator || own.is_severed || own.state == PeerState::kClosing) {
+        return false;
+    }
+    if (own.state == PeerState::kConnected) {
+        attach(*own.rc.qp);
+    } else if (own.state != PeerState::kUnknown && !own.rc.is_optional) {
+        return false;
+    } else if (reaches_by_dc() && peer_.dc_target != kUnknownDcTarget) {
+        engine_.initiators().lend(*this);
+    } else {
+        engine_.connections().open(*this);
+    }
+    return own.is_ready;
+}
+
+void Endpoint::attach(QueuePair& qp) {
+    Connection& own = *connection_;
+    if (own.sends.queue_pair() != &qp) {
+        own.sends.attach(&qp, own.initiator == nullptr);
+    }
+    own.max_inline = qp.max_inline() & ~(kFrameAlignment - 1);
+    own.is_ready = true;
+}
+
+void Endpoint::set_initiator(std::unique_ptr<QueuePair> initiator) {
+    Connection& own = *connection_;
+    own.initiator = std::move(initiator);
+    own.turn_ends_at = own.sends.posted() + kRequestsPerTurn;
+    attach(*own.initiator);
+    enlist();
+}
+
+void Endpoint::release_idle_initiator() {
+    Connection& own = *connection_;
+    if (own.sends.is_empty() && !own.is_severed && !has_failed_) {
+        stop_posting();
+        own.sends.detach();
+        engine_.initiators().give_back(std::move(own.initiator));
+        enlist();
+    }
 }
 
 void Endpoint::stop_posting() {
-    is_ready_ = false;
-    quick_limit_ = 0;
+    connection_->is_ready = false;
+    connection_->quick_limit = 0;
+}
+
+void Endpoint::count_dc(uint32_t count) {
+    Connection& own = *connection_;
+    own.counters.dc_requests += count;
+    if (own.sends.posted() >= own.turn_ends_at && engine_.initiators().is_contended()) {
+        stop_posting();
+    }
+    const uint8_t second = engine_.keepalive().second();
+    const auto seconds = static_cast<uint8_t>(second - dc_second_);
+    if (seconds >= (dc_requests_ == kDeclined ? kSecondsAfterDecline : 1)) {
+        dc_second_ = second;
+        dc_requests_ = 0;
+    }
+    if (dc_requests_ != kDeclined && (dc_requests_ += count) >= kPromotionRequests) {
+        dc_requests_ = 0;
+        own.wants_promotion = true;
+        enlist();
+    }
+}
+
+void Endpoint::on_connected() {
+    connection_->state = PeerState::kConnected;
+    connection_->rings.candidate_since = engine_.clock().now();
+    stop_posting();
+    enlist();
 }
 
 void Endpoint::close() {
-    const EngineGuard guard(handover());
-    IB_RMA_ASSERT(connection_.rail == 0);
-    if (close_ == Close::kNone && connection_.state != PeerState::kUnknown) {
-        close_ = Close::kQueued;
+    if (state() == PeerState::kConnected) {
+        connection_->state = PeerState::kClosing;
+        connection_->rc.active_at = engine_.clock().now();
+        engine_.handover().begin_work();
+        stop_posting();
         enlist();
-        submit(*new CloseOperation);
     }
 }
 
-bool Endpoint::post_close() {
-    if (!sends_.is_empty()) {
+void Endpoint::post_close() {
+    Connection& own = *connection_;
+    if (!own.sends.is_empty()) {
         probe();
-        return false;
+        return;
     }
-    std::byte* place = reserve(sizeof(CloseFrame));
-    if (place == nullptr) {
-        return false;
+    if (own.initiator) {
+        release_idle_initiator();
     }
-    write_frame(place, CloseFrame{});
-    sends_.signal_next();
-    commit(Route::kReceiveQueue);
-    close_ = Close::kSent;
+    attach(*own.rc.qp);
+    if (std::byte* place = reserve_packet(sizeof(CloseFrame), false)) {
+        peer_is_throttled_ = must_throttle();
+        write_frame(place, CloseFrame{header_for<CloseFrame>(0, peer_is_throttled_ ? 1 : 0)});
+        own.sends.signal_next();
+        commit(Route::kReceiveQueue);
+        own.rc.has_closed = true;
+        own.is_stalled = false;
+        credit_.available = kFirstWindow;
+        engine_.nudges().expect(*this);
+    }
     stop_posting();
-    engine_.connector().move(connection_, PeerState::kClosing);
-    return true;
 }
 
-void Endpoint::accept(const CloseFrame& /*frame*/) {
-    if (std::exchange(peer_has_closed_, true)) {
-        reject("a second request to close");
+void Endpoint::accept(const CloseFrame& frame) {
+    Connection& own = *connection_;
+    if ((own.state != PeerState::kConnected && own.state != PeerState::kClosing) ||
+        own.rc.peer_has_closed) {
+        reject("a request to close what is not open");
     }
+    // So every queue pair carries something, however soon the peer needs it for another.
+    resume();
+    own.rc.peer_has_closed = true;
+    set_throttled(frame.header.word() != 0);
+    engine_.resources.credits.reset(credit_);
+    peer_is_hungry_ = false;
+    credit_due_ = CreditDue::kNo;
     close();
+    review_throttle();
+    enlist();
 }
 
-bool Endpoint::stays_waiting() {
-    // A probe behind the close frame would go to a queue pair that is gone.
-    const auto only_probe_is_left = [this] {
-        return sends_.completed() + 1 == sends_.posted() &&
-               watched.last_probe == static_cast<uint32_t>(sends_.posted());
-    };
-    if (is_closed_at_both_ends() && !has_failed()) [[unlikely]] {
-        if (sends_.is_empty()) {
-            close_ = Close::kNone;
-            peer_has_closed_ = is_severed_ = false;
-            sends_.return_idle_quota();
-            engine_.forget_queue_pair(sends_.queue_pair()->address().qpn);
-            sends_.attach(nullptr);
-            engine_.connector().move(connection_, PeerState::kUnknown);
-            resume();  // which reconnects now, since the service thread may be about to sleep
-        } else if (only_probe_is_left()) {
-            sever();
+void Endpoint::end_closing() {
+    Connection& own = *connection_;
+    own.is_severed = false;
+    own.sends.detach();
+    own.rings.outgoing.close();
+    if (own.rings.incoming != nullptr) {
+        engine_.rings().take_back(*this);
+    }
+    drop_ring_frames();
+    if (credit_.owed == 0 && !peer_is_throttled_) {
+        credit_due_ = CreditDue::kNo;  // it was for the ring
+    }
+    engine_.handover().end_work();
+    ++counters().connections_closed;
+    engine_.connections().destroy_queue_pair(*this);
+    resume();
+}
+
+bool Endpoint::stays_enlisted() {
+    Connection& own = *connection_;
+    if (has_failed_) {
+        return own.is_enlisted = false;
+    }
+    if (own.state == PeerState::kClosing) [[unlikely]] {
+        if (!own.rc.has_closed) {
+            own.is_severed ? probe() : post_close();
+        } else if (own.rc.peer_has_closed && own.sends.is_empty()) {
+            end_closing();
+        } else if (own.rc.peer_has_closed && own.sends.completed() + 1 == own.sends.posted() &&
+                   own.last_probe == static_cast<uint32_t>(own.sends.posted())) {
+            sever();  // a probe behind the close frame would go to a queue pair that is gone
         }
     }
-    is_waiting_ =
-        !backlog_.empty() || follow_ups_ != 0 || (close_ != Close::kNone && !has_failed());
-    return is_waiting_;
+    if (std::exchange(own.wants_promotion, false) && own.state == PeerState::kUnknown) {
+        engine_.connections().promote(*this);
+    }
+    // One that waits for credit, a handshake or an initiator is enlisted again when that comes.
+    const bool can_go_on = credit_due_ == CreditDue::kNow || !own.reads.empty() ||
+                           (!own.answers.empty() && credit_.available > -kOverdraft) ||
+                           (!own.in_order.empty() && !own.is_stalled);
+    if (own.state == PeerState::kClosing || (can_go_on && (own.is_ready || own.initiator))) {
+        return true;
+    }
+    if (own.initiator) {
+        release_idle_initiator();
+    }
+    own.is_enlisted = false;
+    if (own.state == PeerState::kUnknown && !own.initiator && !own.has_backlog &&
+        !own.awaits_initiator && !own.is_stalled && own.answers_awaited == 0) {
+        deactivate();
+    }
+    return false;
+}
+
+void Endpoint::expect_answer() {
+    if (!has_failed_) {
+        ++activate().answers_awaited;
+        engine_.nudges().expect(*this);
+    }
+}
+
+bool Endpoint::awaits_peer() const {
+    const Connection& own = *connection_;
+    return !has_failed_ && (own.answers_awaited != 0 || own.is_stalled ||
+                            (own.rc.has_closed && !own.rc.peer_has_closed));
 }
 
 // The peer's adapter answers an empty write by itself, whatever its process is doing.
 void Endpoint::probe() {
-    const bool can_post = !has_failed() && (sends_.queue_pair() != nullptr || is_ready());
-    if (!can_post || sends_.awaits_completion() || sends_.room() == 0) {
+    const bool can_post = !has_failed_ && (connection_->sends.queue_pair() != nullptr || is_ready());
+    Connection& own = *connection_;
+    if (!can_post || own.sends.awaits_completion() || own.sends.room() == 0) {
         return;
     }
-    sends_.signal_next();
-    if (const int error = sends_.post(1, nullptr, [] { return WorkRequest{}; })) {
+    own.sends.signal_next();
+    if (const int error = own.sends.post(1, nullptr, [] { return WorkRequest{}; })) {
         refuse(error);
     }
-    watched.last_probe = static_cast<uint32_t>(sends_.posted());
+    own.last_probe = static_cast<uint32_t>(own.sends.posted());
     ++counters().probes;
     update_quick_limit();
 }
 
+uint64_t Endpoint::arrivals() const {
+    const Ring* ring = incoming_ring();
+    return queued_received + (ring != nullptr ? ring->reader.position() / kFrameAlignment : 0);
+}
+
 // Anything posted is as good as a probe.
 uint64_t Endpoint::activity() const {
-    return sends_.posted() + queued_received +
-           (rings.incoming != nullptr ? rings.incoming->reader.position() : 0);
+    return arrivals() + queued_sent_ + (connection_->rc.qp ? connection_->sends.posted() : 0);
+}
+
+bool Endpoint::has_traffic() const {
+    return connection_->sends.posted() != 0 || connection_->has_backlog || arrivals() != 0;
 }
 
 void Endpoint::watch() {
-    const EngineGuard guard(handover());
-    if (!has_failed() && std::exchange(watched.review, state_.reviews) != state_.reviews) {
-        if (activity() == watched.activity) {
-            probe();
-        }
-        watched.activity = activity();
+    const uint8_t review = engine_.keepalive().reviews();
+    if (watched_review_ == review || has_failed_) [[likely]] {
+        return;
     }
-}
-
-bool Endpoint::was_used() const {
-    const EngineGuard guard(handover());
-    return is_watched_by_peer || activity() != 0 || !backlog_.empty();
+    // A probe of one whose queue pair has been closed costs another.
+    if (static_cast<uint16_t>(activity()) == watched_activity_ &&
+        (!is_idle() || reaches_by_dc() || engine_.keepalive().may_make_contact())) {
+        probe();
+    }
+    watched_review_ = review;
+    watched_activity_ = static_cast<uint16_t>(activity());
 }
 
 bool Endpoint::flush() {
-    const EngineGuard guard(handover());
-    if (!backlog_.empty() || sends_.is_empty()) {
-        return backlog_.empty();
+    if (!is_clear() || connection_->sends.is_empty()) {
+        return is_clear();
     }
     probe();
-    return has_failed();
+    return has_failed_;
 }
 
 void Endpoint::sever() {
-    if (!std::exchange(is_severed_, true)) {
-        if (is_ready()) {
-            engine_.connector().move(connection_, PeerState::kClosing);
-        }
+    Connection& own = *connection_;
+    if (!std::exchange(own.is_severed, true)) {
         stop_posting();
-        sends_.queue_pair()->disconnect();
+        own.sends.queue_pair()->disconnect();
     }
     probe();
 }
 
-void Endpoint::fail(const LostPeer& cause) {
-    IB_RMA_ASSERT(!has_failed());
+void Endpoint::fail(bool has_left) {
+    IB_RMA_ASSERT(!has_failed_);
+    has_failed_ = true;
+    eager_end_ = 0;
+    credit_due_ = CreditDue::kNo;
+    engine_.resources.credits.reset(credit_);
+    if (is_idle()) {
+        return;
+    }
+    Connection& own = *connection_;
     // One that is not stopped would go on answering the peer's probes.
-    if (QueuePair* qp = sends_.queue_pair();
-        qp != nullptr && qp->retries_for_ever() && !cause.has_left && !is_severed_) {
-        qp->disconnect();
+    if (own.rc.remote.qpn != 0 && !has_left) {
+        own.rc.qp->disconnect();
     }
-    engine_.connector().move(connection_, PeerState::kFailed);
-    failure_ = &cause;
-    watched.review = UINT64_MAX;
+    if (own.initiator && !own.sends.is_empty()) {
+        own.initiator->disconnect();
+    }
+    if (own.state == PeerState::kClosing) {
+        engine_.handover().end_work();
+    }
+    own.state = PeerState::kFailed;
     stop_posting();
-    eager_limit_ = 0;
-    credit_.available = 0;
-    credit_due_ = false;
-    sends_.return_idle_quota();
-    while (!sends_.waiters().empty()) {
-        take_front(sends_.waiters()).fail(*this);
+    while (!own.sends.waiters().empty()) {
+        take_front(own.sends.waiters()).fail(*this);
     }
-    while (!backlog_.empty()) {
-        pop_backlog().fail(*this);
+    for (Fifo<Operation>* queue : {&own.reads, &own.answers, &own.in_order}) {
+        while (!queue->empty()) {
+            take_front(*queue).fail(*this);
+        }
     }
+    note_backlog();
+}
+
+void Endpoint::release_failed() {
+    connection_->sends.forget_outstanding();
+    std::erase(engine_.resources.enlisted, this);
+    deactivate();
+}
+
+const std::string& Endpoint::reason() const {
+    return engine_.keepalive().reason_of(peer_.key);
 }
 
 void Endpoint::throw_failure() const {
@@ -179,11 +355,19 @@ void Endpoint::throw_failure() const {
 }
 
 void Endpoint::abandon() noexcept {
-    while (!backlog_.empty()) {
-        pop_backlog().abandon();
+    if (is_idle()) {
+        return;
     }
-    sends_.waiters().clear_and_dispose([](Completion* waiter) { waiter->abandon(); });
-    is_waiting_ = false;
+    Connection& own = *connection_;
+    // No adapter may touch what the layers above are about to free.
+    own.rc.qp.reset();
+    own.initiator.reset();
+    for (Fifo<Operation>* queue : {&own.reads, &own.answers, &own.in_order}) {
+        queue->clear_and_dispose(std::mem_fn(&Operation::abandon));
+    }
+    own.sends.waiters().clear_and_dispose(std::mem_fn(&Completion::abandon));
+    has_failed_ = true;
+    deactivate();
 }
 
 }  // namespace ib_rma

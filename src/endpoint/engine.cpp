@@ -7,30 +7,71 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kRingIdleTime = 1s;
 
-InterfaceConfig interface_config(const EngineConfig& config, const ConnectorConfig& connector) {
+// Windows beyond the first take no more buffers than this, together.
+constexpr size_t kMostExtraCredit = 1024;
+
+uint32_t buffer_size(const EngineConfig& config) {
+    return config.max_frame + (config.dc_initiators != 0 ? kLongestDcTrailer : 0);
+}
+
+InterfaceConfig interface_config(const EngineConfig& config, const Connector& connector) {
     // Most requests of the other engines are signalled anyway.
     const bool carries_messages = config.rail == 0 && config.vci != kServiceVci;
     return {.receive_buffers = config.receive_buffers,
-            .buffer_size = config.max_frame,
+            .most_receive_buffers = config.most_receive_buffers,
+            .buffer_size = buffer_size(config),
             .send_depth = config.send_depth,
             .send_completions = CompletionBudget::kMostShared + (carries_messages ? 4096 : 512),
             .inline_limit = config.inline_limit,
-            .has_events = config.vci == kServiceVci,
-            .peer_timeout = connector.peer_timeout};
+            .peer_timeout = connector.config().peer_timeout,
+            .dc_key = config.dc_initiators != 0 ? connector.address().key : 0};
+}
+
+// What a window lets a peer send may all be unexpected. With no room for any, only envelopes come.
+uint32_t most_extra_credit(const EngineConfig& config) {
+    const size_t limit = config.unexpected_limit != 0 ? config.unexpected_limit : SIZE_MAX;
+    return std::min(kMostExtraCredit, limit / 2 / config.max_frame);
 }
 
 }  // namespace
 
-Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& config)
-    : state_(*this, config.vci != kServiceVci ? &connector.handovers() : nullptr),
+EndpointResources::EndpointResources(Engine& engine, const EngineConfig& config)
+    : completions(engine.interface().send_completions(), engine.interface().send_depth()),
+      send_buffers(engine.adapter(), buffer_size(config), config.send_buffers),
+      credits(engine.interface(), engine.clock(), engine.counters(),
+              engine.has_dc() ? kFirstWindow * config.dc_senders : 0, most_extra_credit(config)),
+      idle(engine.counters(), completions, 0),
+      send_depth_(engine.interface().send_depth()) {
+    spare_.reserve(kMostSpare);
+}
+
+Connection* EndpointResources::take_connection() {
+    if (spare_.empty()) {
+        return new Connection(idle.counters, completions, send_depth_);
+    }
+    Connection* connection = spare_.back().release();
+    spare_.pop_back();
+    std::destroy_at(connection);
+    return std::construct_at(connection, idle.counters, completions, send_depth_);
+}
+
+void EndpointResources::give_back(Connection* connection) noexcept {
+    std::unique_ptr<Connection> owner(connection);
+    if (spare_.size() < kMostSpare) {
+        spare_.push_back(std::move(owner));
+    }
+}
+
+Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& config, Engine* first)
+    : handover_(*this, connector.clock(), connector.wakeup()),
+      first_(first != nullptr ? *first : *this),
       adapter_(transport.adapter()),
       connector_(connector),
       config_(config),
-      interface_(transport.open_interface(interface_config(config, connector.config()))),
-      resources{{interface_->send_completions(), interface_->send_depth()},
-                {adapter_, config.max_frame, config.send_buffers},
-                config.spare_credit},
-      rings_(adapter_, clock(), config.rings, config.ring_size) {
+      interface_(transport.open_interface(interface_config(config, connector))),
+      resources(*this, config),
+      rings_(adapter_, clock(), config.rings, config.ring_size),
+      initiators_(*this, config.dc_initiators) {
     config_.eager_limit = std::min(config.eager_limit, config.max_frame - kFrameOverhead);
     handlers_.fill({[](void*, Endpoint& from, const FrameHeader&) {
                         from.reject("a frame of an unknown type");
@@ -46,60 +87,68 @@ Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& c
     handle<RingOfferFrame, &RingSet::on_offer>(rings_);
     handle<RingRevokeFrame, &RingSet::on_revoke>(rings_);
     handle<RingReleaseFrame, &RingSet::on_release>(rings_);
-    connector.add_engine(config.rail, config.vci,
-                         {&adapter_, interface_.get(), config.max_frame, config.initial_credit});
+    connector.add_engine(config.rail, config.vci, connections_, interface_->dc_target());
 }
 
-Endpoint* Engine::find(const ProcessAddress& peer, uint8_t remote_vci) const {
-    const auto found = by_peer_.find({peer.key, remote_vci});
-    return found != by_peer_.end() ? found->second : nullptr;
+ProcessAddress Engine::address() const {
+    ProcessAddress address = connector_.address();
+    address.dc_target = interface_->dc_target();
+    return address;
 }
 
-// Only the first call for a peer takes the connector's lock.
 Endpoint& Engine::connect(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
-    Endpoint* known = find(peer, remote_vci);
-    return known != nullptr
-               ? *known
-               : adopt(connector_.open({peer, rank, config_.rail, config_.vci, remote_vci}));
+    if (Endpoint* known = endpoints_.find(peer.key, remote_vci)) {
+        return *known;
+    }
+    ProcessAddress address = peer;
+    if (remote_vci == kServiceVci) {
+        address.dc_target = peer.service_dc_target;
+    } else if (remote_vci != 0 && peer.dc_target != 0) {
+        address.dc_target = Endpoint::kUnknownDcTarget;
+    }
+    return add(address, rank, remote_vci);
 }
 
-Endpoint& Engine::adopt(Connection& connection) {
-    const EngineGuard guard(handover());
-    Endpoint& endpoint = *endpoints_.emplace_back(std::make_unique<Endpoint>(*this, connection));
-    by_peer_[{connection.peer.key, connection.remote_vci}] = &endpoint;
-    if (const LostPeer* loss = keepalive_.loss_of(connection.peer.key)) {
-        endpoint.fail(*loss);
+Endpoint& Engine::accept(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
+    Endpoint* known = endpoints_.find(peer.key, remote_vci);
+    if (known != nullptr) {
+        known->learn_dc_target(peer.dc_target);
+    }
+    return known != nullptr ? *known : add(peer, rank, remote_vci);
+}
+
+Endpoint& Engine::add(const ProcessAddress& peer, int rank, uint8_t remote_vci) {
+    Endpoint& endpoint = endpoints_.add(*this, peer, rank, remote_vci);
+    if (const LostPeer* loss = keepalive_.loss_of(peer.key)) {
+        endpoint.fail(loss->has_left);
     }
     return endpoint;
 }
 
-inline Endpoint& Engine::endpoint_of(uint32_t qpn) {
-    const KnownQueuePair& recent = recent_[qpn % recent_.size()];
-    return recent.qpn == qpn ? *recent.endpoint : look_up(qpn);
-}
-
-[[gnu::noinline]] Endpoint& Engine::look_up(uint32_t qpn) {
-    Endpoint*& known = by_qpn_[qpn];
-    if (known == nullptr) {
-        Connection& connection = connector_.connection_of(config_.rail, qpn);
-        Endpoint* found = find(connection.peer, connection.remote_vci);
-        known = found != nullptr ? found : &adopt(connection);
+Endpoint* Engine::look_up(uint32_t qpn) {
+    const auto found = by_qpn_.find(qpn);
+    if (found == by_qpn_.end()) {
+        return nullptr;
     }
-    recent_[qpn % recent_.size()] = {qpn, known};
-    return *known;
+    Endpoint& endpoint = *found->second;
+    if (const auto& qp = endpoint.connection().rc.qp; qp && qp->address().qpn == qpn) {
+        connections_.confirm(endpoint);
+    }
+    recent_[qpn % recent_.size()] = {qpn, &endpoint};
+    return &endpoint;
 }
 
-void Engine::forget_queue_pair(uint32_t qpn) {
-    by_qpn_.erase(qpn);
+void Engine::set_owner(uint32_t qpn, Endpoint* endpoint) {
+    if (endpoint != nullptr) {
+        by_qpn_[qpn] = endpoint;
+    } else {
+        by_qpn_.erase(qpn);
+    }
     recent_[qpn % recent_.size()] = {};
 }
 
-[[gnu::always_inline]] inline void Engine::take(const WorkCompletion& completion) {
-    if (completion.status != 0) [[unlikely]] {
-        take_failure(completion);
-        return;
-    }
-    Endpoint& endpoint = endpoint_of(completion.qpn);
+[[gnu::always_inline]] inline void Engine::take_from(Endpoint& endpoint,
+                                                     const WorkCompletion& completion) {
     if (completion.is_receive) {
         ++receives_;
         if (!endpoint.has_failed()) [[likely]] {
@@ -108,8 +157,68 @@ void Engine::forget_queue_pair(uint32_t qpn) {
         return;
     }
     endpoint.retire(completion.sequence);
-    while (Completion* done = endpoint.sends().take_completed()) {
+    for (SendQueue& sends = endpoint.connection().sends; Completion* done = sends.take_completed();) {
         done->completed();
+    }
+    endpoint.after_completions();
+}
+
+[[gnu::always_inline]] inline void Engine::take(const WorkCompletion& completion) {
+    const KnownQueuePair& recent = recent_[completion.qpn % recent_.size()];
+    if (completion.status == 0 && recent.qpn == completion.qpn) [[likely]] {
+        take_from(*recent.endpoint, completion);
+    } else {
+        take_unusual(completion);
+    }
+}
+
+// One with no owner was left by a queue pair that is gone.
+[[gnu::noinline]] void Engine::take_unusual(WorkCompletion completion) {
+    if (completion.status == 0 && has_dc() && completion.qpn == interface_->dc_target()) {
+        deliver_by_dc(completion.packet);
+        return;
+    }
+    Endpoint* endpoint = look_up(completion.qpn);
+    if (endpoint == nullptr) {
+        return;
+    }
+    if (completion.status == 0) {
+        take_from(*endpoint, completion);
+        return;
+    }
+    if (completion.is_signalled) {
+        endpoint->retire(completion.sequence);
+    }
+    // After the first, the rest of its work is being flushed.
+    if (!endpoint->has_failed() && !endpoint->is_closed_at_both_ends()) {
+        keepalive_.on_failure(*endpoint, completion);
+    }
+}
+
+void Engine::deliver_by_dc(std::span<const std::byte> packet) {
+    const auto take_last = [&](auto& part) {
+        const bool fits = packet.size() >= sizeof(part);
+        if (fits) {
+            std::memcpy(&part, packet.last(sizeof(part)).data(), sizeof(part));
+            packet = packet.first(packet.size() - sizeof(part));
+        }
+        return fits;
+    };
+    DcTrailer trailer{};
+    ProcessAddress address{};
+    Endpoint* from = !take_last(trailer)            ? nullptr
+                     : trailer.follows_address == 0 ? endpoints_.find(trailer.key, trailer.vci)
+                     : take_last(address) && address.is_valid()
+                         ? &accept(address, trailer.rank, trailer.vci)
+                         : nullptr;
+    if (from == nullptr) {
+        ib_rma::fail("a packet has come to ", adapter_.describe(), " on ", host_name(),
+                     " by DC from a sender that has not named itself. Either the ranks run "
+                     "different builds of MPI, or memory has been overwritten.");
+    }
+    ++receives_;
+    if (!from->has_failed()) {
+        deliver(*from, packet);
     }
 }
 
@@ -126,11 +235,19 @@ void Engine::forget_queue_pair(uint32_t qpn) {
 }
 
 void Engine::dispatch_next_in_ring(Endpoint& from) {
-    const EngineGuard guard(handover());
-    catch_up();
-    if (from.rings.incoming != nullptr) {
-        drain_ring(*from.rings.incoming, 1);
+    if (Ring* ring = from.connection().rings.incoming) {
+        drain_ring(*ring, 1);
     }
+}
+
+bool Engine::drain_rings() {
+    bool arrived = false;
+    for (const RingSet::Rings* rings : {&rings_.polled(), &rings_.unpolled()}) {
+        for (const auto& ring : *rings) {
+            arrived |= drain_ring(*ring, SIZE_MAX);
+        }
+    }
+    return arrived;
 }
 
 bool Engine::poll_completions() {
@@ -141,81 +258,85 @@ bool Engine::poll_completions() {
 }
 
 void Engine::poll_all_arrived() {
-    const EngineGuard guard(handover());
-    catch_up();
     // A peer that goes on sending cannot keep it here.
-    for (int64_t left = 2 * int64_t{interface_->send_completions() + config_.receive_buffers};
+    for (int64_t left = 2 * int64_t{interface_->send_completions() + interface_->receive_buffers()};
          left > 0 && poll_completions(); left -= Interface::kCompletionsPerPoll) {
     }
 }
 
-bool Engine::resume_waiting() {
-    bool busy = catch_up();
-    std::vector<Endpoint*>& waiting = resources.waiting;
-    // By index, since what an operation does once posted can add to the list.
-    for (size_t i = 0; i < waiting.size();) {
-        Endpoint& endpoint = *waiting[i];
-        if (endpoint.connection().state == PeerState::kFailed && !endpoint.has_failed()) {
-            keepalive_.break_off(endpoint, endpoint.connection().failure);
-        }
+bool Engine::resume_enlisted() {
+    bool busy = false;
+    std::vector<Endpoint*>& enlisted = resources.enlisted;
+    // By index, since what an endpoint does can add to the list.
+    for (size_t i = 0; i < enlisted.size();) {
+        Endpoint& endpoint = *enlisted[i];
         busy |= endpoint.resume();
-        if (endpoint.stays_waiting()) {
+        if (endpoint.stays_enlisted()) {
             ++i;
         } else {
-            waiting[i] = waiting.back();
-            waiting.pop_back();
+            enlisted[i] = enlisted.back();
+            enlisted.pop_back();
         }
     }
     return busy;
 }
 
-bool Engine::post_backlogs() {
-    IB_RMA_ASSERT(handover().is_lent() && !resources.waiting.empty());
-    is_behind_ = true;
-    // It ends, since no receive buffer is posted again.
-    for (WorkCompletion completion; interface_->poll_one(completion);) {
-        if (completion.status != 0 || completion.is_receive) {
-            unread_.push_back(completion);
-            continue;
-        }
-        Endpoint& to = endpoint_of(completion.qpn);
-        to.retire(completion.sequence);
-        while (Completion* done = to.sends().take_completed()) {
-            if (done->only_frees_buffer()) {
-                done->completed();
-            } else if (Operation* more = done->follow_up()) {
-                to.push_backlog(*more);
-            } else {
-                unreported_.push_back(*done);
-            }
-        }
+// Mail may be a nudge, whose sender waits for anything that it has sent to be read.
+bool Engine::attend_slowly(bool has_mail) {
+    bool busy = (has_mail || connections_.is_busy()) && connections_.progress();
+    if (has_mail) {
+        poll_all_arrived();
+        busy |= drain_rings();
     }
-    const auto posted = [this] { return counters().doorbells + counters().work_requests; };
-    const uint64_t before = posted();
-    for (Endpoint* endpoint : resources.waiting) {
-        endpoint->resume();
+    for (Engine* rail : rails) {
+        rail->keepalive_.attend();
+        rail->nudges_.attend();
+        busy |= rail->attend_slowly(has_mail);
+        busy |= !rail->resources.enlisted.empty() && rail->poll();
     }
-    counters().backlog_served += posted() - before;
-    return posted() != before;
+    return busy || has_mail;
 }
 
-bool Engine::catch_up_slowly() {
-    while (!put_off_.empty()) {
-        take_front(put_off_).posted();
+bool Engine::serve() {
+    bool busy = attend();
+    busy |= poll();
+    for (Engine* rail : rails) {
+        busy |= rail->poll();
     }
-    while (!unreported_.empty()) {
-        take_front(unreported_).completed();
+    busy |= on_progress && on_progress();
+    // What that has enlisted would otherwise wait for an event that may never come.
+    busy |= resume_enlisted();
+    for (Engine* rail : rails) {
+        busy |= rail->resume_enlisted();
     }
-    while (!unread_.empty()) {
-        const WorkCompletion completion = unread_.front();
-        unread_.pop_front();
-        take(completion);
-        if (completion.is_receive) {
-            interface_->repost(completion);
-        }
+    return busy;
+}
+
+bool Engine::arm(Arming wanted) {
+    bool has_armed = interface_->arming() < wanted;
+    if (has_armed) {
+        interface_->arm(wanted);
     }
-    is_behind_ = false;
-    return true;
+    for (Engine* rail : rails) {
+        has_armed |= wanted == Arming::kAll && rail->arm(wanted);
+    }
+    return has_armed;
+}
+
+bool Engine::take_events() {
+    bool has_event = std::exchange(interface_->has_event, false);
+    for (Engine* rail : rails) {
+        has_event |= rail->take_events();
+    }
+    return has_event;
+}
+
+std::optional<Clock::time_point> Engine::next_timer() const {
+    std::optional<Clock::time_point> next = earlier(connections_.next_timer(), nudges_.next_timer());
+    for (const Engine* rail : rails) {
+        next = earlier(next, rail->next_timer());
+    }
+    return next;
 }
 
 bool Engine::drain_ring(Ring& ring, size_t most) {
@@ -231,7 +352,7 @@ bool Engine::drain_ring(Ring& ring, size_t most) {
         dispatch(from, *packet);
     }
     if (ring.is_polled) [[likely]] {
-        state_.counters.ring_received += count;
+        counters_.ring_received += count;
         ring.packets += static_cast<int64_t>(count);
     }
     if (ring.reader.reclaimable() >= ring.alarm) [[unlikely]] {
@@ -246,7 +367,7 @@ void Engine::deliver(Endpoint& from, std::span<const std::byte> packet) {
         from.reject("a packet whose length differs from its header's");
     }
     bool has_fitting_ring = false;
-    if (Ring* ring = from.rings.incoming) {
+    if (Ring* ring = from.connection().rings.incoming) {
         // Its completion shows that every earlier write of the queue pair is in memory.
         if (ring->reader.has_begun() || ring->reader.reclaimable() >= ring->alarm) {
             drain_ring(*ring, SIZE_MAX);
@@ -256,30 +377,19 @@ void Engine::deliver(Endpoint& from, std::span<const std::byte> packet) {
             ring->is_polled || header.type() == static_cast<uint8_t>(FrameType::kCollective);
     }
     if (!has_fitting_ring && header.length <= kMaxRingPacket && config_.rings != 0 &&
-        from.connection().remote_vci != kServiceVci) {
+        from.remote_vci() != kServiceVci && from.connection().state == PeerState::kConnected) {
         rings_.note_small_packet(from);
     }
-    ++from.queued_received;
+    from.count_received(header);
     dispatch(from, header);
 }
 
-[[gnu::cold]] void Engine::take_failure(WorkCompletion completion) {
-    Endpoint& endpoint = endpoint_of(completion.qpn);
-    if (completion.is_signalled) {
-        endpoint.retire(completion.sequence);
+void Engine::fail(Endpoint& endpoint, bool has_left) {
+    if (Ring* ring = endpoint.connection().rings.incoming) {
+        drain_ring(*ring, SIZE_MAX);
     }
-    // After the first, the rest of its work is being flushed.
-    if (!endpoint.has_failed() && !endpoint.is_closed_at_both_ends()) {
-        keepalive_.on_failure(endpoint, completion);
-    }
-}
-
-void Engine::fail(Endpoint& endpoint, const LostPeer& cause) {
-    if (endpoint.rings.incoming != nullptr) {
-        drain_ring(*endpoint.rings.incoming, SIZE_MAX);
-    }
-    endpoint.fail(cause);
-    if (endpoint.rings.incoming != nullptr) {
+    endpoint.fail(has_left);
+    if (endpoint.incoming_ring() != nullptr) {
         rings_.take_back(endpoint);
     }
 }
@@ -299,13 +409,11 @@ void Engine::on_batch(Endpoint& from, const BatchFrame& batch) {
 }
 
 void Engine::abandon() noexcept {
-    const EngineGuard guard(handover());
-    resources.waiting.clear();
-    const auto abandon = [](auto* work) { work->abandon(); };
-    put_off_.clear_and_dispose(abandon);
-    unreported_.clear_and_dispose(abandon);
-    for (const auto& endpoint : endpoints_) {
-        endpoint->abandon();
+    handover_.abandon();
+    resources.enlisted.clear();
+    initiators_.clear();
+    for (Endpoint& endpoint : endpoints_) {
+        endpoint.abandon();
     }
 }
 

@@ -1,15 +1,18 @@
 #pragma once
 
 #include <array>
-#include <boost/container_hash/hash.hpp>
-#include <deque>
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <vector>
 
+#include "endpoint/connection_manager.hpp"
 #include "endpoint/connector.hpp"
-#include "endpoint/endpoint.hpp"
+#include "endpoint/endpoint_table.hpp"
+#include "endpoint/handover.hpp"
+#include "endpoint/initiator_pool.hpp"
 #include "endpoint/keepalive.hpp"
+#include "endpoint/nudges.hpp"
 #include "endpoint/ring_set.hpp"
 
 namespace ib_rma {
@@ -26,13 +29,15 @@ struct EngineConfig {
     uint32_t max_frame = kLeastMaxFrame;
     uint32_t eager_limit = 0;
     uint32_t inline_limit = 0;
-    uint32_t receive_buffers = 0;
+    uint32_t receive_buffers = 0;  // at first
+    uint32_t most_receive_buffers = 0;
     uint32_t send_buffers = 0;  // at first
     uint32_t send_depth = 0;
     uint32_t rings = 0;
     size_t ring_size = 0;
-    size_t initial_credit = 0;  // for each endpoint
-    size_t spare_credit = 0;    // for those that need more
+    size_t unexpected_limit = SIZE_MAX;
+    uint32_t dc_initiators = 0;  // at most; with 0 it has no DC
+    uint32_t dc_senders = 0;     // whose first packets it should have buffers for
     std::chrono::milliseconds probe_interval{};
 };
 
@@ -45,41 +50,71 @@ struct ReservedPacket {
 };
 
 // What the endpoints of one engine share.
-struct EndpointResources {
+class EndpointResources {
+public:
+    EndpointResources(Engine& engine, const EngineConfig& config);
+
+    Connection* take_connection();
+    void give_back(Connection* connection) noexcept;
+
     CompletionBudget completions;
     SendBufferPool send_buffers;
-    size_t spare_credit;
-    std::vector<Endpoint*>
-        waiting{};  // NOLINT(*-redundant-member-init): with a backlog, or closing
+    CreditPool credits;
+    Connection idle;
+    size_t unexpected_bytes = 0;
+    std::vector<Endpoint*> enlisted;
     ReservedPacket packet{};
+
+private:
+    // A burst to very many peers leaves no more than this behind.
+    static constexpr size_t kMostSpare = 256;
+
+    uint32_t send_depth_;
+    std::vector<std::unique_ptr<Connection>> spare_;
 };
 
 // An interface of a transport, its endpoints, and the progress that gives their frames to the
 // protocols: what UCP calls a worker. Each VCI has one. Engines share no lock on the data path.
 class Engine {
 public:
-    Engine(Transport& transport, Connector& connector, const EngineConfig& config);
+    // That of a further rail goes with the `first`, and has no Handover of its own.
+    Engine(Transport& transport, Connector& connector, const EngineConfig& config,
+           Engine* first = nullptr);
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;
-    ~Engine() = default;
+    ~Engine() { abandon(); }
 
     const Adapter& adapter() const { return adapter_; }
     const Clock& clock() const { return connector_.clock(); }
     const EngineConfig& config() const { return config_; }
     Connector& connector() const { return connector_; }
     Interface& interface() const { return *interface_; }
-    EngineHotFields& state() { return state_; }
-    Counters& counters() { return state_.counters; }
-    uint64_t polls() const { return state_.polls; }
-    uint64_t arrivals() const { return state_.counters.ring_received + receives_; }
-    Handover& handover() { return state_.handover; }
+    bool has_dc() const { return interface_->dc_target() != 0; }
+    ProcessAddress address() const;  // with its own DC target
+    Counters& counters() { return counters_; }
+    uint64_t polls() const { return polls_; }
+    uint64_t arrivals() const { return counters_.ring_received + receives_; }
+    Handover& handover() { return first_.handover_; }
+    // The same, and sooner, where it is known to be no rail's.
+    Handover& own_handover() { return handover_; }
     RingSet& rings() { return rings_; }
     Keepalive& keepalive() { return keepalive_; }
-    const std::vector<std::unique_ptr<Endpoint>>& endpoints() const { return endpoints_; }
+    ConnectionManager& connections() { return connections_; }
+    InitiatorPool& initiators() { return initiators_; }
+    Nudges& nudges() { return nudges_; }
+    EndpointTable& endpoints() { return endpoints_; }
 
-    // Usable at once: what is sent waits until it is connected. `rank` is for error messages.
+    // As Handover's. They are for a VCI's engine.
+    bool is_served() const { return handover_.is_served(); }
+    template <class Call>
+    void tell_host(Call call) {
+        handover_.tell_host(call);
+    }
+
+    // Usable at once, and makes contact when it is first used. `rank` is for error messages.
     Endpoint& connect(const ProcessAddress& peer, int rank, uint8_t remote_vci);
-    Endpoint* find(const ProcessAddress& peer, uint8_t remote_vci) const;
+    // For a peer's engine that has made contact, and sent its own address.
+    Endpoint& accept(const ProcessAddress& peer, int rank, uint8_t remote_vci);
 
     // Has owner.*Method(Endpoint&, const Frame&) called for each such frame, which is valid for
     // that call. It may send, but must not poll.
@@ -92,7 +127,7 @@ public:
 
     // Stands for a poll, if a look at memory shows that it would have nothing to do.
     bool skip_idle_poll() {
-        if (handover().is_lent() || with_implementation(*interface_, [](auto& each) {
+        if (is_served() || with_implementation(*interface_, [](auto& each) {
                 return each.may_have_completions();
             })) {
             return false;
@@ -103,18 +138,17 @@ public:
             }
         }
         static_assert(kPollsPerRingReview % kPollsPerAssist == 0);
-        if (!resources.waiting.empty() || stripes_under_way != 0 ||
-            ((state_.polls + 1) & assist_mask) == 0) {
+        if (!resources.enlisted.empty() || stripes_under_way != 0 ||
+            ((polls_ + 1) & assist_mask) == 0) {
             return false;
         }
-        ++state_.polls;
+        ++polls_;
         return true;
     }
     // True if anything happened.
     [[gnu::always_inline]] bool poll() {
-        const EngineGuard guard(handover());
-        const uint64_t polls = ++state_.polls;
-        bool busy = !resources.waiting.empty() && resume_waiting();
+        const uint64_t polls = ++polls_;
+        bool busy = !resources.enlisted.empty() && resume_enlisted();
         bool arrived = false;
         for (const auto& ring : rings_.polled()) {
             if (ring->reader.has_begun()) {
@@ -138,24 +172,29 @@ public:
     void dispatch_next_in_ring(Endpoint& from);
     // Checks a packet that has arrived, and gives its frames to their handlers.
     void deliver(Endpoint& from, std::span<const std::byte> packet);
+    // The same for one that ends in a DcTrailer.
+    void deliver_by_dc(std::span<const std::byte> packet);
     // Delivers what is left in its ring, and then fails it.
-    void fail(Endpoint& endpoint, const LostPeer& cause);
-    void forget_queue_pair(uint32_t qpn);
-    // Drops all queued work, once the queue pairs are gone.
+    void fail(Endpoint& endpoint, bool has_left);
+    // Whose completions a queue pair's are, if anyone's.
+    void set_owner(uint32_t qpn, Endpoint* endpoint);
+    // Destroys the queue pairs, and drops all queued work.
     void abandon() noexcept;
 
-    // All that the service thread does with a lent engine. True if anything left.
-    bool post_backlogs();
-    // For an operation's posted(). If true, this is the service thread, and posted() comes again in
-    // the application's next poll.
-    bool put_off(Operation& operation) {
-        if (state_.handover.is_lent()) [[unlikely]] {
-            put_off_.push_back(operation);
-        }
-        return state_.handover.is_lent();
+    // The rest covers its further rails too.
+    // What polls leave out: datagrams, timers and rails at rest. True if anything happened.
+    bool attend() {
+        nudges_.attend();
+        const bool has_mail = handover_.take_mail();
+        return (has_mail || connections_.is_busy() || !rails.empty()) && attend_slowly(has_mail);
     }
-    // Does what the service thread has left for the application. True if it has been here.
-    bool catch_up() { return is_behind_ && catch_up_slowly(); }
+    // One round of all that the service thread does. True if anything happened.
+    bool serve();
+    // False if it was armed so already.
+    bool arm(Arming wanted);
+    // Whether an event has come since the last call.
+    bool take_events();
+    std::optional<Clock::time_point> next_timer() const;
 
 private:
     static constexpr size_t kRingPacketsPerPoll = 64;
@@ -185,19 +224,23 @@ private:
         const Handler& handler = handlers_[header.type()];
         handler.call(handler.self, from, header);
     }
-    Endpoint& adopt(Connection& connection);
-    Endpoint& endpoint_of(uint32_t qpn);
-    Endpoint& look_up(uint32_t qpn);
-    bool resume_waiting();
-    bool catch_up_slowly();
+    Endpoint& add(const ProcessAddress& peer, int rank, uint8_t remote_vci);
+    Endpoint* look_up(uint32_t qpn);
+    bool attend_slowly(bool has_mail);
+    bool drain_rings();
+    bool resume_enlisted();
     bool review_rings();
     bool drain_ring(Ring& ring, size_t most);
     bool poll_completions();
     void take(const WorkCompletion& completion);
-    void take_failure(WorkCompletion completion);
+    void take_unusual(WorkCompletion completion);
+    void take_from(Endpoint& endpoint, const WorkCompletion& completion);
     void on_batch(Endpoint& from, const BatchFrame& batch);
 
-    EngineHotFields state_;
+    uint64_t polls_ = 0;
+    Handover handover_;
+    Counters counters_;
+    Engine& first_;
     const Adapter& adapter_;
     Connector& connector_;
     EngineConfig config_;
@@ -205,7 +248,10 @@ private:
 
 public:
     EndpointResources resources;
+    // Progress of the layers above, for the service thread. True if anything happened.
+    std::function<bool()> on_progress;
     Stripes* stripes = nullptr;  // if there are further adapters
+    std::vector<Engine*> rails;  // its engines on those
     size_t stripes_under_way = 0;
     // Polls whose number has none of these bits also look at the service VCI.
     uint64_t assist_mask = kPollsPerAssist - 1;
@@ -213,19 +259,15 @@ public:
 
 private:
     RingSet rings_;
-    std::vector<std::unique_ptr<Endpoint>> endpoints_;
-    using PeerVci = std::pair<uint64_t, uint8_t>;
-    std::unordered_map<PeerVci, Endpoint*, boost::hash<PeerVci>> by_peer_;
+    EndpointTable endpoints_;
     std::unordered_map<uint32_t, Endpoint*> by_qpn_;
     std::array<KnownQueuePair, 256> recent_{};  // by the low bits of the number
     std::array<Handler, 256> handlers_{};
     uint64_t receives_ = 0;
     Keepalive keepalive_{*this};
-
-    bool is_behind_ = false;  // and then some endpoint is waiting
-    Fifo<Operation> put_off_;
-    Fifo<Completion> unreported_;
-    std::deque<WorkCompletion> unread_;
+    Nudges nudges_{*this};
+    InitiatorPool initiators_;
+    ConnectionManager connections_{*this};
 };
 
 }  // namespace ib_rma

@@ -22,6 +22,7 @@ struct Job {
     int size = 1;
     int vcis = 1;  // engines for the application, which different threads may drive at once
     Platform platform{};
+    int ranks_on_node = 1;
 };
 
 AdapterConfig adapter_config(const Settings& settings);
@@ -51,9 +52,15 @@ public:
     const char* transport_name() const;
     std::string fallback_reason() const;
 
-    // True if anything happened.
+    const QueuePairPlan& queue_pair_plan() const { return plan_; }
+    // At the start of a job, when every rank runs: makes contact with these peers from VCI 0, and
+    // throws if one cannot be reached.
+    void meet(std::span<const std::pair<ProcessAddress, int>> peers_and_ranks);
+
+    // The application's poll, under an EngineGuard. True if anything happened.
     [[gnu::always_inline]] bool poll(Engine& engine) {
-        bool busy = engine.poll();
+        bool busy = engine.own_handover().catch_up();
+        busy |= engine.poll();
         if (engine.stripes_under_way != 0) [[unlikely]] {
             busy |= engine.stripes->poll();
         }
@@ -77,6 +84,7 @@ private:
     DriverThreads driver_threads_{program_had_threads_};
     RegistrationCache cache_;
     std::vector<std::unique_ptr<Transport>> transports_;  // by rail
+    QueuePairPlan plan_;
     Wakeup wakeup_;
     Connector connector_;
     std::vector<std::unique_ptr<Engine>> engines_;

@@ -1,4 +1,4 @@
-// A packet on an RC queue pair is one frame, or one batch frame that wraps several.
+// A packet is one frame, or one batch frame that wraps several.
 #pragma once
 
 #include <cstddef>
@@ -43,6 +43,10 @@ enum class FrameType : uint8_t {
 inline constexpr size_t kFrameAlignment = 8;
 
 struct FrameHeader {
+    // What `order` may be in the receive queue, other than 0.
+    static constexpr uint16_t kTookLastCredit = 1;
+    static constexpr uint16_t kTookNoCredit = 2;
+
     FrameHeader() = default;
     FrameHeader(FrameType type, size_t bytes, uint32_t word = 0)
         : length(static_cast<uint16_t>(bytes)),
@@ -52,6 +56,10 @@ struct FrameHeader {
     uint8_t type() const { return static_cast<uint8_t>(type_and_word); }
     uint32_t word() const { return type_and_word >> 8; }  // 24 bits for the frame's own use
     size_t padded_length() const { return round_up(length, kFrameAlignment); }
+    bool needs_no_credit() const {
+        return type() == static_cast<uint8_t>(FrameType::kCredit) ||
+               type() == static_cast<uint8_t>(FrameType::kClose);
+    }
 
     uint16_t length;  // with this header, without padding
     uint16_t order;   // in a ring: how many packets went through the receive queue before it
@@ -90,7 +98,7 @@ struct BareFrame {
 
 using BatchFrame = BareFrame<FrameType::kBatch>;
 using RingRevokeFrame = BareFrame<FrameType::kRingRevoke>;
-using CloseFrame = BareFrame<FrameType::kClose>;
+using CloseFrame = BareFrame<FrameType::kClose>;  // its word is as CreditFrame::throttles
 using FinalizingFrame = BareFrame<FrameType::kFinalizing>;
 using GoodbyeFrame = BareFrame<FrameType::kGoodbye>;
 using RingReleaseFrame = BareFrame<FrameType::kRingRelease>;
@@ -99,7 +107,8 @@ using RingReleaseFrame = BareFrame<FrameType::kRingRelease>;
 struct CreditFrame {
     static constexpr FrameType kType = FrameType::kCredit;
     FrameHeader header;
-    uint64_t eager_bytes;
+    uint32_t packets;
+    uint32_t throttles;  // unless 0, messages must from now on wait for their receives
 };
 
 struct RingOfferFrame {

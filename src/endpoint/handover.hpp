@@ -1,100 +1,170 @@
-// How work that could not be posted leaves while the application computes.
+// How a VCI's work goes on while the application computes.
 //
-// An engine belongs to the application. When a call leaves it with a backlog, it is lent to the
-// service thread, and the next call takes it back. Both steps lock the mutex that the service
-// thread holds while it works, so each thread sees all that the other wrote. Only the application
-// writes is_lent_, so while there is no backlog it takes no lock and needs no atomic operation.
+// Who has the engine. It is the application's, which takes no lock for it. The service thread may
+// take it whenever the application is outside the core:
+//
+//     application                        service thread, under mutex_
+//     is_inside_ = true                  is_taken_ = true
+//     (compiler barrier)                 membarrier()
+//     if (is_taken_) lock mutex_         if (is_inside_) give up
+//
+// membarrier() puts a full fence into every running thread of the process, so one of the two sees
+// the other's store. The application's writes reach the thread by a release store of is_inside_,
+// and the thread's come back by the mutex. is_taken_ stays set until the application has locked
+// that, so the thread needs one membarrier() for each absence.
+//
+// When the thread comes. A call that leaves work behind sets an alarm, which later calls put off.
+// One that leaves only a long receive asks the adapter for an event instead. A peer that waits for
+// anything else sends a nudge. Once it has the engine, the thread sleeps between completion events.
+// So it wakes for no program that keeps polling, and for none that has nothing to do.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <mutex>
-#include <optional>
-#include <vector>
 
-#include "base/clock.hpp"
+#include "endpoint/alarm.hpp"
 #include "endpoint/wakeup.hpp"
 
 namespace ib_rma {
 
-class HandoverQueue;
 class Engine;
 
 class Handover {
 public:
-    // With no queue, the engine is never lent.
-    Handover(Engine& engine, HandoverQueue* handovers) : engine_(engine), handovers_(handovers) {}
+    // That of the service thread's own engine only takes note of mail.
+    Handover(Engine& engine, const Clock& clock, const Wakeup& wakeup)
+        : engine_(engine), clock_(clock), wakeup_(wakeup) {}
 
-    bool is_lent() const { return is_lent_; }
+    // ---- For whoever has the engine
+
+    // Something is under way that needs polls, and moves with completions.
+    void begin_work() {
+        ++work_;
+        wants_watch_ = true;
+    }
+    void end_work() { --work_; }
+    // Nothing is under way, but a solicited packet would start something.
+    void expect_event() {
+        ++events_;
+        has_new_event_ = wants_watch_ = true;
+    }
+    void end_event() { --events_; }
+
+    // While this is true the host must not be called.
+    bool is_served() const { return is_deferring_; }
+    // Calls the host now, or else in the application's next poll. The order is kept.
+    template <class Call>
+    void tell_host(Call call, size_t kept_bytes = 0) {
+        if (is_deferring_) [[unlikely]] {
+            defer(call, kept_bytes);
+        } else {
+            call();
+        }
+    }
+    bool take_mail() { return has_mail_.load(std::memory_order_relaxed) && has_mail_.exchange(false); }
+
+    // ---- For the application, which holds an EngineGuard
+
+    // Comes every few polls.
+    void put_off_alarm() { wants_watch_ |= alarm_.is_set(); }
+    // Between these two, it keeps polling.
+    void begin_wait() noexcept;
+    void end_wait() noexcept;
+    // Makes the calls that were put off. True if there were any.
+    bool catch_up() { return is_deferring_ && catch_up_slowly(); }
+    void abandon() noexcept { deferred_.clear(); }
+
+    // ---- For any thread
+
+    // Something has come that no completion tells of. The second also wakes the service thread.
+    void note_mail() { has_mail_ = true; }
+    void request_attention() {
+        note_mail();
+        wakeup_.signal();
+    }
     // Keeps the service thread out, for a reader of counters.
     [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
 
-    uint32_t backlogs = 0;  // endpoints that have one
+    // ---- For the service thread
+
+    // True if it should come again at once.
+    bool attend();
+    Alarm& alarm() { return alarm_; }
 
 private:
-    friend class HandoverQueue;
     friend class EngineGuard;
 
-    [[gnu::cold]] void lend() noexcept;
     [[gnu::cold]] void take_back() noexcept;
-    // On the service thread. Returns when to come again, if at all.
-    std::optional<Clock::time_point> attend(Clock::time_point now);
+    [[gnu::cold]] void defer(std::function<void()> call, size_t kept_bytes);
+    bool catch_up_slowly();
+    void keep_watch() noexcept;
+    bool needs_alarm() const;
+    void cancel_alarm();
+    bool take();
+    // Runs a step with the host kept out of it. False if the engine has failed.
+    bool without_host(const std::function<void()>& step) noexcept;
+    bool serve();
 
-    bool is_lent_ = false;
-    uint32_t guards_ = 0;
+    std::atomic<bool> is_inside_{false};
+    std::atomic<bool> is_taken_{false};
+    bool is_deferring_ = false;
+    bool wants_watch_ = false;
+    bool has_new_event_ = false;
+    uint32_t work_ = 0;
+    uint32_t events_ = 0;
+    std::atomic<uint32_t> waiters_{0};
+    std::atomic<bool> has_mail_{false};
+    // An event has woken the thread for an application that was polling anyway.
+    std::atomic<bool> prefers_alarm_{false};
+    Clock::time_point expected_at_;
+    Clock::time_point woken_at_;
+
     Engine& engine_;
-    HandoverQueue* handovers_;
+    const Clock& clock_;
+    const Wakeup& wakeup_;
+    Alarm alarm_;
+    std::deque<std::function<void()>> deferred_;
+    size_t deferred_bytes_ = 0;
+    bool has_failed_ = false;
 
-    std::mutex mutex_;          // before those of the HandoverQueue and the Connector
-    bool is_attended_ = false;  // the service thread will come again unasked
-    bool was_lent_ = false;     // since it last came
-    uint64_t seen_polls_ = 0;
-    Clock::time_point moved_at_;
+    std::mutex mutex_;  // after the host's lock of the VCI, and before all others
+    // The service thread's own.
+    bool is_unfinished_ = false;
+    bool awaits_completions_ = false;
+    Clock::duration retry_after_{};
 };
 
-// The application's thread uses the engine while this lives. Guards nest, and span no wait.
+// The application's thread has the engine while this lives. Guards nest, and span no wait.
 class EngineGuard {
 public:
-    explicit EngineGuard(Handover& handover) : handover_(handover) {
-        ++handover.guards_;
-        if (handover.is_lent_) [[unlikely]] {
+    explicit EngineGuard(Handover& handover)
+        : handover_(handover), was_inside_(handover.is_inside_.load(std::memory_order_relaxed)) {
+        handover.is_inside_.store(true, std::memory_order_relaxed);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        if (handover.is_taken_.load(std::memory_order_acquire)) [[unlikely]] {
             handover.take_back();
         }
     }
     EngineGuard(const EngineGuard&) = delete;
     EngineGuard& operator=(const EngineGuard&) = delete;
-    ~EngineGuard() {
-        if (--handover_.guards_ == 0 && handover_.backlogs != 0) [[unlikely]] {
-            handover_.lend();
+    ~EngineGuard() { handover_.is_inside_.store(was_inside_, std::memory_order_release); }
+
+    // Ends a call that may have left something for the service thread.
+    void leave() const {
+        if (handover_.wants_watch_ && !was_inside_) [[unlikely]] {
+            handover_.keep_watch();
         }
     }
 
 private:
     Handover& handover_;
+    bool was_inside_;
 };
 
-// The service thread's side: it posts the backlogs of lent engines that nobody polls.
-class HandoverQueue {
-public:
-    HandoverQueue(const Wakeup& wakeup, const Clock& clock) : wakeup_(wakeup), clock_(clock) {}
-
-    // Before the service thread starts, so that a request need not allocate.
-    void make_room_for_engine();
-    void request(Handover& handover) noexcept;
-
-    // These two are the service thread's. A handshake may have made an endpoint ready.
-    void attend(bool after_handshake);
-    std::optional<Clock::time_point> next_timer() const { return due_; }
-
-private:
-    const Wakeup& wakeup_;
-    const Clock& clock_;
-    std::mutex mutex_;  // innermost
-    size_t engines_ = 0;
-    std::vector<Handover*> requests_;
-    std::atomic<bool> has_requests_{false};
-    std::vector<Handover*> attended_;
-    std::optional<Clock::time_point> due_;
-};
+// Once for each process, before a service thread starts.
+void prepare_handovers();
 
 }  // namespace ib_rma

@@ -31,8 +31,14 @@ public:
 
     // Comes every few polls.
     void attend();
-    // All that the service engine needs of that. True if it should come again in kStallInterval.
-    bool attend_stalls();
+    // For the service engine, which has no such polls: whether that should come again in
+    // kStallInterval.
+    bool needs_timer();
+    // These two count round.
+    uint8_t reviews() const { return reviews_; }
+    uint8_t second() const { return static_cast<uint8_t>(now_.time_since_epoch().count() >> 30); }
+    // Each review may cost only so many handshakes.
+    bool may_make_contact() { return contacts_left_ != 0 && (--contacts_left_, true); }
     // Whether nothing arrived between the last two reviews.
     bool is_idle() const { return is_idle_; }
     // Only an idle engine makes an endpoint just to watch a peer.
@@ -41,6 +47,8 @@ public:
     void watch_all();
     // Null until on_lost has come.
     const LostPeer* loss_of(uint64_t key) const;
+    // Of a peer whose endpoint has failed.
+    const std::string& reason_of(uint64_t key);
 
     void on_failure(Endpoint& endpoint, const WorkCompletion& completion);
     void on_goodbye(Endpoint& from, const GoodbyeFrame& frame);
@@ -48,11 +56,16 @@ public:
 
 private:
     void review();
+    void check_stalls();
+    void release_failed();
+    LostPeers& lost_peers();
     void check_stall(Endpoint& endpoint);
     void settle();
     void fail(Endpoint& endpoint, const LostPeer& cause);
 
     Engine& engine_;
+    Clock::time_point now_;
+    uint8_t reviews_ = 0;
     Clock::time_point review_at_;
     Clock::time_point check_stalls_at_;
     uint64_t reviewed_arrivals_ = 0;
@@ -62,6 +75,7 @@ private:
     size_t next_watched_ = 0;
     size_t noticed_ = 0;
     std::vector<const LostPeer*> unsettled_;
+    std::vector<std::pair<Endpoint*, Clock::time_point>> failed_;  // and when to release it
     std::unordered_map<uint64_t, const LostPeer*> lost_;
     LostPeers own_;  // of a rail, whose failure is not its peer's
 };

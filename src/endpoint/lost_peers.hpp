@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "endpoint/handshake.hpp"
+#include "endpoint/wakeup.hpp"
 
 namespace ib_rma {
 
@@ -22,18 +23,25 @@ struct LostPeer {
 // the only one. Thread-safe. Entries never move or change.
 class LostPeers {
 public:
+    // The service thread has endpoints of its own to fail.
+    explicit LostPeers(const Wakeup* wakeup = nullptr) : wakeup_(wakeup) {}
+
     const LostPeer& add(LostPeer loss) {
         const std::lock_guard lock(mutex_);
         const LostPeer*& known = by_key_[loss.address.key];
         if (known == nullptr) {
             known = &all_.emplace_back(std::move(loss));
             count_.store(all_.size(), std::memory_order_release);
+            if (wakeup_ != nullptr) {
+                wakeup_->signal();
+            }
         }
         return *known;
     }
-    bool contains(uint64_t key) {
+    const LostPeer* find(uint64_t key) {
         const std::lock_guard lock(mutex_);
-        return by_key_.contains(key);
+        const auto found = by_key_.find(key);
+        return found != by_key_.end() ? found->second : nullptr;
     }
     size_t count() const { return count_.load(std::memory_order_acquire); }
     const LostPeer& at(size_t index) {
@@ -42,6 +50,7 @@ public:
     }
 
 private:
+    const Wakeup* wakeup_;
     std::mutex mutex_;  // innermost
     std::deque<LostPeer> all_;
     std::unordered_map<uint64_t, const LostPeer*> by_key_;

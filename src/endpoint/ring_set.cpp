@@ -28,7 +28,7 @@ std::unique_ptr<Ring> RingSet::new_ring(Endpoint& sender) {
     if (!ring->memory) {
         return nullptr;
     }
-    ring->reader = RingReader(ring->memory.data(), size_, sender.connection().places_in_order);
+    ring->reader = RingReader(ring->memory.data(), size_, sender.connection().rc.places_in_order);
     ring->sender = &sender;
     ring->alarm = size_ / 4;
     return ring;
@@ -36,7 +36,7 @@ std::unique_ptr<Ring> RingSet::new_ring(Endpoint& sender) {
 
 void RingSet::offer(std::unique_ptr<Ring> ring, bool is_polled) {
     Endpoint& sender = *ring->sender;
-    const uint32_t flags = (sender.connection().places_in_order ? RingOfferFrame::kInOrder : 0) |
+    const uint32_t flags = (sender.connection().rc.places_in_order ? RingOfferFrame::kInOrder : 0) |
                            (is_polled ? 0 : RingOfferFrame::kUnpolled);
     const RingOfferFrame frame{header_for<RingOfferFrame>(0, flags),
                                address_of(ring->memory.data()), ring->memory.rkey(),
@@ -44,9 +44,9 @@ void RingSet::offer(std::unique_ptr<Ring> ring, bool is_polled) {
     ring->is_polled = is_polled;
     ring->packets = 0;
     ring->active_at = clock_.now();
-    sender.rings.incoming = (is_polled ? polled_ : unpolled_).emplace_back(std::move(ring)).get();
+    sender.connection().rings.incoming = (is_polled ? polled_ : unpolled_).emplace_back(std::move(ring)).get();
     ++(is_polled ? sender.counters().ring_promotions : sender.counters().coll_slot_grants);
-    sender.send_frame(frame);
+    sender.send_answer(frame);
 }
 
 std::unique_ptr<Ring> RingSet::remove(const Ring& ring) {
@@ -59,14 +59,14 @@ std::unique_ptr<Ring> RingSet::remove(const Ring& ring) {
 }
 
 void RingSet::promote(Endpoint& sender) {
-    sender.rings.candidacy = 0;
+    sender.connection().rings.candidacy = 0;
     const Clock::time_point now = clock_.now();
-    if (now - std::exchange(sender.rings.candidate_since, now) > kPromotionTime) {
+    if (now - std::exchange(sender.connection().rings.candidate_since, now) > kPromotionTime) {
         return;
     }
     if (polled_.size() >= most_polled_) {
         demote_idle(kContendedIdleTime);
-    } else if (auto ring = sender.rings.incoming != nullptr ? remove(*sender.rings.incoming)
+    } else if (auto ring = sender.connection().rings.incoming != nullptr ? remove(*sender.connection().rings.incoming)
                                                             : new_ring(sender)) {
         offer(std::move(ring), true);
     } else {
@@ -75,7 +75,7 @@ void RingSet::promote(Endpoint& sender) {
 }
 
 void RingSet::grant_unpolled(Endpoint& sender) {
-    sender.rings.collective_frames = 0;
+    sender.connection().rings.collective_frames = 0;
     if (auto ring = new_ring(sender)) {
         offer(std::move(ring), false);
     } else {
@@ -91,7 +91,7 @@ void RingSet::demote_idle(Clock::duration idle_for) {
         } else if (!ring->revoked && now - ring->active_at > idle_for) {
             // It is polled until the sender, who may be writing right now, lets go.
             ring->revoked = true;
-            ring->sender->send_frame(RingRevokeFrame{});
+            ring->sender->send_answer(RingRevokeFrame{});
         }
     }
 }
@@ -101,22 +101,25 @@ void RingSet::on_offer(Endpoint& endpoint, const RingOfferFrame& offer) {
     if (!std::has_single_bit(offer.size) || offer.size < 4 * kMaxRingPacket) {
         endpoint.reject("a ring of an impossible size");
     }
-    endpoint.rings.outgoing.open(offer);
-    endpoint.rings.rkey = offer.rkey;
+    if (!endpoint.connection().rc.qp) {
+        endpoint.reject("a ring without a queue pair");
+    }
+    endpoint.connection().rings.outgoing.open(offer);
+    endpoint.connection().rings.rkey = offer.rkey;
 }
 
 void RingSet::on_revoke(Endpoint& endpoint, const RingRevokeFrame& /*frame*/) {
-    endpoint.rings.outgoing.close();
-    endpoint.send_frame(RingReleaseFrame{});
+    endpoint.activate().rings.outgoing.close();
+    endpoint.send_answer(RingReleaseFrame{});
 }
 // NOLINTEND(readability-convert-member-functions-to-static)
 
 void RingSet::on_release(Endpoint& endpoint, const RingReleaseFrame& frame) {
-    if (endpoint.rings.incoming == nullptr || !endpoint.rings.incoming->revoked) {
+    if (endpoint.connection().rings.incoming == nullptr || !endpoint.connection().rings.incoming->revoked) {
         endpoint.reject("the release of a ring that was not asked for");
     }
     // It would take the ring away from under the loop that reads it.
-    if (address_of(&frame) - address_of(endpoint.rings.incoming->memory.data()) <
+    if (address_of(&frame) - address_of(endpoint.connection().rings.incoming->memory.data()) <
         RingReader::footprint(size_)) {
         endpoint.reject("the release of a ring inside that ring");
     }
@@ -124,7 +127,7 @@ void RingSet::on_release(Endpoint& endpoint, const RingReleaseFrame& frame) {
 }
 
 void RingSet::take_back(Endpoint& sender) {
-    const std::unique_ptr<Ring> ring = remove(*std::exchange(sender.rings.incoming, nullptr));
+    const std::unique_ptr<Ring> ring = remove(*std::exchange(sender.connection().rings.incoming, nullptr));
     // A peer that has left may still write. Deregistering the ring makes sure that it cannot.
     if (!sender.has_failed()) {
         spare_.push_back(std::move(ring->memory));

@@ -21,7 +21,8 @@ struct Ring {
 };
 
 // The rings that an engine receives through. Polling each costs time, so few are polled: busy
-// senders get one, and idle ones give theirs back. An unpolled ring costs only memory, and stays.
+// senders get one, and idle ones give theirs back. An unpolled ring costs only memory, and stays
+// as long as its RC queue pair.
 class RingSet {
 public:
     using Rings = std::vector<std::unique_ptr<Ring>>;
@@ -35,26 +36,26 @@ public:
 
     // A packet that a polled ring would have served better came through the receive queue.
     void note_small_packet(Endpoint& sender) {
-        if (++sender.rings.candidacy >= kPromotionPackets) [[unlikely]] {
+        if (++sender.connection().rings.candidacy >= kPromotionPackets) [[unlikely]] {
             promote(sender);
         }
     }
     // A collective's frame went to its handler. Such frames earn an unpolled ring, and so keep a
     // polled one only if there is none to be had.
     void note_collective(Endpoint& sender) {
-        if (unpolled_.size() >= most_unpolled_) {
+        if (unpolled_.size() >= most_unpolled_ || sender.state() != PeerState::kConnected) {
             return;
         }
-        if (sender.rings.incoming != nullptr) [[likely]] {
-            --sender.rings.incoming->packets;
-        } else if (++sender.rings.collective_frames >= kFramesForUnpolled) {
+        if (sender.connection().rings.incoming != nullptr) [[likely]] {
+            --sender.connection().rings.incoming->packets;
+        } else if (++sender.connection().rings.collective_frames >= kFramesForUnpolled) {
             grant_unpolled(sender);
         }
     }
     // For a call that waits for this sender: the next packet in its ring, if one comes within so
     // many looks. One that the call wants may then be consumed with no handler.
     static const FrameHeader* peek(const Endpoint& sender, int looks) {
-        for (const Ring* ring = sender.rings.incoming; ring != nullptr && looks != 0; --looks) {
+        for (const Ring* ring = sender.connection().rings.incoming; ring != nullptr && looks != 0; --looks) {
             if (const FrameHeader* packet = ring->reader.peek(sender.queued_received)) {
                 return packet;
             }
@@ -66,9 +67,8 @@ public:
         consume(sender, packet, 1);
     }
     void consume_collective(Endpoint& sender, const FrameHeader& packet) const {
-        const EngineGuard guard(sender.handover());
         consume(sender, packet,
-                sender.rings.incoming->is_polled && unpolled_.size() >= most_unpolled_ ? 1 : 0);
+                sender.connection().rings.incoming->is_polled && unpolled_.size() >= most_unpolled_ ? 1 : 0);
     }
 
     void demote_idle(Clock::duration idle_for);
@@ -84,9 +84,9 @@ private:
     static constexpr uint32_t kPromotionPackets = 32;
     static constexpr uint32_t kFramesForUnpolled = 8;
 
-    // It needs an EngineGuard. The packet counts for `worth` towards keeping the ring polled.
+    // The packet counts for `worth` towards keeping the ring polled.
     static void consume(Endpoint& sender, const FrameHeader& packet, int64_t worth) {
-        Ring& ring = *sender.rings.incoming;
+        Ring& ring = *sender.connection().rings.incoming;
         ring.reader.consume(packet);
         ring.packets += worth;
         if (ring.reader.reclaimable() >= ring.alarm) [[unlikely]] {

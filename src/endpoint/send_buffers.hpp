@@ -25,7 +25,6 @@ public:
 private:
     friend class SendBufferPool;
     void completed() override { release(); }
-    bool only_frees_buffer() const override { return true; }
     void abandon() noexcept override { release(); }
     void fail(Endpoint& /*endpoint*/) override { release(); }
 

@@ -10,16 +10,31 @@
 namespace ib_rma {
 
 // The slots of an endpoint's queue pair: how many are free, which requests are signalled, and who
-// waits for them. Requests are numbered from 1, through all the queue pairs that it has had.
+// waits for them. Requests are numbered from 1, through all the queue pairs of a Connection.
 class SendQueue {
 public:
     SendQueue(CompletionBudget& budget, uint32_t depth)
         : signal_at_(depth / 4), budget_(budget), depth_(depth) {}
 
     QueuePair* queue_pair() const { return qp_; }
-    void attach(QueuePair* qp) {
-        IB_RMA_ASSERT(is_empty());
+    // Without a quota it signals every post, as one that is soon given back must.
+    void attach(QueuePair* qp, bool may_have_quota) {
+        IB_RMA_ASSERT(is_empty() && !has_quota_);
         qp_ = qp;
+        may_have_quota_ = may_have_quota;
+    }
+    void detach() {
+        IB_RMA_ASSERT(is_empty());
+        qp_ = nullptr;
+        if (std::exchange(has_quota_, false)) {
+            budget_.return_quota();
+        }
+    }
+    // Its queue pair is gone, and has left no completion.
+    void forget_outstanding() {
+        budget_.give_back(has_quota_ ? 0 : outstanding());
+        completed_ = posted_;
+        detach();
     }
 
     uint64_t posted() const { return posted_; }
@@ -31,7 +46,7 @@ public:
 
     uint32_t room() {
         if (!has_quota_) [[unlikely]] {
-            has_quota_ = budget_.take_quota(posted_);
+            has_quota_ = may_have_quota_ && budget_.take_quota(posted_);
             if (!has_quota_) {
                 return std::min(depth_ - outstanding(), budget_.may_borrow(outstanding()));
             }
@@ -101,12 +116,6 @@ public:
         return waiters_.empty() || waiters_.front().sequence > completed_ ? nullptr
                                                                           : &take_front(waiters_);
     }
-    // The entries stay its own for as long as a request could yet be flushed.
-    void return_idle_quota() {
-        if (is_empty() && std::exchange(has_quota_, false)) {
-            budget_.return_quota();
-        }
-    }
 
 private:
     uint32_t outstanding() const { return static_cast<uint32_t>(posted_ - completed_); }
@@ -120,6 +129,7 @@ private:
     CompletionBudget& budget_;
     uint32_t depth_;
     bool has_quota_ = false;
+    bool may_have_quota_ = false;
 };
 
 }  // namespace ib_rma

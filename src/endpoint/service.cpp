@@ -1,13 +1,10 @@
 #include "endpoint/service.hpp"
 
-#include <poll.h>
 #include <pthread.h>
 
-#include <boost/container/static_vector.hpp>
 #include <system_error>
 
 #include "memory/library_thread.hpp"
-#include "verbs/rails.hpp"
 
 namespace ib_rma {
 namespace {
@@ -25,7 +22,9 @@ Service::Service(std::span<const std::unique_ptr<Transport>> transports, Connect
     : transports_(transports),
       connector_(connector),
       wakeup_(wakeup),
-      engine_(*transports.front(), connector, config) {}
+      engine_(*transports.front(), connector, config) {
+    prepare_handovers();
+}
 
 void Service::start() {
     const SignalsBlocked blocked;
@@ -73,70 +72,67 @@ void Service::run() {
     }
 }
 
-bool Service::work() {
-    bool may_stall = false;
+std::optional<Clock::time_point> Service::work() {
+    std::optional<Clock::time_point> next;
     for (bool busy = true; busy && !stopping_;) {
         busy = connector_.progress();
-        connector_.handovers().attend(busy);
+        for (Handover* handover : handovers_) {
+            busy |= handover->attend();
+        }
         const auto held = lock();
-        busy |= engine_.poll();
-        may_stall = engine_.keepalive().attend_stalls();
+        engine_.keepalive().attend();
+        busy |= engine_.serve();
+        next = engine_.next_timer();
+        if (engine_.keepalive().needs_timer()) {
+            next = earlier(next, connector_.clock().now() + Keepalive::kStallInterval);
+        }
     }
-    return may_stall;
+    return next;
 }
 
 void Service::serve_until_stopped() {
+    descriptors_ = {{wakeup_.fd(), POLLIN, 0}};
+    for (const auto& transport : transports_) {
+        for (const int descriptor : transport->event_descriptors()) {
+            descriptors_.push_back({descriptor, POLLIN, 0});
+        }
+    }
+    for (Handover* handover : handovers_) {
+        descriptors_.push_back({handover->alarm().fd(), POLLIN, 0});
+    }
     while (!stopping_) {
         const bool napping = application_served_.exchange(false, std::memory_order_relaxed);
         // Armed before the last look, so that nothing slips in between that and the sleep.
         connector_.arm();
         if (!napping) {
             const auto held = lock();
-            engine_.interface().arm();
+            engine_.arm(Arming::kAll);
         }
-        const bool may_stall = work();
-        if (napping) {
-            sleep(kNap);
-        } else {
-            sleep(may_stall ? std::optional(Keepalive::kStallInterval) : std::nullopt);
-        }
+        const std::optional<Clock::time_point> next = work();
+        sleep(napping ? earlier(next, connector_.clock().now() + kNap) : next);
         const auto held = lock();
         ++engine_.counters().service_wakeups;
     }
 }
 
-void Service::sleep(std::optional<Clock::duration> longest) {
+void Service::sleep(std::optional<Clock::time_point> until) {
     const Clock::time_point now = connector_.clock().now();
-    std::optional<Clock::time_point> until = connector_.next_timer();
-    for (const std::optional<Clock::time_point> other :
-         {connector_.handovers().next_timer(), longest ? std::optional(now + *longest) : until}) {
-        if (other) {
-            until = std::min(until.value_or(*other), *other);
-        }
-    }
     const std::chrono::nanoseconds wait = std::max(until.value_or(now), now) - now;
     const timespec timeout{wait / 1s, (wait % 1s).count()};
 
-    boost::container::static_vector<pollfd, 1 + 2 * (1 + kMostFurtherRails)> descriptors{
-        {wakeup_.fd(), POLLIN, 0}};
-    for (const auto& transport : transports_) {
-        for (const int descriptor : transport->event_descriptors()) {
-            descriptors.push_back({descriptor, POLLIN, 0});
-        }
-    }
-    if (ppoll(descriptors.data(), descriptors.size(), until ? &timeout : nullptr, nullptr) < 0 &&
+    if (ppoll(descriptors_.data(), descriptors_.size(), until ? &timeout : nullptr, nullptr) < 0 &&
         errno != EINTR) {
         fail("the service thread on ", host_name(), " cannot wait: ", errno_text(errno));
     }
-    if (descriptors[0].revents != 0) {
+    if (descriptors_[0].revents != 0) {
         wakeup_.clear();
     }
-    for (size_t index = 1; index < descriptors.size(); ++index) {
-        if (descriptors[index].revents != 0) {
-            transports_[(index - 1) / 2]->take_events(descriptors[index].fd);
+    for (size_t index = 1; index <= 2 * transports_.size(); ++index) {
+        if (descriptors_[index].revents != 0) {
+            transports_[(index - 1) / 2]->take_events(descriptors_[index].fd);
         }
     }
-    for (const pollfd& descriptor : descriptors) {
+    for (const pollfd& descriptor : descriptors_) {
         if ((descriptor.revents & (POLLERR | POLLHUP | POLLNVAL)) != 0) {
             fail("an event descriptor of ", engine_.adapter().describe(),
                  " is gone: the adapter was removed, or the program closed a descriptor of MPI's.");

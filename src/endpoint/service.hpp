@@ -1,5 +1,7 @@
 #pragma once
 
+#include <poll.h>
+
 #include <atomic>
 #include <mutex>
 #include <string>
@@ -9,8 +11,8 @@
 
 namespace ib_rma {
 
-// The thread that answers while the application does not poll: handshakes, asynchronous events,
-// the backlogs of lent engines, and the frames of an engine of its own, which no point-to-point
+// The thread that works while the application does not poll: on datagrams, asynchronous events, the
+// engines that it takes over, and the frames of an engine of its own, which no point-to-point
 // traffic can reach. It sleeps in the kernel between them. Handlers of that engine run on either
 // thread, under lock().
 class Service {
@@ -22,10 +24,12 @@ public:
     Service& operator=(const Service&) = delete;
     ~Service() { stop(); }
 
+    // Before it starts.
+    void add(Handover& handover) { handovers_.push_back(&handover); }
     void start();
     void stop() noexcept;
-    // What the thread does between two sleeps. True if it should come again in kStallInterval.
-    bool work();
+    // What the thread does between two sleeps. Returns when its own engine needs it again.
+    std::optional<Clock::time_point> work();
 
     [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
     Engine& engine() { return engine_; }  // under lock()
@@ -42,13 +46,15 @@ public:
 private:
     void run();
     void serve_until_stopped();
-    void sleep(std::optional<Clock::duration> longest);
+    void sleep(std::optional<Clock::time_point> until);
 
     std::span<const std::unique_ptr<Transport>> transports_;
     Connector& connector_;
     const Wakeup& wakeup_;
     std::mutex mutex_;  // after that of a Handover, and before that of the Connector
     Engine engine_;
+    std::vector<Handover*> handovers_;
+    std::vector<pollfd> descriptors_;
     std::atomic<bool> application_served_{false};
     std::atomic<bool> stopping_{false};
     std::atomic<bool> failed_{false};

@@ -3,6 +3,12 @@
 #include <boost/container/static_vector.hpp>
 
 namespace ib_rma {
+namespace {
+
+// Its only frames are those that close a queue pair.
+constexpr uint32_t kRailFrame = kFrameOverhead;
+
+}  // namespace
 
 Stripes::Stripes(Engine& first, std::span<const std::unique_ptr<Transport>> further,
                  size_t least_bytes)
@@ -11,9 +17,14 @@ Stripes::Stripes(Engine& first, std::span<const std::unique_ptr<Transport>> furt
     for (const auto& transport : further) {
         const EngineConfig config{.vci = first.config().vci,
                                   .rail = static_cast<uint8_t>(engines_.size() + 1),
+                                  .max_frame = kRailFrame,
+                                  .receive_buffers = 32,
+                                  .most_receive_buffers = 1024,
+                                  .send_buffers = 8,
                                   .send_depth = first.config().send_depth};
         scratch_.emplace_back(transport->adapter(), 1);
-        engines_.push_back(std::make_unique<Engine>(*transport, first.connector(), config));
+        engines_.push_back(std::make_unique<Engine>(*transport, first.connector(), config, &first));
+        first.rails.push_back(engines_.back().get());
     }
 }
 
@@ -22,12 +33,12 @@ size_t Stripes::share_out(Transfer& whole, const RailKeys& local, const RailKeys
     if (size < least_bytes_) {
         return size;
     }
-    const Connection& connection = whole.endpoint_->connection();
+    const Endpoint& first = *whole.endpoint_;
     boost::container::static_vector<Route, kMostFurtherRails> routes;
     for (size_t rail = 0; rail < std::min(local.count, remote.count); ++rail) {
         try {
             // The other end only lends its memory, so any VCI will do there.
-            Endpoint& endpoint = engines_[rail]->connect(connection.peer, connection.rank, 0);
+            Endpoint& endpoint = engines_[rail]->connect(first.peer(), first.rank(), 0);
             if (!endpoint.has_failed()) {
                 routes.push_back(
                     {&endpoint, local.keys[rail], remote.keys[rail], &scratch_[rail + 1]});
@@ -62,7 +73,8 @@ void Stripes::abandon() noexcept {
 }
 
 Stripes::Stripe::Stripe(Stripes& owner, Transfer& whole, size_t offset, size_t length)
-    : owner_(owner),
+    : Transfer(whole.keeps_order_),
+      owner_(owner),
       whole_(whole),
       local_{whole.local_.cursor.peek().address + offset, length},
       remote_{whole.remote_.cursor.peek().address + offset, length} {

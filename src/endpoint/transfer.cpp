@@ -31,7 +31,7 @@ void Transfer::start_striped(Endpoint& endpoint, Opcode opcode, const KeyedCurso
             remote_.cursor = Cursor({there.address, left});
         }
     }
-    endpoint.submit(*this);
+    keeps_order_ ? endpoint.submit(*this) : endpoint.submit_read(*this);
 }
 
 void Transfer::end_part(Outcome outcome) {

@@ -28,6 +28,8 @@ public:
                        const RailKeys& remote_keys);
 
 protected:
+    // Unless it keeps order, it may overtake the frames in the backlog.
+    explicit Transfer(bool keeps_order = true) : keeps_order_(keeps_order) {}
     ~Transfer() = default;
 
     // One of these three ends it, perhaps inside start(). No adapter then touches its memory.
@@ -50,6 +52,7 @@ private:
 
     Endpoint* endpoint_ = nullptr;
     Opcode opcode_ = Opcode::kRead;
+    bool keeps_order_;
     uint8_t parts_ = 0;
     Outcome outcome_ = Outcome::kFinished;  // the worst of its parts'
     KeyedCursor local_;

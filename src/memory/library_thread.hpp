@@ -24,6 +24,7 @@ public:
 
 private:
     friend class DriverThreads;
+    friend class ProgramThread;
 
     static unsigned other_threads() {
         const unsigned ours = count_.load(std::memory_order_acquire);
@@ -32,6 +33,15 @@ private:
 
     static inline std::atomic<unsigned> count_{0};
     static const unsigned* const process_threads_;
+};
+
+// A library thread counts as one of the program's while this lives, and so may use the cache.
+class ProgramThread {
+public:
+    ProgramThread() { --LibraryThread::count_; }
+    ProgramThread(const ProgramThread&) = delete;
+    ProgramThread& operator=(const ProgramThread&) = delete;
+    ~ProgramThread() { ++LibraryThread::count_; }
 };
 
 // Counts as the library's the threads that a driver started while its adapters were opened. They

@@ -16,7 +16,8 @@ struct LockedMemoryShares {
     explicit LockedMemoryShares(size_t limit = memlock_limit())
         : cache(limit / 2),
           windows(limit - std::min(limit, std::max(kLeastReserve, limit / 4))),
-          pool(limit / 16) {}
+          pool(limit / 16),
+          queues(limit / 4) {}
 
     // For buffers, and for the queues of connections yet to be made.
     static constexpr size_t kLeastReserve = size_t{5} << 20;
@@ -24,6 +25,7 @@ struct LockedMemoryShares {
     size_t cache;    // with MPI_Alloc_mem; it gives way when a registration fails
     size_t windows;  // all together; others are served by the target's processor
     size_t pool;     // each pool of large buffers that grows on demand
+    size_t queues;   // the send queues of all connections
 };
 
 // Empty if it cannot be pinned.

@@ -28,8 +28,8 @@ size_t start_length(std::span<const std::byte> header) {
 ib_rma_active_message describe(Endpoint& from, int handler, std::span<const std::byte> header,
                                size_t size) {
     return {handler,
-            from.connection().remote_vci,
-            from.connection().vci,
+            from.remote_vci(),
+            from.engine().config().vci,
             reinterpret_cast<ib_rma_endpoint*>(&from),
             header.data(),
             header.size(),
@@ -38,14 +38,32 @@ ib_rma_active_message describe(Endpoint& from, int handler, std::span<const std:
 
 }  // namespace
 
+// The service thread can only keep a copy for the application.
+template <class Frame>
+void ActiveMessages::on_frame(Endpoint& from, const Frame& frame) {
+    if (!engine_.is_served()) [[likely]] {
+        take(from, frame);
+        return;
+    }
+    const auto* words = reinterpret_cast<const uint64_t*>(&frame);
+    const size_t length = frame.header.padded_length();
+    engine_.handover().tell_host(
+        [this, &from, copy = std::vector(words, words + length / sizeof(*words))] {
+            take(from, *reinterpret_cast<const Frame*>(copy.data()));
+        },
+        length + kEnvelopeCost);
+}
+
 ActiveMessages::ActiveMessages(Engine& engine, const ib_rma_host& host)
     : engine_(engine), host_(host) {
-    engine.handle<ActiveMessageFrame, &ActiveMessages::on_start>(*this);
-    engine.handle<ActiveMessageDataFrame, &ActiveMessages::on_data>(*this);
+    engine.handle<ActiveMessageFrame, &ActiveMessages::on_frame<ActiveMessageFrame>>(*this);
+    engine.handle<ActiveMessageDataFrame, &ActiveMessages::on_frame<ActiveMessageDataFrame>>(*this);
     engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
-        if (incoming_.contains(&broken)) {
-            broken.throw_failure();
-        }
+        engine_.tell_host([this, &broken] {
+            if (incoming_.contains(&broken)) {
+                broken.throw_failure();
+            }
+        });
     });
 }
 
@@ -75,7 +93,6 @@ bool ActiveMessages::try_send(Endpoint& to, uint8_t handler, std::span<const std
         to.send_quickly(frame.data(), length);
         return true;
     }
-    const EngineGuard guard(to.handover());
     std::byte* place = to.is_clear() && length <= to.max_frame() ? to.reserve(length) : nullptr;
     if (place == nullptr) {
         return false;
@@ -87,9 +104,6 @@ bool ActiveMessages::try_send(Endpoint& to, uint8_t handler, std::span<const std
 
 bool ActiveMessages::Outgoing::advance(Endpoint& to) {
     if (!started_) {
-        if (!to.is_ready()) {
-            return false;
-        }
         const std::span<const std::byte> header(header_.data(), header_.size());
         const size_t length = start_length(header);
         if (length > to.max_frame()) [[unlikely]] {
@@ -110,19 +124,17 @@ bool ActiveMessages::Outgoing::advance(Endpoint& to) {
 }
 
 void ActiveMessages::Outgoing::posted() {
-    if (owner_.engine_.put_off(*this)) {
-        return;
-    }
+    Engine& engine = owner_.engine_;
     const ib_rma_host& host = owner_.host_;
     void* request = request_;
     const int handler = handler_;
     abandon();
     if (request != nullptr) {
-        host.am_sent(request, handler);
+        engine.tell_host([&host, request, handler] { host.am_sent(request, handler); });
     }
 }
 
-void ActiveMessages::on_start(Endpoint& from, const ActiveMessageFrame& frame) {
+void ActiveMessages::take(Endpoint& from, const ActiveMessageFrame& frame) {
     const std::span<const std::byte> payload = payload_of(frame);
     const size_t header_bytes = round_up(frame.header.word() & 0xffff, kFrameAlignment);
     if (header_bytes > payload.size() || (!incoming_.empty() && incoming_.contains(&from))) {
@@ -156,7 +168,7 @@ void ActiveMessages::on_start(Endpoint& from, const ActiveMessageFrame& frame) {
     take(from, data);
 }
 
-void ActiveMessages::on_data(Endpoint& from, const ActiveMessageDataFrame& frame) {
+void ActiveMessages::take(Endpoint& from, const ActiveMessageDataFrame& frame) {
     take(from, payload_of(frame));
 }
 

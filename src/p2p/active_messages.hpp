@@ -64,8 +64,10 @@ private:
         int handler = 0;
     };
 
-    void on_start(Endpoint& from, const ActiveMessageFrame& frame);
-    void on_data(Endpoint& from, const ActiveMessageDataFrame& frame);
+    template <class Frame>
+    void on_frame(Endpoint& from, const Frame& frame);
+    void take(Endpoint& from, const ActiveMessageFrame& frame);
+    void take(Endpoint& from, const ActiveMessageDataFrame& frame);
     void take(Endpoint& from, std::span<const std::byte> data);
 
     Engine& engine_;

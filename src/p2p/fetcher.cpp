@@ -25,8 +25,8 @@ Fetcher::~Fetcher() {
 void Fetcher::fetch(Endpoint& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
                     const RendezvousSource& offer) {
     if (status.size == 0 || receive.buffer.size == 0) {
-        send_done(from, sender);
-        receive.complete(host_, status);
+        send_done(from, sender, offer.flags);
+        receive.complete(host_, status, from);
         return;
     }
     if (from.has_failed()) [[unlikely]] {
@@ -104,7 +104,7 @@ void Fetcher::Incoming::finished() {
         read_data();
         return;
     }
-    send_done(from_, sender_);
+    send_done(from_, sender_, offer_.flags);
     if (const std::byte* packed = region_.staging()) {
         ++from_.counters().rendezvous_staged;
         unpack(packed, wanted_);
@@ -116,8 +116,10 @@ void Fetcher::Incoming::request_frames() {
     ++from_.counters().rendezvous_pipeline;
     handle_ = fetcher_.handles_.add(*this);
     unfilled_ = Cursor(wanted_);
-    from_.send_frame(
-        ClearToSendFrame{header_for<ClearToSendFrame>(), sender_, handle_, wanted_.size});
+    from_.expect_answer();
+    from_.send_answer(
+        ClearToSendFrame{header_for<ClearToSendFrame>(), sender_, handle_, wanted_.size},
+        Endpoint::Route::kSolicited);
 }
 
 void Fetcher::Incoming::take(Endpoint& from, std::span<const std::byte> data) {
@@ -134,8 +136,9 @@ void Fetcher::Incoming::finish() {
     const ib_rma_host& host = fetcher_.host_;
     Receive& receive = receive_;
     const ib_rma_status status = status_;
+    const Endpoint& from = from_;
     release();
-    receive.complete(host, status);
+    receive.complete(host, status, from);
 }
 
 void Fetcher::Incoming::failed() {
@@ -162,7 +165,9 @@ void Fetcher::Incoming::reject_offer(const char* what) {
 void Fetcher::Incoming::release() noexcept {
     if (handle_ != 0) {
         fetcher_.handles_.remove(handle_);
+        from_.end_answer();
     }
+    from_.engine().handover().end_work();
     fetcher_.pool_.put(this);
 }
 

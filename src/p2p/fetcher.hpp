@@ -29,13 +29,16 @@ private:
     public:
         Incoming(Fetcher& fetcher, Endpoint& from, Receive& receive, const ib_rma_status& status,
                  uint64_t sender, const RendezvousSource& offer)
-            : fetcher_(fetcher),
+            : Transfer(false),
+              fetcher_(fetcher),
               from_(from),
               receive_(receive),
               status_(status),
               sender_(sender),
               offer_(offer),
-              wanted_(receive.buffer.first(status.size)) {}
+              wanted_(receive.buffer.first(status.size)) {
+            from.engine().handover().begin_work();
+        }
 
         bool start_reading();
         void request_frames();
@@ -73,8 +76,10 @@ private:
     HandleTable<Incoming> handles_;
 };
 
-inline void send_done(Endpoint& to, uint64_t sender) {
-    to.send_frame(SendDoneFrame{header_for<SendDoneFrame>(), sender});
+inline void send_done(Endpoint& to, uint64_t sender, uint32_t offer_flags = 0) {
+    to.send_answer(SendDoneFrame{header_for<SendDoneFrame>(), sender},
+                   (offer_flags & RendezvousSource::kWakes) != 0 ? Endpoint::Route::kReceiveQueue
+                                                                 : Endpoint::Route::kAny);
 }
 
 }  // namespace ib_rma

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "endpoint/frame.hpp"
+#include "ib_rma/p2p.h"
 #include "match/envelope.hpp"
 #include "verbs/rails.hpp"
 
@@ -30,6 +31,7 @@ struct EagerSyncFrame {
 struct RendezvousSource {
     static constexpr uint32_t kReadable = 1;
     static constexpr uint32_t kOutOfCredit = 2;
+    static constexpr uint32_t kWakes = 4;  // the answer must raise a completion event
 
     struct Runs {
         uint64_t address;
@@ -98,10 +100,13 @@ struct ActiveMessageFrame {
 
 using ActiveMessageDataFrame = BareFrame<FrameType::kActiveMessageData>;
 
-// What an eager message costs in credit: its payload and the record that keeps it if unexpected.
+// What an unexpected eager message counts for: its payload and the record that keeps it.
 inline constexpr size_t kEnvelopeCost = 144;
-constexpr size_t credit_for(size_t size) {
+constexpr size_t cost_of(size_t size) {
     return size + kEnvelopeCost;
 }
+
+// A shorter message moves in less time than a thread takes to wake, so none is woken just for it.
+inline constexpr size_t kLeastOverlapped = IB_RMA_LEAST_OVERLAPPED;
 
 }  // namespace ib_rma

@@ -8,7 +8,7 @@ namespace ib_rma {
 static_assert(sizeof(UnexpectedMessage) + 24 <= kEnvelopeCost);
 
 Receiver::Receiver(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
-    : host_(host), matcher_(engine.counters()), fetcher_(engine, zero_copy, host) {
+    : engine_(engine), host_(host), matcher_(engine.counters()), fetcher_(engine, zero_copy, host) {
     engine.handle<EagerFrame, &Receiver::on_eager>(*this);
     engine.handle<EagerSyncFrame, &Receiver::on_any_eager<EagerSyncFrame>>(*this);
     engine.handle<RequestToSendFrame, &Receiver::on_request_to_send>(*this);
@@ -31,14 +31,24 @@ bool Receiver::search_and_post(Receive& receive) {
     }
     receive.is_posted = true;
     matcher_.add_posted(receive);
+    if (is_long(receive)) {
+        engine_.handover().expect_event();
+    }
     return false;
+}
+
+void Receiver::unpost(Receive& receive) {
+    receive.is_posted = false;
+    if (is_long(receive)) {
+        engine_.handover().end_event();
+    }
 }
 
 bool Receiver::cancel(Receive& receive) {
     if (!receive.is_posted) {
         return false;
     }
-    receive.is_posted = false;
+    unpost(receive);
     matcher_.remove_posted(receive);
     receive.release_layout();
     return true;
@@ -47,7 +57,7 @@ bool Receiver::cancel(Receive& receive) {
 inline Receive* Receiver::match(Endpoint& from, Envelope envelope) {
     auto* receive = static_cast<Receive*>(matcher_.match_arrival(envelope));
     if (receive != nullptr) {
-        receive->is_posted = false;
+        unpost(*receive);
         ++from.counters().recv_expected;
     }
     return receive;
@@ -56,19 +66,18 @@ inline Receive* Receiver::match(Endpoint& from, Envelope envelope) {
 inline void Receiver::deliver_eager(Endpoint& from, Receive& receive, const ib_rma_status& status,
                                     uint64_t sender, const std::byte* data) {
     unpack(data, receive.buffer.first(status.size));
-    from.return_credit(credit_for(status.size));
     if (sender != 0) [[unlikely]] {
         send_done(from, sender);
     }
-    receive.complete(host_, status);
+    receive.complete(host_, status, from);
 }
 
 // The usual case, in which nothing is searched and few registers need saving.
 [[gnu::always_inline]] inline void Receiver::on_eager(Endpoint& from, const EagerFrame& frame) {
     auto* receive = static_cast<Receive*>(matcher_.user().find_oldest_posted(envelope_of(frame)));
     const std::span<const std::byte> data = payload_of(frame);
-    if (receive == nullptr || receive->buffer.layout != nullptr ||
-        data.size() > receive->buffer.size) [[unlikely]] {
+    if (receive == nullptr || receive->kind != Receive::Kind::kPlain ||
+        data.size() > receive->buffer.size || engine_.is_served()) [[unlikely]] {
         on_any_eager(from, frame);
         return;
     }
@@ -78,7 +87,6 @@ inline void Receiver::deliver_eager(Endpoint& from, Receive& receive, const ib_r
     const ib_rma_status status{frame.source, frame.tag, data.size()};
     copy_bytes(to_pointer(receive->buffer.address), data.data(), data.size());
     host_.receive_done(receive->storage(), &status, data.size());
-    from.return_credit(credit_for(data.size()));
 }
 
 template <class Frame>
@@ -98,11 +106,13 @@ void Receiver::on_any_eager(Endpoint& from, const Frame& frame) {
 
 void Receiver::on_request_to_send(Endpoint& from, const RequestToSendFrame& frame) {
     if ((frame.offer.flags & RendezvousSource::kOutOfCredit) != 0) {
-        from.widen_credit();
+        from.review_throttle();
     }
     const ib_rma_status status{frame.source, frame.tag, frame.size};
     if (Receive* receive = match(from, envelope_of(frame))) {
-        host_.receive_matched(receive->storage());
+        if (receive->kind != Receive::Kind::kCores) {
+            engine_.tell_host([this, receive] { host_.receive_matched(receive->storage()); });
+        }
         fetcher_.fetch(from, *receive, status, frame.sender, frame.offer);
         return;
     }
@@ -123,11 +133,9 @@ void Receiver::on_cancel(Endpoint& from, const CancelFrame& frame) {
     if (message == nullptr) {
         return;
     }
-    const size_t credit = message->is_announced ? 0 : credit_for(message->status.size);
     claim(*message);
     discard(*message);
-    from.return_credit(credit);
-    from.send_frame(
+    from.send_answer(
         SendDoneFrame{header_for<SendDoneFrame>(0, SendDoneFrame::kCancelled), frame.sender});
 }
 
@@ -148,6 +156,7 @@ UnexpectedMessage& Receiver::keep(Endpoint& from, Envelope envelope, const ib_rm
 void Receiver::keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status& status,
                           uint64_t sender, const std::byte* data) {
     UnexpectedMessage& message = keep(from, envelope, status, sender);
+    from.keep_unexpected(cost_of(status.size));
     if (status.size <= UnexpectedMessage::kSmall) {
         message.small = {};
         copy_bytes(message.small.data(), data, status.size);
@@ -160,7 +169,6 @@ void Receiver::keep_eager(Endpoint& from, Envelope envelope, const ib_rma_status
 }
 
 void Receiver::deliver(UnexpectedMessage& claimed, Receive& receive) {
-    const EngineGuard guard(claimed.from->handover());
     if (claimed.is_announced) {
         fetcher_.fetch(*claimed.from, receive, claimed.status, claimed.sender, claimed.offer);
     } else {
@@ -169,9 +177,12 @@ void Receiver::deliver(UnexpectedMessage& claimed, Receive& receive) {
     discard(claimed);
 }
 
-void Receiver::discard(UnexpectedMessage& message) noexcept {
-    if (!message.is_announced && message.status.size > UnexpectedMessage::kSmall) {
-        delete[] message.large;
+void Receiver::discard(UnexpectedMessage& message) {
+    if (!message.is_announced) {
+        if (message.status.size > UnexpectedMessage::kSmall) {
+            delete[] message.large;
+        }
+        message.from->drop_unexpected(cost_of(message.status.size));
     }
     messages_.put(&message);
 }

@@ -40,7 +40,7 @@ public:
     // True if a message was waiting, in which case the receive may be complete already.
     bool post(Receive& receive, Envelope pattern) {
         receive.envelope = masked(pattern);
-        if (!has_nothing_for(pattern.context)) [[unlikely]] {
+        if (!has_nothing_for(pattern.context) || receive.kind != Receive::Kind::kPlain) [[unlikely]] {
             return search_and_post(receive);
         }
         receive.is_posted = true;
@@ -65,13 +65,11 @@ public:
         if (size > buffer.size || !matches(masked(pattern), envelope_of(frame))) {
             return false;
         }
-        const EngineGuard guard(from.handover());
         status = {frame.source, frame.tag, size};
         copy_bytes(to_pointer(buffer.address), &frame + 1, size);
         ++from.counters().recv_expected;
         ++from.counters().recv_from_ring;
         RingSet::consume_message(from, *next);
-        from.return_credit(credit_for(size));
         return true;
     }
     // `visit` may cancel the receive that it is given.
@@ -101,6 +99,11 @@ private:
                 frame.tag & static_cast<int32_t>(host_.matched_tag_bits & INT32_MAX)};
     }
 
+    // Whether its message should wake the service thread, if the application is away.
+    static bool is_long(const Receive& receive) {
+        return receive.kind == Receive::Kind::kHosts && receive.buffer.size >= kLeastOverlapped;
+    }
+    void unpost(Receive& receive);
     bool search_and_post(Receive& receive);
     Receive* match(Endpoint& from, Envelope envelope);
     UnexpectedMessage& keep(Endpoint& from, Envelope envelope, const ib_rma_status& status,
@@ -109,7 +112,7 @@ private:
                     const std::byte* data);
     void deliver_eager(Endpoint& from, Receive& receive, const ib_rma_status& status,
                        uint64_t sender, const std::byte* data);
-    void discard(UnexpectedMessage& message) noexcept;
+    void discard(UnexpectedMessage& message);
 
     void on_eager(Endpoint& from, const EagerFrame& frame);
     template <class Frame>
@@ -117,6 +120,7 @@ private:
     void on_request_to_send(Endpoint& from, const RequestToSendFrame& frame);
     void on_cancel(Endpoint& from, const CancelFrame& frame);
 
+    Engine& engine_;
     const ib_rma_host& host_;
     SplitMatcher matcher_;
     ObjectPool<UnexpectedMessage> messages_;

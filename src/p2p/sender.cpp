@@ -4,6 +4,8 @@
 
 namespace ib_rma {
 
+using Route = Endpoint::Route;
+
 static_assert(sizeof(EagerFrame) == 16 && sizeof(EagerSyncFrame) <= kFrameOverhead);
 
 Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
@@ -27,37 +29,45 @@ Sender::~Sender() {
 
 bool Sender::send(Endpoint& to, const ib_rma_buffer& data, const ib_rma_envelope& envelope,
                   bool synchronous, void* request) {
-    const EngineGuard guard(to.handover());
     if (request == nullptr) {
-        return !synchronous && may_go_eagerly(to, data.size) && to.is_clear() &&
-               send_eagerly(to, to_buffer(data), envelope, nullptr);
+        return !synchronous && to.takes_eagerly(data.size) && to.is_clear() &&
+               send_eagerly(to, to_buffer(data), envelope, nullptr, false);
     }
     Outgoing& message = *pool_.get(*this, to, to_buffer(data), envelope, synchronous, request);
-    if (data.size > (to.is_ready() ? to.eager_limit() : to.engine().config().eager_limit)) {
-        message.register_data();
-    }
     unindexed_.push_back(message);
-    to.submit(message);
+    message.submit();
     return true;
 }
 
+void Sender::send(Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,
+                  SendListener& listener, bool wakes) {
+    if (to.takes_eagerly(data.size) && to.is_clear() &&
+        send_eagerly(to, data, envelope, nullptr, wakes)) {
+        listener.sent(nullptr);
+        return;
+    }
+    Outgoing& message = *pool_.get(*this, to, data, envelope, false, &listener);
+    message.belongs_to_core(wakes);
+    message.submit();
+}
+
 inline bool Sender::send_eagerly(Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,
-                                 Outgoing* synchronous) {
+                                 Outgoing* synchronous, bool wakes) {
     std::byte* place = to.reserve(
         data.size + (synchronous != nullptr ? sizeof(EagerSyncFrame) : sizeof(EagerFrame)));
     if (place == nullptr) {
         return false;
     }
     if (synchronous != nullptr) {
-        to.spend_credit(credit_for(data.size));
         place = write_frame(
             place, EagerSyncFrame{header_for<EagerSyncFrame>(data.size, envelope.context),
                                   envelope.source, envelope.tag, synchronous->take_handle()});
     } else {
-        place = write_eager(to, place, data.size, envelope);
+        place = write_eager(place, data.size, envelope);
     }
     pack(data, place);
-    ++(to.commit() ? to.counters().send_inline : to.counters().send_eager);
+    const bool went_inline = to.commit(wakes ? Route::kReceiveQueue : Route::kAny);
+    ++(went_inline ? to.counters().send_inline : to.counters().send_eager);
     return true;
 }
 
@@ -76,18 +86,24 @@ Sender::Outgoing& Sender::awaited(Endpoint& from, uint64_t handle) {
     return *message;
 }
 
-// The protocol is chosen only here, at the head of the queue, when limit and credit are known.
+void Sender::Outgoing::submit() {
+    if (data_.size > to_.eager_limit()) {
+        register_data();
+    }
+    to_.submit(*this);
+}
+
+// The protocol is chosen only here, at the head of the queue, since the receiver may throttle.
 bool Sender::Outgoing::advance(Endpoint& to) {
     if (receiver_ != 0) {
-        return stream_frames(to, DataFrame{{}, receiver_}, unsent_);
+        return stream_frames(to, DataFrame{{}, receiver_}, unsent_, Route::kReceiveQueue);
     }
     if (is_withdrawn_) [[unlikely]] {
         return true;
     }
-    has_started_ = to.is_ready() &&
-                   (may_go_eagerly(to, data_.size)
-                        ? sender_.send_eagerly(to, data_, envelope_, synchronous_ ? this : nullptr)
-                        : announce());
+    has_started_ = to.takes_eagerly(data_.size)
+                       ? sender_.send_eagerly(to, data_, envelope_, synchronous_ ? this : nullptr, wakes_)
+                       : announce();
     return has_started_;
 }
 
@@ -99,7 +115,8 @@ bool Sender::Outgoing::announce() {
     write_frame(place, RequestToSendFrame{header_for<RequestToSendFrame>(0, envelope_.context),
                                           envelope_.source, envelope_.tag, take_handle(),
                                           data_.size, make_offer()});
-    to_.commit();
+    to_.commit(data_.size >= kLeastOverlapped ? Route::kSolicited
+ : wakes_ ? Route::kReceiveQueue : Route::kAny);
     ++to_.counters().send_rendezvous;
     return true;
 }
@@ -119,12 +136,12 @@ void Sender::Outgoing::register_data() {
     }
 }
 
-// The service thread may run this. It stages then too, so that the receiver can read the data while
-// the sender computes: the staging pool has a lock, and pins its own memory without the cache.
+// A short message is staged, so that the receiver can read it while the sender computes.
 RendezvousSource Sender::Outgoing::make_offer() {
     RendezvousSource offer{};
+    offer.flags = wakes_ ? RendezvousSource::kWakes : 0;
     if (data_.size <= to_.eager_limit()) {
-        offer.flags = RendezvousSource::kOutOfCredit;
+        offer.flags |= RendezvousSource::kOutOfCredit;
         ++to_.counters().send_no_credit;
         IB_RMA_ASSERT(!data_region_ && !runs_region_);
         data_region_ = sender_.zero_copy_.stage(data_);
@@ -151,9 +168,31 @@ RendezvousSource Sender::Outgoing::make_offer() {
 
 void Sender::Outgoing::posted() {
     if (handle_ != 0 && receiver_ == 0) {
-        awaiting_ = true;
-    } else if (!to_.engine().put_off(*this)) {
+        begin_awaiting();
+    } else {
         is_withdrawn_ ? abandon() : finish(sender_.host_.send_done);
+    }
+}
+
+// A receiver that computes is woken by a long message itself, and by a nudge for any other. One
+// that cannot read the data will ask for it.
+void Sender::Outgoing::begin_awaiting() {
+    awaiting_ = true;
+    if (data_.size < kLeastOverlapped) {
+        to_.expect_answer();
+    } else if (!data_region_) {
+        to_.engine().handover().expect_event();
+    }
+}
+
+void Sender::Outgoing::end_awaiting() {
+    if (!std::exchange(awaiting_, false)) {
+        return;
+    }
+    if (data_.size < kLeastOverlapped) {
+        to_.end_answer();
+    } else if (!data_region_) {
+        to_.engine().handover().end_event();
     }
 }
 
@@ -161,7 +200,7 @@ void Sender::Outgoing::stream(const ClearToSendFrame& frame) {
     if (frame.size > data_.size || frame.receiver == 0) {
         to_.reject("a malformed request for data");
     }
-    awaiting_ = false;
+    end_awaiting();
     data_region_.reset();
     runs_region_.reset();
     receiver_ = frame.receiver;
@@ -170,21 +209,20 @@ void Sender::Outgoing::stream(const ClearToSendFrame& frame) {
 }
 
 void Sender::Outgoing::cancel() {
-    const EngineGuard guard(to_.handover());
     IndexHook::unlink();
     if (awaiting_) {
-        to_.send_frame(CancelFrame{header_for<CancelFrame>(), handle_});
+        to_.send_answer(CancelFrame{header_for<CancelFrame>(), handle_});
     } else if (!has_started_) {
         is_withdrawn_ = true;
         data_region_.reset();
         runs_region_.reset();
-        sender_.host_.send_cancelled(request_);
+        to_.engine().tell_host([tell = sender_.host_.send_cancelled, request = request_] { tell(request); });
     }
 }
 
 void Sender::Outgoing::answered(const SendDoneFrame& frame) {
     const bool is_cancelled = frame.header.word() == SendDoneFrame::kCancelled;
-    if (is_cancelled && (ListHook::is_linked() || IndexHook::is_linked())) {
+    if (is_cancelled && (is_cores_ || ListHook::is_linked() || IndexHook::is_linked())) {
         to_.reject("the cancellation of a message that nobody has cancelled");
     }
     finish(is_cancelled ? sender_.host_.send_cancelled : sender_.host_.send_done);
@@ -193,8 +231,11 @@ void Sender::Outgoing::answered(const SendDoneFrame& frame) {
 void Sender::Outgoing::finish(void (*tell_host)(void* request)) {
     IB_RMA_ASSERT(!is_withdrawn_);
     void* request = request_;
+    const bool is_cores = is_cores_;
+    Engine& engine = to_.engine();
     abandon();
-    tell_host(request);
+    is_cores ? static_cast<SendListener*>(request)->sent(nullptr)
+             : engine.tell_host([tell_host, request] { tell_host(request); });
 }
 
 void Sender::Outgoing::fail(Endpoint& to) {
@@ -204,12 +245,20 @@ void Sender::Outgoing::fail(Endpoint& to) {
     }
     const ib_rma_host& host = sender_.host_;
     void* request = request_;
+    const bool is_cores = is_cores_;
     abandon();
-    host.send_failed != nullptr ? host.send_failed(request, to.reason().c_str())
-                                : to.throw_failure();
+    if (is_cores) {
+        static_cast<SendListener*>(request)->sent(&to);
+        return;
+    }
+    to.engine().tell_host([&host, request, &to] {
+        host.send_failed != nullptr ? host.send_failed(request, to.reason().c_str())
+                                    : to.throw_failure();
+    });
 }
 
 void Sender::Outgoing::abandon() noexcept {
+    end_awaiting();
     if (handle_ != 0) {
         sender_.handles_.remove(handle_);
     }

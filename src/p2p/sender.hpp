@@ -13,6 +13,16 @@
 
 namespace ib_rma {
 
+// For a message of the core's own, of which the host hears nothing.
+class SendListener {
+public:
+    // Its buffer is free. This may come inside the send, or on the service thread.
+    virtual void sent(const Endpoint* lost) = 0;
+
+protected:
+    ~SendListener() = default;
+};
+
 // The sending half of tagged messages, for one engine.
 class Sender {
 public:
@@ -24,17 +34,20 @@ public:
     // With no request, it sends only what can leave eagerly now, and else returns false.
     bool send(Endpoint& to, const ib_rma_buffer& data, const ib_rma_envelope& envelope,
               bool synchronous, void* request);
-    // The commonest case of that, which needs no call: a standard send that fits in its work
+    // If it `wakes`, all its frames, and the answer, raise completion events.
+    void send(Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,
+              SendListener& listener, bool wakes);
+    // The commonest case of the first, which needs no call: a standard send that fits in its work
     // request.
     static bool fits_inline(const Endpoint& to, const ib_rma_buffer& data) {
         return data.layout == nullptr && to.can_send_quickly(sizeof(EagerFrame) + data.size) &&
-               may_go_eagerly(to, data.size);
+               to.takes_eagerly(data.size);
     }
     static void send_inline(Endpoint& to, const ib_rma_buffer& data,
                             const ib_rma_envelope& envelope) {
         const size_t size = data.size;
         alignas(kFrameAlignment) std::array<std::byte, kMaxInline> frame;  // NOLINT(*-member-init)
-        copy_bytes(write_eager(to, frame.data(), size, envelope), to_pointer(data.address), size);
+        copy_bytes(write_eager(frame.data(), size, envelope), to_pointer(data.address), size);
         ++to.counters().send_inline;
         to.send_quickly(frame.data(), sizeof(EagerFrame) + size);
     }
@@ -71,8 +84,11 @@ private:
               synchronous_(synchronous),
               request_(request) {}
 
-        // Before it is submitted, since the service thread may not use the registration cache.
-        void register_data();
+        void belongs_to_core(bool wakes) {
+            is_cores_ = true;
+            wakes_ = wakes;
+        }
+        void submit();
         void stream(const ClearToSendFrame& frame);
         void cancel();
         void answered(const SendDoneFrame& frame);
@@ -90,7 +106,10 @@ private:
         bool advance(Endpoint& to) override;
         void posted() override;
         void finish(void (*tell_host)(void* request));
+        void register_data();
         bool announce();
+        void begin_awaiting();
+        void end_awaiting();
         RendezvousSource make_offer();
 
         Sender& sender_;
@@ -99,6 +118,8 @@ private:
         LayoutRef layout_;
         ib_rma_envelope envelope_;
         bool synchronous_;
+        bool is_cores_ = false;  // and so its request is a SendListener
+        bool wakes_ = false;
         bool awaiting_ = false;
         bool has_started_ = false;
         bool is_withdrawn_ = false;  // from the backlog, where it stays until its turn
@@ -110,20 +131,15 @@ private:
         RegionLease runs_region_;
     };
 
-    static bool may_go_eagerly(const Endpoint& to, size_t size) {
-        return size <= to.eager_limit() && to.has_credit(credit_for(size));
-    }
     // Returns where the payload goes.
-    static std::byte* write_eager(Endpoint& to, std::byte* place, size_t size,
-                                  const ib_rma_envelope& envelope) {
-        to.spend_credit(credit_for(size));
+    static std::byte* write_eager(std::byte* place, size_t size, const ib_rma_envelope& envelope) {
         return write_frame(place, EagerFrame{header_for<EagerFrame>(size, envelope.context),
                                              envelope.source, envelope.tag});
     }
     // `synchronous` is null, or the message that the receiver is to answer. False if there is no
     // room.
     bool send_eagerly(Endpoint& to, const Buffer& data, const ib_rma_envelope& envelope,
-                      Outgoing* synchronous);
+                      Outgoing* synchronous, bool wakes);
 
     Outgoing& awaited(Endpoint& from, uint64_t handle);
     void on_clear_to_send(Endpoint& from, const ClearToSendFrame& frame) {
@@ -137,7 +153,7 @@ private:
     const ib_rma_host& host_;
     ObjectPool<Outgoing> pool_;
     HandleTable<Outgoing> handles_;
-    // Messages are indexed only once one is cancelled. Only the application's thread changes these.
+    // Messages are indexed only once one is cancelled.
     boost::intrusive::list<Outgoing, Uncounted> unindexed_;
     boost::intrusive::multiset<Outgoing, boost::intrusive::key_of_value<Outgoing::RequestKey>,
                                Uncounted>

@@ -15,7 +15,8 @@ inline Buffer to_buffer(const ib_rma_buffer& buffer) {
 // Packs what is left of `data` into frames like `frame`, for as long as the endpoint takes them.
 // Each is on the wire while the next is packed. True when all is posted.
 template <class Frame>
-bool stream_frames(Endpoint& endpoint, Frame frame, Cursor& data) {
+bool stream_frames(Endpoint& endpoint, Frame frame, Cursor& data,
+                   Endpoint::Route way = Endpoint::Route::kAny) {
     while (data.remaining() != 0) {
         const size_t bytes = std::min(data.remaining(), endpoint.max_frame() - sizeof(Frame));
         std::byte* place = endpoint.reserve(sizeof(Frame) + bytes);
@@ -24,7 +25,7 @@ bool stream_frames(Endpoint& endpoint, Frame frame, Cursor& data) {
         }
         frame.header = header_for<Frame>(bytes);
         data.gather(write_frame(place, frame), bytes);
-        endpoint.commit();
+        endpoint.commit(way);
     }
     return true;
 }

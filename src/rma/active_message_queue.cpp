@@ -65,7 +65,8 @@ private:
 }  // namespace
 
 bool Packet::advance(Endpoint& endpoint) {
-    std::byte* place = seal() ? endpoint.reserve(sizeof(RequestsFrame) + used) : nullptr;
+    seal();
+    std::byte* place = endpoint.reserve(sizeof(RequestsFrame) + used);
     if (place != nullptr) {
         put_bytes(write_frame(place, frame()), payload());
         endpoint.commit();
@@ -105,7 +106,7 @@ void ActiveMessageQueue::count_packet(bool wants_reply) {
 // If it fails, there is no packet.
 bool ActiveMessageQueue::claim_packet(size_t operands, size_t fetched) {
     if (packet_ != nullptr && (packet_->used + operands > packet_bytes_ ||
-                               packet_->fetched + fetched > packet_bytes_ || !packet_->claim())) {
+                               packet_->fetched + fetched > packet_bytes_ || !packet_->takes_more())) {
         post();
     }
     return packet_ != nullptr;
@@ -239,9 +240,8 @@ bool ActiveMessageQueue::send(Call& call, bool held) {
         *context_.origin.unapplied.get(Footprint(part.remote), path, next_reply()));
     ++unapplied_count_;
     watermark_.raise(unapplied_.back().footprint.end, path);
-    if (packet_ != nullptr && packet_->is_offered()) {
+    if (packet_ != nullptr && packet_->was_offered()) {
         policy_.count();
-        packet_->release();
     } else if (packet_ != nullptr && !held) {
         policy_.coalesces() ? offer_packet() : post();
     }
@@ -262,7 +262,7 @@ void ActiveMessageQueue::post(bool wants_reply) {
         return;
     }
     Packet& packet = *std::exchange(packet_, nullptr);
-    if (packet.is_offered()) {
+    if (packet.was_offered()) {
         packet.post(endpoint_);
         return;
     }
@@ -275,7 +275,7 @@ void ActiveMessageQueue::post(bool wants_reply) {
 
 void ActiveMessageQueue::flush(bool remote) {
     policy_.end_run();
-    if (packet_ != nullptr && (remote || packet_->is_offered())) {
+    if (packet_ != nullptr && (remote || packet_->was_offered())) {
         post();
     }
 }

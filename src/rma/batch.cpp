@@ -114,15 +114,16 @@ inline WorkRequest Batch::describe(const Entry& entry, Sge& piece, uint32_t max_
 }
 
 bool Batch::advance(Endpoint& endpoint) {
-    const uint32_t room = seal() ? endpoint.room() : 0;
+    seal();
+    const uint32_t room = endpoint.room();
     if (room == 0) {
         return false;
     }
     if (unposted_ == 0) {
         unposted_ = UINT32_MAX >> (kEntries - count_);
     }
-    if (looping_ != 0 && !std::exchange(expects_follow_up_, true)) {
-        endpoint.expect_follow_up();
+    if (looping_ != 0 && !std::exchange(is_looping_, true)) {
+        endpoint.engine().handover().begin_work();
     }
     std::array<Sge, kEntries> pieces;  // NOLINT(*-member-init): filled as far as they are used
     const uint32_t max_inline = endpoint.max_inline();
@@ -142,7 +143,7 @@ bool Batch::must_repeat(Entry& entry) const {
     return std::exchange(entry.expected, old) != old && outcome(entry, old) != old;
 }
 
-Operation* Batch::follow_up() {
+bool Batch::must_go_on() {
     for (uint32_t left = looping_; left != 0; left &= left - 1) {
         if (const int index = std::countr_zero(left); !must_repeat(entries_[index])) {
             looping_ &= ~(1U << index);
@@ -151,20 +152,12 @@ Operation* Batch::follow_up() {
     if (looping_ != 0) {
         queue_.counters().rma_swap_retries += std::popcount(looping_);
         unposted_ = looping_;
-        return this;
     }
-    end_follow_ups();
-    return nullptr;
-}
-
-void Batch::end_follow_ups() {
-    if (std::exchange(expects_follow_up_, false)) {
-        queue_.endpoint().end_follow_ups();
-    }
+    return looping_ != 0;
 }
 
 void Batch::completed() {
-    if (looping_ != 0 && follow_up() != nullptr) {
+    if (looping_ != 0 && must_go_on()) {
         queue_.endpoint().submit(*this);
         return;
     }
@@ -182,7 +175,9 @@ void Batch::completed() {
 }
 
 void Batch::abandon() noexcept {
-    end_follow_ups();
+    if (is_looping_) {
+        queue_.endpoint().engine().handover().end_work();
+    }
     buffer_.release();
     queue_.remove(*this);
 }

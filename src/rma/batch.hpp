@@ -151,8 +151,7 @@ private:
     bool must_repeat(Entry& entry) const;
     bool advance(Endpoint& endpoint) override;
     void posted() override {}
-    Operation* follow_up() override;
-    void end_follow_ups();
+    bool must_go_on();
     void completed() override;
     const char* operation() const override { return "a one-sided operation"; }
 
@@ -163,10 +162,10 @@ private:
     uint64_t remote_end_ = 0;
     std::byte* local_end_ = nullptr;
     uint32_t count_ = 0;
-    // Sets of entries. These, and what a loop expects, are all that the service thread may change.
+    // Sets of entries.
     uint32_t unposted_ = 0;
     uint32_t looping_ = 0;
-    bool expects_follow_up_ = false;
+    bool is_looping_ = false;
     Verb extensible_ = Verb::kAtomic;  // which never merges
     bool has_results_ = false;
     RdmaQueue& queue_;

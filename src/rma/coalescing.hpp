@@ -2,51 +2,40 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 
 #include "endpoint/endpoint.hpp"
 
 namespace ib_rma::rma {
 
 // Work that takes more operations while it lies in its endpoint's backlog. The next poll posts it
-// from there, or the service thread if none comes. The application claims it for each addition,
-// and never keeps a claim during a wait. A new one is claimed.
+// from there, or the service thread if none comes.
 class AppendableOperation : public Operation {
 public:
-    bool is_offered() const { return is_offered_; }
-    // These two fail once it is being posted.
-    bool claim_offered() { return change(State::kOpen, State::kClaimed); }
-    bool claim() { return is(State::kClaimed) || claim_offered(); }
-    void release() { state_.store(State::kOpen, std::memory_order_release); }
+    bool is_offered() const { return state_ == State::kOffered; }
+    // False once it is being posted.
+    bool takes_more() const { return state_ != State::kSealed; }
 
-    // Instead of the first release.
     void offer(Endpoint& endpoint) {
-        is_offered_ = true;
-        endpoint.submit(*this);
-        release();
+        state_ = State::kOffered;
+        was_offered_ = true;
+        endpoint.defer(*this);
     }
-    // It takes no more.
+    bool was_offered() const { return was_offered_; }
     void post(Endpoint& endpoint) {
-        state_.store(State::kSealed, std::memory_order_release);
-        is_offered_ ? endpoint.post_backlog() : endpoint.submit(*this);
+        seal();
+        was_offered_ ? static_cast<void>(endpoint.resume()) : endpoint.submit(*this);
     }
 
 protected:
     ~AppendableOperation() = default;
 
-    // For advance(), which must post nothing if this fails.
-    bool seal() { return is(State::kSealed) || change(State::kOpen, State::kSealed); }
+    void seal() { state_ = State::kSealed; }
 
 private:
-    enum class State : uint8_t { kOpen, kClaimed, kSealed };
+    enum class State : uint8_t { kNew, kOffered, kSealed };
 
-    bool is(State state) const { return state_.load(std::memory_order_acquire) == state; }
-    bool change(State from, State to) {
-        return state_.compare_exchange_strong(from, to, std::memory_order_acquire);
-    }
-
-    std::atomic<State> state_{State::kClaimed};
-    bool is_offered_ = false;
+    State state_ = State::kNew;
+    bool was_offered_ = false;
 };
 
 // Decides which operations of a run, from one flush to the next, are posted in their own call.
@@ -76,7 +65,7 @@ public:
     }
 
 private:
-    // An offer may have to wake the service thread, which costs more than so many doorbells.
+    // An offer may have to set the service thread's alarm, which costs more than so many doorbells.
     static constexpr uint64_t kShortRun = 16;
     static constexpr uint64_t kLongestRespite = 1024;
 

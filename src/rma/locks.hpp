@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "endpoint/handover.hpp"
 #include "rma/gate.hpp"
 
 namespace ib_rma::rma {
@@ -20,6 +21,8 @@ public:
     // Has this thread do what the service thread would otherwise have to be woken for.
     virtual void assist_service() {}
     virtual void destroy() = 0;
+
+    Handover* handover = nullptr;  // of its VCI, if it has one
 
 protected:
     using Gate::Gate;

@@ -41,7 +41,7 @@ void RdmaQueue::report_completion() {
 Batch* RdmaQueue::open_batch(size_t bytes) {
     IB_RMA_ASSERT(bytes <= batch_bytes_);
     if (batch_ != nullptr) {
-        if (batch_->room() >= bytes && batch_->claim()) {
+        if (batch_->room() >= bytes && batch_->takes_more()) {
             return batch_;
         }
         post();
@@ -56,7 +56,7 @@ Batch* RdmaQueue::open_batch(size_t bytes) {
 void RdmaQueue::end_operation() {
     IB_RMA_ASSERT(batch_ != nullptr && !batch_->is_empty());
     if (batch_->is_offered()) {
-        end_appending(*batch_);
+        end_appending();
     } else if (policy_.coalesces()) {
         batch_->offer(endpoint_);
     } else {

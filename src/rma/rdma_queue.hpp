@@ -52,7 +52,7 @@ public:
     // That takes more, if any.
     Batch* batch() const { return batch_; }
     size_t batch_bytes() const { return batch_bytes_; }
-    // Claimed, and with so much room. Null if there is no buffer for it.
+    // With so much room. Null if there is no buffer for it.
     Batch* open_batch(size_t bytes);
     // Returns where the data goes.
     std::byte* add_write(Batch& batch, Block remote) {
@@ -64,10 +64,7 @@ public:
         last_read = last_with_callers_memory = batch.number;
         watermark_.raise(remote.address + remote.length, kReadPath);
     }
-    void end_appending(Batch& offered) {
-        policy_.count();
-        offered.release();
-    }
+    void end_appending() { policy_.count(); }
     // Posts or offers the batch that an operation has added to.
     void end_operation();
     void post();

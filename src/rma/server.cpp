@@ -107,7 +107,9 @@ Server::Job* Server::next_to_read() {
 
 void Server::release_bounce_buffer(Job& job) {
     job.bounce.reset();
-    --bounce_buffers_held_[&job.from];
+    if (--bounce_buffers_held_[&job.from] == 0) {
+        bounce_buffers_held_.erase(&job.from);
+    }
 }
 
 Server::Job& Server::enqueue(Endpoint& from, const RequestsFrame& frame,

@@ -97,7 +97,8 @@ void Target::complete_requests() {
     while (!pending_requests_.empty() && has_reached(pending_requests_.front().mark)) {
         PendingRequest& pending = pending_requests_.front();
         pending_requests_.pop_front();
-        context_.host.request_done(pending.request);
+        context_.origin.engine.tell_host(
+[done = context_.host.request_done, request = pending.request] { done(request); });
         context_.origin.requests.put(&pending);
     }
 }

@@ -48,11 +48,11 @@ public:
         Block remote{0, size};
         if (batch == nullptr || !address_at(displacement, remote.address) ||
             !batch->accepts(remote) || may_overlap(remote.address, paths_before(Kind)) ||
-            !batch->claim_offered()) {
+            !batch->is_offered()) {
             return false;
         }
         add<Kind>(*batch, local, remote);
-        rdma_.end_appending(*batch);
+        rdma_.end_appending();
         return true;
     }
     // The same, as a work request of their own that leaves now.

@@ -33,6 +33,7 @@ Window::Window(Origin& origin, const ib_rma_window_spec& spec, const ib_rma_wind
       targets_(spec.ranks),
       spec_(spec),
       local_(origin.fabric.adapter(), origin.fabric.rails(), spec.ranks, gate_word()) {
+    handover = &origin.engine.handover();
     own_.address = address_of(spec.base);
     own_.size = spec.size;
     own_.most_bytes = origin.most_bytes;

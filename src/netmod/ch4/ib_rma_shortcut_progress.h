@@ -91,8 +91,11 @@ SHORTCUT int poll_until_complete(form_t form, int vci, MPIR_Request* request) {
 
 /* Out of line, so that a message that is there already pays for none of it. */
 static __attribute__((noinline)) int keep_waiting(int vci, MPIR_Request* request) {
-    return form_now() == SERIAL ? poll_until_complete(SERIAL, 0, request)
-                                : poll_until_complete(ANY_FORM, vci, request);
+    ib_rma_begin_wait(MPIDI_IB_RMA_VCI(vci));
+    const int mpi_errno = form_now() == SERIAL ? poll_until_complete(SERIAL, 0, request)
+                                               : poll_until_complete(ANY_FORM, vci, request);
+    ib_rma_end_wait(MPIDI_IB_RMA_VCI(vci));
+    return mpi_errno;
 }
 
 SHORTCUT int wait_for(form_t form, int vci, MPIR_Request* request) {
