@@ -1,6 +1,8 @@
 libib_rma_core_la_SOURCES += \
     src/transport/choice.cpp \
     src/transport/choice.hpp \
+    src/transport/completion_queue.cpp \
+    src/transport/completion_queue.hpp \
     src/transport/device_barriers.hpp \
     src/transport/implementations.hpp \
     src/transport/mlx5_transport.cpp \

@@ -54,7 +54,7 @@ void test_loopback(const Adapter& adapter, Mlx5InitObject init_object) {
                              .send_completions = 8,
                              .inline_limit = kLong,
                              .peer_timeout = 1s},
-                            init_object);
+                            nullptr, init_object);
     Mlx5QueuePair qp(interface);
     qp.connect(adapter.address(), qp.address());
     const bool has_inline = qp.max_inline() >= kLong;
@@ -93,8 +93,7 @@ void test_loopback(const Adapter& adapter, Mlx5InitObject init_object) {
     }
 }
 
-// Verbs, with direct interfaces where they can be had. The service thread's stays with libmlx5,
-// which keeps the state that arming needs.
+// Verbs, with direct interfaces where they can be had.
 class Mlx5Transport final : public VerbsTransport {
 public:
     Mlx5Transport(const Adapter& adapter, Mlx5InitObject init_object, bool is_demanded)
@@ -104,9 +103,10 @@ public:
 
     std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) override {
         std::unique_ptr<Interface> interface;
-        if (!config.has_events && fallback_reason.empty()) {
+        if (fallback_reason.empty()) {
             attempt([&] {
-                interface = std::make_unique<Mlx5Interface>(adapter(), config, init_object_);
+                interface =
+                    std::make_unique<Mlx5Interface>(adapter(), config, channel(), init_object_);
             });
         }
         return interface ? std::move(interface) : VerbsTransport::open_interface(config);

@@ -1,5 +1,7 @@
 #include "transport/mlx5_transport.hpp"
 
+#include "memory/locked_memory.hpp"
+
 namespace ib_rma {
 namespace {
 
@@ -40,15 +42,14 @@ void expect(bool holds, const char* what) {
 }  // namespace
 
 Mlx5Interface::Mlx5Interface(const Adapter& adapter, const InterfaceConfig& config,
-                             Mlx5InitObject init_object)
-    : VerbsInterface(adapter, config, nullptr, Implementation::kMlx5), init_object_(init_object) {
-    IB_RMA_ASSERT(!config.has_events);
+                             ibv_comp_channel* channel, Mlx5InitObject init_object)
+    : VerbsInterface(adapter, config, channel, Implementation::kMlx5), init_object_(init_object) {
     if (!has_thread_domain()) {
         fail("the driver has no thread domain, and so no doorbell register, to spare");
     }
     mlx5dv_cq queue{};
     mlx5dv_obj object{};
-    object.cq = {cq(), &queue};
+    object.cq = {cq().get(), &queue};
     this->init_object(object, MLX5DV_OBJ_CQ);
     // Of a 128-byte CQE, the second half is the one that matters.
     cqe_stride_ = queue.cqe_size / sizeof(mlx5_cqe64);
@@ -56,6 +57,8 @@ Mlx5Interface::Mlx5Interface(const Adapter& adapter, const InterfaceConfig& conf
     cqe_ = cqes_ = first;
     cqes_end_ = first + queue.cqe_cnt * cqe_stride_;
     cq_record_ = queue.dbrec;
+    cq_doorbell_ = static_cast<uint64_t*>(queue.cq_uar) + MLX5_CQ_DOORBELL / sizeof(uint64_t);
+    cq_number_ = queue.cqn;
     for (size_t entry = 0; entry < queue.cqe_cnt; ++entry) {
         first[entry * cqe_stride_].op_own |= MLX5_CQE_OWNER_MASK;
     }
@@ -68,18 +71,60 @@ Mlx5Interface::Mlx5Interface(const Adapter& adapter, const InterfaceConfig& conf
     mlx5dv_srq list{};
     object.srq = {srq(), &list};
     this->init_object(object, MLX5DV_OBJ_SRQ);
-    expect(list.stride == sizeof(ReceiveWqe) && list.head == 0 && list.tail + 1 >= count,
+    expect(list.stride == sizeof(ReceiveWqe) && list.head == 0 &&
+               list.tail + 1 >= this->config().most_receive_buffers,
            "a receive queue of an unknown shape");
-    buffers_ = PinnedBuffer(adapter, size_t{count} * config.buffer_size);
     last_receive_ = receives_ = static_cast<ReceiveWqe*>(list.buf);
     srq_record_ = list.dbrec;
-    for (uint32_t entry = 0; entry < count; ++entry) {
-        receives_[entry].buffer = {htobe32(config.buffer_size), htobe32(buffers_.lkey()),
-                                   htobe64(address_of(buffer_of(entry)))};
-        if (entry != 0) {
-            repost_entry(entry);
+    add_slab({adapter, size_t{count} * config.buffer_size}, count);
+}
+
+bool Mlx5Interface::add_receive_buffers(uint32_t count) {
+    count = std::min(count, config().most_receive_buffers - entries_);
+    PinnedBuffer slab = try_pin(adapter(), size_t{count} * config().buffer_size);
+    if (!slab) {
+        return false;
+    }
+    add_slab(std::move(slab), count);
+    return true;
+}
+
+void Mlx5Interface::add_slab(PinnedBuffer slab, uint32_t count) {
+    const PinnedBuffer& memory = slabs_.emplace_back(std::move(slab));
+    const uint32_t size = config().buffer_size;
+    for (size_t buffer = 0; buffer < count; ++buffer, ++entries_) {
+        receives_[entries_].buffer = {htobe32(size), htobe32(memory.lkey()),
+                                      htobe64(address_of(memory.data()) + buffer * size)};
+        if (entries_ != 0) {
+            repost_entry(entries_);
         }
     }
+    receive_buffers_ = entries_ - 1;
+}
+
+// The adapter ignores an arming whose two-bit sequence number has already had its event, and raises
+// one at once if a completion of the kind lies beyond the index.
+void Mlx5Interface::arm(Arming wanted) {
+    if (!cq().begin_arming(wanted)) {
+        return;
+    }
+    const uint32_t command =
+        (cq().events_taken() & 3) << 28 | (consumed_ & kMost24Bits) |
+        (wanted == Arming::kSolicited ? MLX5_CQ_DB_REQ_NOT_SOL : MLX5_CQ_DB_REQ_NOT);
+    cq_record_[1] = htobe32(command);
+    flush_write_combining();
+    *cq_doorbell_ = htobe64(uint64_t{command} << 32 | cq_number_);
+    flush_write_combining();
+}
+
+void Mlx5Interface::disown_completions(uint32_t qpn) {
+    const auto start = std::pair(cqe_, lap_);
+    for (; next_cqe() != nullptr; advance_cqe()) {
+        if ((be32toh(cqe_->sop_drop_qpn) & kMost24Bits) == qpn) {
+            cqe_->sop_drop_qpn |= htobe32(kNoQueuePair);
+        }
+    }
+    std::tie(cqe_, lap_) = start;
 }
 
 void Mlx5Interface::init_object(mlx5dv_obj object, uint64_t type) const {
@@ -107,12 +152,16 @@ WorkCompletion Mlx5Interface::translate(const mlx5_cqe64& cqe) {
         completion.status = status_of(bytes[offsetof(mlx5_err_cqe, syndrome)]);
         completion.is_receive = opcode == MLX5_CQE_RESP_ERR;
         completion.buffer = entry;
-        if (completion.is_receive || !signalling_.contains(completion.qpn)) {
+        if (completion.is_receive) {
             return completion;
         }
     }
     if (last_signalling_ == nullptr || last_signalling_->address().qpn != completion.qpn) {
-        last_signalling_ = signalling_.at(completion.qpn);
+        const auto known = signalling_.find(completion.qpn);
+        if (known == signalling_.end()) [[unlikely]] {
+            return completion;  // it never signalled, or has gone
+        }
+        last_signalling_ = known->second;
     }
     const Mlx5QueuePair& qp = *last_signalling_;
     const size_t block = entry & (qp.sequences_.size() - 1);
@@ -177,7 +226,7 @@ Mlx5QueuePair::~Mlx5QueuePair() {
     }
 }
 
-// Not in the constructor, which may run on another thread.
+// Not in the constructor, since many a queue pair never needs it.
 void Mlx5QueuePair::begin_signalling() {
     interface_.signalling_[address_.qpn] = this;
     sequences_.resize((end_ - begin_) / kBlock);

@@ -28,10 +28,12 @@ struct Mlx5Doorbell {
 class Mlx5Interface final : public VerbsInterface {
 public:
     // Throws if the driver has no thread domain to spare.
-    Mlx5Interface(const Adapter& adapter, const InterfaceConfig& config,
+    Mlx5Interface(const Adapter& adapter, const InterfaceConfig& config, ibv_comp_channel* channel,
                   Mlx5InitObject init_object);
 
     std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) override;
+    bool add_receive_buffers(uint32_t count) override;
+    void arm(Arming wanted) override;
     bool poll_one(WorkCompletion& completion) override;
     void repost(const WorkCompletion& receive) override { repost_entry(receive.buffer); }
 
@@ -80,12 +82,15 @@ private:
         order_loads_from_device();
         return cqe_;
     }
-    void consume_cqe() {
+    void advance_cqe() {
         cqe_ += cqe_stride_;
         if (cqe_ == cqes_end_) [[unlikely]] {
             cqe_ = cqes_;
             lap_ ^= MLX5_CQE_OWNER_MASK;
         }
+    }
+    void consume_cqe() {
+        advance_cqe();
         release_to_device();
         *cq_record_ = htobe32(++consumed_ & kMost24Bits);
     }
@@ -104,7 +109,7 @@ private:
     }
     WorkCompletion translate(const mlx5_cqe64& cqe);
     std::byte* buffer_of(size_t entry) const {
-        return buffers_.data() + entry * config().buffer_size;
+        return to_pointer(be64toh(receives_[entry].buffer.addr));
     }
     // The receive queue is a linked list whose last entry is never posted. Each entry keeps its own
     // buffer, so the one that was last is posted, and this one takes its place.
@@ -113,17 +118,22 @@ private:
         release_to_device();
         *srq_record_ = htobe32(++receives_posted_);
     }
+    void add_slab(PinnedBuffer slab, uint32_t count);
+    void disown_completions(uint32_t qpn) override;
     void init_object(mlx5dv_obj object, uint64_t type) const;
 
-    const mlx5_cqe64* cqe_ = nullptr;
+    mlx5_cqe64* cqe_ = nullptr;
     uint8_t lap_ = 0;
     uint32_t consumed_ = 0;
     size_t cqe_stride_ = 1;
-    const mlx5_cqe64* cqes_ = nullptr;
+    mlx5_cqe64* cqes_ = nullptr;
     const mlx5_cqe64* cqes_end_ = nullptr;
-    volatile uint32_t* cq_record_ = nullptr;
+    volatile uint32_t* cq_record_ = nullptr;  // the consumer index, and then the last arming
+    volatile uint64_t* cq_doorbell_ = nullptr;
+    uint32_t cq_number_ = 0;
 
-    PinnedBuffer buffers_;
+    std::vector<PinnedBuffer> slabs_;
+    uint32_t entries_ = 0;  // of the receive queue that have a buffer
     ReceiveWqe* receives_ = nullptr;
     ReceiveWqe* last_receive_ = nullptr;
     uint16_t receives_posted_ = 0;
@@ -227,7 +237,8 @@ private:
         const auto segments = static_cast<uint32_t>((next - wqe + kSegment - 1) / kSegment);
         next = put(wqe, htobe32(uint32_t{index_} << 8 | code_of(work.opcode)));
         next = put(next, number_ | htobe32(segments));
-        put(next, htobe64(signals ? uint64_t{MLX5_WQE_CTRL_CQ_UPDATE} << 32 : 0));
+        put(next, htobe64(signals ? uint64_t{MLX5_WQE_CTRL_CQ_UPDATE} << 32 : 0) |
+                      htobe64(work.is_solicited ? uint64_t{MLX5_WQE_CTRL_SOLICITED} << 32 : 0));
         return (segments * kSegment + kBlock - 1) / kBlock;
     }
     [[gnu::always_inline]] size_t append(const WorkRequest& work, bool signals) {

@@ -1,28 +1,46 @@
 #include "transport/receive_queue.hpp"
 
-#include <algorithm>
-
 #include "base/error.hpp"
+#include "memory/locked_memory.hpp"
 
 namespace ib_rma {
 
 ReceiveQueue::ReceiveQueue(const Adapter& adapter, uint32_t count, size_t buffer_size)
-    : memory_(adapter, count * buffer_size),
-      slots_(count),
-      chain_limit_(std::clamp(count / 8, 1U, 16U)) {
-    uintptr_t address = address_of(memory_.data());
-    for (Slot& slot : slots_) {
-        slot.buffer = {address, static_cast<uint32_t>(buffer_size), memory_.lkey()};
-        slot.request = {address_of(&slot), nullptr, &slot.buffer, 1};
-        slot.owner = this;
-        address += buffer_size;
-    }
+    : buffer_size_(static_cast<uint32_t>(buffer_size)) {
+    add_slab({adapter, count * buffer_size}, count);
 }
 
 void ReceiveQueue::start(ibv_srq* srq, ibv_qp* qp) {
     srq_ = srq;
     qp_ = qp;
-    for (Slot& slot : slots_) {
+    post_newest_slab();
+}
+
+bool ReceiveQueue::grow(const Adapter& adapter, uint32_t count) {
+    PinnedBuffer memory = try_pin(adapter, size_t{count} * buffer_size_);
+    if (!memory) {
+        return false;
+    }
+    add_slab(std::move(memory), count);
+    post_newest_slab();
+    return true;
+}
+
+void ReceiveQueue::add_slab(PinnedBuffer memory, uint32_t count) {
+    Slab& slab = slabs_.emplace_back(Slab{std::move(memory), std::vector<Slot>(count)});
+    uintptr_t address = address_of(slab.memory.data());
+    for (Slot& slot : slab.slots) {
+        slot.buffer = {address, buffer_size_, slab.memory.lkey()};
+        slot.request = {address_of(&slot), nullptr, &slot.buffer, 1};
+        slot.owner = this;
+        address += buffer_size_;
+    }
+    size_ += count;
+    chain_limit_ = chain_limit_for(size_);
+}
+
+void ReceiveQueue::post_newest_slab() {
+    for (Slot& slot : slabs_.back().slots) {
         repost(slot);
     }
     if (chained_ != 0) {

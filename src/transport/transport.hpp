@@ -95,6 +95,7 @@ enum class Arming : uint8_t { kNone, kSolicited, kAll };
 class Interface {
 public:
     static constexpr int kCompletionsPerPoll = 16;
+    static constexpr uint32_t kNoQueuePair = kMost24Bits;  // which is reserved for multicast
 
     virtual ~Interface() = default;
 
@@ -119,6 +120,8 @@ public:
 
     // A queue pair must go before its interface does. Completions that it leaves behind may still
     // be polled: those of receives as usual, and those of sends with only their `qpn` valid.
+    // If a new queue pair gets that number, theirs becomes kNoQueuePair. A packet that is still
+    // arriving may cost its buffer, unless disconnect() came first. May throw OutOfQueuePairs.
     virtual std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) = 0;
     // The next completion of that kind, or any that fails, makes a descriptor of the transport
     // readable. The transport's take_events(), which may run on another thread meanwhile, then

@@ -19,11 +19,13 @@ constexpr size_t kSendBytes = 192;  // three pages in all
 
 }  // namespace
 
-VerbsDatagramPort::VerbsDatagramPort(const Adapter& adapter, ibv_comp_channel* channel)
+VerbsDatagramPort::VerbsDatagramPort(const Adapter& adapter, ibv_comp_channel* channel,
+                                     AddressHandles& routes)
     : adapter_(adapter),
-      cq_(adapter, kSends + kReceives, channel),
+      cq_(adapter, kSends + kReceives, channel, arming_, has_event_),
       receives_(adapter, kReceives, kReceiveBytes),
       send_memory_(adapter, kSends * kSendBytes),
+      routes_(routes),
       qp_(adapter
               .create_ud_qp({.send_cq = cq_.get(),
                              .recv_cq = cq_.get(),
@@ -42,10 +44,7 @@ bool VerbsDatagramPort::send(const PortAddress& port, uint32_t qpn,
     if (free_sends_.empty()) {
         return false;
     }
-    AddressHandle& route = routes_[{port, qpn}];
-    if (!route) {
-        route = adapter_.create_ah(port);
-    }
+    ibv_ah* route = routes_.to(port);
     const uint32_t slot = free_sends_.back();
     std::byte* place = send_memory_.data() + slot * kSendBytes;
     put_bytes(place, datagram);
@@ -57,7 +56,7 @@ bool VerbsDatagramPort::send(const PortAddress& port, uint32_t qpn,
     request.num_sge = 1;
     request.opcode = IBV_WR_SEND;
     request.send_flags = IBV_SEND_SIGNALED;
-    request.wr.ud = {route.get(), qpn, kQueueKey};
+    request.wr.ud = {route, qpn, kQueueKey};
     ibv_send_wr* refused = nullptr;
     if (const int error = ibv_post_send(qp_.get(), &request, &refused); error != 0) {
         fail(adapter_.describe(), " on ", host_name(),

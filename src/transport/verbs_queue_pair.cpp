@@ -18,15 +18,20 @@ constexpr uint32_t kQueuePairsWithoutSrq = 1024;
 
 InterfaceConfig within_limits(InterfaceConfig config, const DeviceLimits& limits) {
     config.send_depth = std::min(config.send_depth, limits.max_qp_wr);
-    if (config.receive_buffers != 0) {
-        config.receive_buffers = std::min(
-            limits.max_cqe / 2, limits.has_srq ? std::min(config.receive_buffers, limits.max_srq_wr)
-                                               : kOwnReceiveBuffers * kQueuePairsWithoutSrq);
+    uint32_t& most = config.most_receive_buffers;
+    if (config.receive_buffers == 0) {
+        most = 0;
+    } else if (limits.has_srq) {
+        most = std::min(
+            {std::max(most, config.receive_buffers), limits.max_srq_wr, limits.max_cqe / 2});
+        config.receive_buffers = std::min(config.receive_buffers, most);
+    } else {
+        most = std::min(kOwnReceiveBuffers * kQueuePairsWithoutSrq, limits.max_cqe / 2);
+        config.receive_buffers = std::min(kOwnReceiveBuffers, most);
     }
     // Drivers add an entry and round up to a power of two, so the rest is free.
-    const uint32_t entries =
-        std::bit_ceil(config.receive_buffers + config.send_completions + 1) - 1;
-    config.send_completions = std::min(entries, limits.max_cqe) - config.receive_buffers;
+    const uint32_t entries = std::bit_ceil(most + config.send_completions + 1) - 1;
+    config.send_completions = std::min(entries, limits.max_cqe) - most;
     return config;
 }
 
@@ -71,17 +76,38 @@ VerbsInterface::VerbsInterface(const Adapter& adapter, const InterfaceConfig& co
     : adapter_(adapter),
       config_(within_limits(config, adapter.limits())),
       domain_(adapter.create_thread_domain()),
-      cq_(adapter, config_.receive_buffers + config_.send_completions, channel) {
+      cq_(adapter, config_.most_receive_buffers + config_.send_completions, channel, arming_,
+          has_event) {
     implementation_ = implementation;
     send_depth_ = config_.send_depth;
     send_completions_ = config_.send_completions;
-    if (adapter.limits().has_srq && config_.receive_buffers != 0) {
-        srq_ = adapter.create_srq(config_.receive_buffers, 1, domain_.parent.get());
+    shares_receive_buffers_ = adapter.limits().has_srq;
+    if (config_.receive_buffers == 0) {
+        return;
     }
-    if (srq_ && implementation == Implementation::kVerbs) {
+    if (!shares_receive_buffers_) {
+        receive_buffers_ = ReceiveQueue::posted_of(config_.receive_buffers);
+    } else if (implementation == Implementation::kVerbs) {
+        srq_ = adapter.create_srq(config_.most_receive_buffers, 1, domain_.parent.get());
         shared_receives_.emplace(adapter, config_.receive_buffers, config.buffer_size)
             .start(srq_.get(), nullptr);
+        receive_buffers_ = ReceiveQueue::posted_of(config_.receive_buffers);
+    } else {
+        // libmlx5 adds the entry that is never posted, and rounds up to a power of two.
+        srq_ = adapter.create_srq(std::max(config_.most_receive_buffers - 1, 1U), 1,
+                                  domain_.parent.get());
     }
+}
+
+bool VerbsInterface::add_receive_buffers(uint32_t count) {
+    count = shared_receives_
+                ? std::min(count, config_.most_receive_buffers - shared_receives_->size())
+                : 0;
+    if (count == 0 || !shared_receives_->grow(adapter_, count)) {
+        return false;
+    }
+    receive_buffers_ = ReceiveQueue::posted_of(shared_receives_->size());
+    return true;
 }
 
 std::unique_ptr<QueuePair> VerbsInterface::create_queue_pair(const PortAddress& /*peer*/) {
@@ -94,14 +120,55 @@ bool VerbsInterface::poll_one(WorkCompletion& completion) {
         return false;
     }
     completion = translate(entry);
+    lent_ += completion.is_receive ? 1 : 0;
     return true;
 }
 
-VerbsQueuePair::VerbsQueuePair(const VerbsInterface& interface) : interface_(interface) {
+void VerbsInterface::repost(const WorkCompletion& receive) {
+    --lent_;
+    repost_if_usable(receive);
+}
+
+void VerbsInterface::disown_completions(uint32_t qpn) {
+    const auto disown = [qpn](ibv_wc& entry) {
+        entry.qp_num = entry.qp_num == qpn ? kNoQueuePair : entry.qp_num;
+    };
+    std::ranges::for_each(batch_, disown);
+    std::ranges::for_each(cq_.backlog(), disown);
+}
+
+void VerbsInterface::destroy(QueuePairHandle qp, std::unique_ptr<ReceiveQueue> own_receives) {
+    if (implementation_ != Implementation::kVerbs) {
+        return;  // libmlx5 leaves alone a queue that mlx5dv_init_obj has seen
+    }
+    cq_.set_aside();
+    qp.reset();
+    cq_.set_aside();
+    if (own_receives) {
+        own_receives->stop();
+        retired_receives_.push_back(std::move(own_receives));
+    }
+    std::erase_if(retired_receives_, [&](const auto& queue) {
+        const auto refers = [&](const ibv_wc& entry) { return queue->has_slot(entry.wr_id); };
+        return lent_ == 0 && std::ranges::none_of(batch_, refers) &&
+               std::ranges::none_of(cq_.backlog(), refers);
+    });
+}
+
+VerbsQueuePair::VerbsQueuePair(VerbsInterface& interface) : interface_(interface) {
     const Adapter& adapter = interface.adapter_;
     const InterfaceConfig& config = interface.config_;
-    const uint32_t own_buffers =
-        interface.srq_ ? 0 : std::min(kOwnReceiveBuffers, config.receive_buffers);
+    const uint32_t own_buffers = interface.srq_ ? 0 : config.receive_buffers;
+    const bool has_keepalive = adapter.limits().counts_rnr_as_retry && config.receive_buffers != 0;
+    try {
+        keepalive_ = has_keepalive ? std::make_unique<KeepaliveQueuePair>(adapter) : nullptr;
+        if (own_buffers != 0) {
+            own_receives_ =
+                std::make_unique<ReceiveQueue>(adapter, own_buffers, config.buffer_size);
+        }
+    } catch (const Error& error) {
+        throw OutOfQueuePairs(error.what());
+    }
     auto [qp, granted] =
         adapter.create_rc_qp({.send_cq = interface.cq_.get(),
                               .recv_cq = interface.cq_.get(),
@@ -115,13 +182,10 @@ VerbsQueuePair::VerbsQueuePair(const VerbsInterface& interface) : interface_(int
     qp_ = std::move(qp);
     implementation_ = Implementation::kVerbs;
     max_inline_ = std::min(granted.max_inline_data, config.inline_limit);
-    address_ = {qp_->qp_num, std::random_device()() & kMost24Bits};
-    if (adapter.limits().counts_rnr_as_retry && config.receive_buffers != 0) {
-        keepalive_ = std::make_unique<KeepaliveQueuePair>(adapter);
-        address_.keepalive_qpn = keepalive_->qp->qp_num;
-    }
-    if (own_buffers != 0) {
-        own_receives_ = std::make_unique<ReceiveQueue>(adapter, own_buffers, config.buffer_size);
+    address_ = {qp_->qp_num, std::random_device()() & kMost24Bits,
+                keepalive_ ? keepalive_->qp->qp_num : 0};
+    interface.disown_completions(address_.qpn);
+    if (own_receives_) {
         own_receives_->start(nullptr, qp_.get());
     }
     request_.wr_id = VerbsInterface::kSendBit;
@@ -130,7 +194,9 @@ VerbsQueuePair::VerbsQueuePair(const VerbsInterface& interface) : interface_(int
     request_.send_flags = IBV_SEND_INLINE;
 }
 
-VerbsQueuePair::~VerbsQueuePair() = default;
+VerbsQueuePair::~VerbsQueuePair() {
+    interface_.destroy(std::move(qp_), std::move(own_receives_));
+}
 
 void VerbsQueuePair::connect(const PortAddress& port, const QueuePairAddress& remote) {
     ConnectConfig config{.remote = port,

@@ -15,35 +15,16 @@ bool is_fatal(ibv_event_type event) {
 
 }  // namespace
 
-void ArmableCq::arm() {
-    if (const int error = std::exchange(is_armed_, true) ? 0 : ibv_req_notify_cq(get(), 0)) {
-        refuse("ask for completion events: " + errno_text(error));
-    }
-}
-
-void ArmableCq::refuse(const std::string& action) const {
-    fail("with ", adapter_.describe(), " on ", host_name(), ", cannot ", action,
-         ". Look for adapter faults in dmesg.");
-}
-
-ibv_comp_channel* VerbsTransport::channel() {
-    if (!channel_) {
-        channel_ = adapter().create_channel();
-    }
-    return channel_.get();
-}
-
 std::unique_ptr<Interface> VerbsTransport::open_interface(const InterfaceConfig& config) {
-    return std::make_unique<VerbsInterface>(adapter(), config,
-                                            config.has_events ? channel() : nullptr);
+    return std::make_unique<VerbsInterface>(adapter(), config, channel());
 }
 
 std::unique_ptr<DatagramPort> VerbsTransport::open_datagram_port() {
-    return std::make_unique<VerbsDatagramPort>(adapter(), channel());
+    return std::make_unique<VerbsDatagramPort>(adapter(), channel(), routes_);
 }
 
 std::array<int, 2> VerbsTransport::event_descriptors() const {
-    return {channel_ ? channel_->fd : -1, adapter().context()->async_fd};
+    return {channel_->fd, adapter().context()->async_fd};
 }
 
 void VerbsTransport::take_events(int descriptor) {
@@ -58,9 +39,8 @@ void VerbsTransport::take_events(int descriptor) {
         }
     } else {
         ibv_cq* cq = nullptr;
-        for (void* is_armed = nullptr; ibv_get_cq_event(channel_.get(), &cq, &is_armed) == 0;) {
-            ibv_ack_cq_events(cq, 1);
-            *static_cast<bool*>(is_armed) = false;
+        for (void* queue = nullptr; ibv_get_cq_event(channel(), &cq, &queue) == 0;) {
+            static_cast<ArmableCq*>(queue)->take_event();
         }
     }
     // Any that are left would wake the thread for ever.

@@ -3,34 +3,11 @@
 
 #include <optional>
 
+#include "transport/completion_queue.hpp"
 #include "transport/receive_queue.hpp"
-#include "transport/transport.hpp"
+#include "verbs/address_handles.hpp"
 
 namespace ib_rma {
-
-// A completion queue that remembers whether its event is still to come.
-class ArmableCq {
-public:
-    ArmableCq(const Adapter& adapter, uint32_t entries, ibv_comp_channel* channel)
-        : adapter_(adapter), cq_(adapter.create_cq(entries, channel, &is_armed_)) {}
-
-    ibv_cq* get() const { return cq_.get(); }
-    void arm();
-    int poll(std::span<ibv_wc> room) const {
-        const int count = ibv_poll_cq(get(), static_cast<int>(room.size()), room.data());
-        if (count < 0) [[unlikely]] {
-            refuse("poll a completion queue");
-        }
-        return count;
-    }
-
-private:
-    [[noreturn]] void refuse(const std::string& action) const;
-
-    const Adapter& adapter_;
-    bool is_armed_ = false;  // the queue's context
-    CompletionQueue cq_;
-};
 
 class VerbsInterface : public Interface {
 public:
@@ -39,15 +16,15 @@ public:
                    Implementation implementation = Implementation::kVerbs);
 
     std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) override;
-    void arm() override { cq_.arm(); }
+    bool add_receive_buffers(uint32_t count) override;
+    void arm(Arming wanted) override { cq_.arm(wanted); }
     bool poll_one(WorkCompletion& completion) override;
-    void repost(const WorkCompletion& receive) override { repost_if_usable(receive); }
+    void repost(const WorkCompletion& receive) override;
 
     template <class Take>
     bool poll(Take take) {
-        std::array<ibv_wc, kCompletionsPerPoll> room;  // NOLINT(*-member-init): an output
-        const int count = cq_.poll(room);
-        for (const ibv_wc& entry : std::span(room).first(count)) {
+        const int count = cq_.poll(batch_);
+        for (const ibv_wc& entry : std::span(batch_).first(count)) {
             const WorkCompletion completion = translate(entry);
             take(completion);
             if (completion.is_receive) {
@@ -59,9 +36,12 @@ public:
 
 protected:
     const InterfaceConfig& config() const { return config_; }
-    ibv_cq* cq() const { return cq_.get(); }
+    const Adapter& adapter() const { return adapter_; }
+    ArmableCq& cq() { return cq_; }
     ibv_srq* srq() const { return srq_.get(); }
     bool has_thread_domain() const { return domain_.parent != nullptr; }
+    // A new queue pair has this number, so any completion that bears it is an old one's.
+    virtual void disown_completions(uint32_t qpn);
 
 private:
     friend class VerbsQueuePair;
@@ -88,17 +68,23 @@ private:
         }
     }
 
+    void destroy(QueuePairHandle qp, std::unique_ptr<ReceiveQueue> own_receives);
+
     const Adapter& adapter_;
     InterfaceConfig config_;
     ThreadDomain domain_;
     ArmableCq cq_;
     std::optional<ReceiveQueue> shared_receives_;
     SharedReceiveQueue srq_;
+    std::array<ibv_wc, kCompletionsPerPoll> batch_{};  // that poll() is working through
+    uint32_t lent_ = 0;                                // buffers, by poll_one()
+    // Of queue pairs that have gone, for as long as a completion may refer to them.
+    std::vector<std::unique_ptr<ReceiveQueue>> retired_receives_;
 };
 
 class VerbsQueuePair : public QueuePair {
 public:
-    explicit VerbsQueuePair(const VerbsInterface& interface);
+    explicit VerbsQueuePair(VerbsInterface& interface);
     VerbsQueuePair(const VerbsQueuePair&) = delete;
     VerbsQueuePair& operator=(const VerbsQueuePair&) = delete;
     ~VerbsQueuePair() override;
@@ -146,7 +132,8 @@ private:
 
     static void translate(const WorkRequest& work, ibv_send_wr& request) {
         request.opcode = static_cast<ibv_wr_opcode>(work.opcode);
-        request.send_flags = work.is_inline ? IBV_SEND_INLINE : 0;
+        request.send_flags =
+            (work.is_inline ? IBV_SEND_INLINE : 0) | (work.is_solicited ? IBV_SEND_SOLICITED : 0);
         request.sg_list = reinterpret_cast<ibv_sge*>(const_cast<Sge*>(work.local.data()));
         request.num_sge = static_cast<int>(work.local.size());
         if (work.opcode < Opcode::kCompareSwap) {
@@ -161,7 +148,7 @@ private:
         return ibv_post_send(qp_.get(), &first, &refused);
     }
 
-    const VerbsInterface& interface_;
+    VerbsInterface& interface_;
     std::unique_ptr<ReceiveQueue> own_receives_;  // if the adapter has no SRQ
     QueuePairHandle qp_;
     std::unique_ptr<KeepaliveQueuePair> keepalive_;
@@ -171,17 +158,21 @@ private:
 
 class VerbsTransport : public Transport {
 public:
-    using Transport::Transport;
+    explicit VerbsTransport(const Adapter& adapter)
+        : Transport(adapter), channel_(adapter.create_channel()), routes_(adapter) {}
 
     std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) override;
     std::unique_ptr<DatagramPort> open_datagram_port() override;
     std::array<int, 2> event_descriptors() const override;
     void take_events(int descriptor) override;
 
-private:
-    ibv_comp_channel* channel();
+protected:
+    ibv_comp_channel* channel() const { return channel_.get(); }
+    AddressHandles& routes() { return routes_; }
 
+private:
     CompletionChannel channel_;
+    AddressHandles routes_;
 };
 
 }  // namespace ib_rma

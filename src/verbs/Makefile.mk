@@ -2,6 +2,8 @@ libib_rma_core_la_SOURCES += \
     src/verbs/access.hpp \
     src/verbs/adapter.cpp \
     src/verbs/adapter.hpp \
+    src/verbs/address_handles.cpp \
+    src/verbs/address_handles.hpp \
     src/verbs/handles.hpp \
     src/verbs/inventory.cpp \
     src/verbs/inventory.hpp \

@@ -50,6 +50,11 @@ DeviceLimits limits_of(const ibv_device_attr& device, const PortInfo& port) {
     };
 }
 
+// The firmware of mlx5 answers the first to a limit, and the second to a lack of resources.
+bool is_shortage(int error) {
+    return error == ENOMEM || error == EAGAIN || error == ENOSPC;
+}
+
 // On failure the result is empty and errno says why.
 CreatedQueuePair try_create_qp(ibv_pd* pd, bool has_atomics, ibv_qp_type type,
                                const QueuePairConfig& config, uint32_t inline_bytes) {
@@ -75,7 +80,8 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, bool has_atomics, ibv_qp_type type,
             IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
             (has_atomics ? IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
                          : 0);
-        if (QueuePairHandle qp{ibv_create_qp_ex(pd->context, &extended)}) {
+        if (QueuePairHandle qp{ibv_create_qp_ex(pd->context, &extended)};
+            qp || is_shortage(errno)) {
             return {std::move(qp), extended.cap};
         }
     }
@@ -183,8 +189,9 @@ CreatedQueuePair Adapter::create_qp(ibv_qp_type type, const QueuePairConfig& con
     uint32_t refused = std::min(config.inline_bytes, inline_limit.load());
     CreatedQueuePair created = attempt(refused);
     // A shortage of memory says nothing of the adapter's limit, and must not lower it for good.
-    const bool short_of_memory = !created.qp && errno == ENOMEM;
-    if (!created.qp && refused > 0 && attempt(0).qp) {
+    const bool short_of_memory = !created.qp && is_shortage(errno);
+    const bool is_known_size = short_of_memory && refused <= rc_inline_granted_;
+    if (!created.qp && refused > 0 && !is_known_size && attempt(0).qp) {
         uint32_t accepted = 0;
         while (refused - accepted > 1) {
             const uint32_t middle = accepted + (refused - accepted) / 2;
@@ -196,15 +203,25 @@ CreatedQueuePair Adapter::create_qp(ibv_qp_type type, const QueuePairConfig& con
         created = attempt(accepted);
     }
     if (!created.qp) {
-        const int error = errno;
-        refuse(error,
-               concat("create ", type == IBV_QPT_RC ? "an RC" : "a UD", " queue pair for ",
-                      config.send_depth, " sends of ", config.send_sge, " elements and ",
-                      config.srq != nullptr ? 0 : config.recv_depth, " receives of ",
-                      config.recv_sge, " (the adapter allows ", limits_.max_qp, " queue pairs, ",
-                      limits_.max_qp_wr, " requests and ", limits_.max_sge, " elements)"));
+        refuse_qp(errno, type == IBV_QPT_RC ? "an RC" : "a UD", config);
+    }
+    if (type == IBV_QPT_RC && created.granted.max_inline_data > rc_inline_granted_) {
+        rc_inline_granted_ = created.granted.max_inline_data;
     }
     return created;
+}
+
+void Adapter::refuse_qp(int error, const char* kind, const QueuePairConfig& config) const try {
+    refuse(error, concat("create ", kind, " queue pair for ", config.send_depth, " sends of ",
+                         config.send_sge, " elements and ",
+                         config.srq != nullptr ? 0 : config.recv_depth, " receives of ",
+                         config.recv_sge, " (the adapter allows ", limits_.max_qp, " queue pairs, ",
+                         limits_.max_qp_wr, " requests and ", limits_.max_sge, " elements)"));
+} catch (const Error& refusal) {
+    if (is_shortage(error)) {
+        throw OutOfQueuePairs(refusal.what());
+    }
+    throw;
 }
 
 CreatedQueuePair Adapter::create_rc_qp(const QueuePairConfig& config, Access remote_access) const {

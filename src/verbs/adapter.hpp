@@ -20,6 +20,13 @@ public:
     using Error::Error;
 };
 
+// The adapter has no queue pair left, or no more memory can be pinned for one. Destroying another
+// may help.
+class OutOfQueuePairs : public Error {
+public:
+    using Error::Error;
+};
+
 inline constexpr uint32_t kMost24Bits = 0xffffff;  // of a queue pair's number, or a packet's
 
 // All that differs between adapters.
@@ -106,7 +113,8 @@ public:
     // Empty if the driver has none.
     ThreadDomain create_thread_domain() const;
     SharedReceiveQueue create_srq(uint32_t depth, uint32_t sge = 1, ibv_pd* domain = nullptr) const;
-    // In state INIT. Atomic access is left out on an adapter without atomics.
+    // In state INIT. Atomic access is left out on an adapter without atomics. This and the next
+    // may throw OutOfQueuePairs.
     CreatedQueuePair create_rc_qp(const QueuePairConfig& config, Access remote_access) const;
     // In state RTS.
     CreatedQueuePair create_ud_qp(const QueuePairConfig& config, uint32_t qkey) const;
@@ -127,6 +135,7 @@ public:
 
 private:
     CreatedQueuePair create_qp(ibv_qp_type type, const QueuePairConfig& config) const;
+    [[noreturn]] void refuse_qp(int error, const char* kind, const QueuePairConfig& config) const;
     void modify(ibv_qp* qp, ibv_qp_attr& attributes, int mask, const std::string& step) const;
     ibv_ah_attr route_to(const PortAddress& remote) const;
     unsigned supported_flags(Access access) const;
@@ -139,6 +148,7 @@ private:
     DeviceLimits limits_{};
     PortAddress address_{};
     mutable std::atomic<uint32_t> rc_inline_limit_{UINT32_MAX};
+    mutable std::atomic<uint32_t> rc_inline_granted_{0};
     mutable std::atomic<uint32_t> ud_inline_limit_{UINT32_MAX};
 };
 

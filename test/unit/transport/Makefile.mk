@@ -1,1 +1,4 @@
-unit_tests_SOURCES += test/unit/transport/mlx5_test.cpp
+unit_tests_SOURCES += \
+    test/unit/transport/interface_test.cpp \
+    test/unit/transport/mlx5_test.cpp \
+    test/unit/transport/rig.hpp

@@ -1,17 +1,14 @@
 // The cases with the tag [mlx5] need `softhca --model connectx`.
 #include <dlfcn.h>
 
-#include <catch2/catch.hpp>
-
-#include "support/fake_job.hpp"
 #include "support/softhca.hpp"
 #include "transport/choice.hpp"
 #include "transport/mlx5_transport.hpp"
+#include "transport/rig.hpp"
 
 namespace ib_rma {
 namespace {
 
-using namespace std::chrono_literals;
 using Catch::Contains;
 
 constexpr size_t kHalf = 4096;
@@ -20,30 +17,6 @@ Mlx5InitObject init_object() {
     void* library = dlopen("libmlx5.so.1", RTLD_LAZY | RTLD_NOLOAD);
     REQUIRE(library != nullptr);
     return reinterpret_cast<Mlx5InitObject>(dlsym(library, "mlx5dv_init_obj"));
-}
-
-InterfaceConfig interface_config(uint32_t depth) {
-    return {.receive_buffers = 4,
-            .buffer_size = 1024,
-            .send_depth = depth,
-            .send_completions = 2 * depth,
-            .inline_limit = static_cast<uint32_t>(Settings().inline_limit),
-            .peer_timeout = 8s};
-}
-
-// The packets that arrive before it go to `received`.
-WorkCompletion await_send(Interface& interface, std::vector<Bytes>& received) {
-    const Clock::time_point deadline = Clock::system().now() + 60s;
-    for (WorkCompletion completion;; FakeJob::rest_if_idle(0, deadline)) {
-        if (!interface.poll_one(completion)) {
-            continue;
-        }
-        if (!completion.is_receive) {
-            return completion;
-        }
-        received.emplace_back(completion.packet.begin(), completion.packet.end());
-        interface.repost(completion);
-    }
 }
 
 struct LibraryQueuePair : VerbsQueuePair {
@@ -106,7 +79,7 @@ TEST_CASE("work requests have the bytes that libmlx5 gives them", "[.][mlx5]") {
     const Adapter adapter;
     const PinnedBuffer memory(adapter, 2 * kHalf, Access::kAll);
     std::ranges::copy(pattern(kHalf, 1), memory.data());
-    Mlx5Interface direct(adapter, interface_config(8), init_object());
+    Mlx5Interface direct(adapter, interface_config(8), nullptr, init_object());
     VerbsInterface verbs(adapter, interface_config(8), nullptr);
     Mlx5QueuePair ours(direct);
     LibraryQueuePair theirs(verbs);
@@ -157,7 +130,7 @@ TEST_CASE("work requests have the bytes that libmlx5 gives them", "[.][mlx5]") {
 TEST_CASE("a request that fails flushes the rest, and tells which were signalled", "[.][mlx5]") {
     const Adapter adapter;
     const PinnedBuffer memory(adapter, kHalf, Access::kAll);
-    Mlx5Interface direct(adapter, interface_config(128), init_object());
+    Mlx5Interface direct(adapter, interface_config(128), nullptr, init_object());
     Mlx5QueuePair qp(direct);
     CHECK(qp.send_queue().size() == 32 * kKiB);
     qp.connect(adapter.address(), qp.address());
