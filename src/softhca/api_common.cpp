@@ -28,6 +28,14 @@ long softhca_objects() {
     return live_objects;
 }
 
+long softhca_rnr_waits() {
+    return all_rnr_waits;
+}
+
+long softhca_peak_queue_pairs() {
+    return peak_queue_pairs;
+}
+
 // Transfers follow the parent's addresses, as if the kernel copied pinned pages on a fork.
 ibv_fork_status ibv_is_fork_initialized() {
     return IBV_FORK_UNNEEDED;

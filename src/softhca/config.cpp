@@ -182,6 +182,8 @@ constexpr std::array kOptions{
            +[](PortConfig& p, Text text) { p.max_msg_size = integer(text, 4096, 1U << 31); }},
     Option{"max-inline", "BYTES", "Most inline data a queue pair may ask for (default 256)",
            +[](AdapterConfig& a, Text text) { a.max_inline = integer(text, 0, 4096); }},
+    Option{"max-qp", "COUNT", "Most queue pairs that one process may hold (default 16384)",
+           +[](AdapterConfig& a, Text text) { a.max_qp = integer(text, 1, kMaxQps); }},
     Option{"no-srq", nullptr, "Offer no shared receive queues",
            +[](AdapterConfig& a, Text text) { a.srq = !flag(text); }},
     Option{"no-atomics", nullptr, "Offer no atomic operations",

@@ -9,6 +9,8 @@
 #include <variant>
 #include <vector>
 
+#include "softhca/layout.hpp"
+
 namespace softhca {
 
 constexpr unsigned kMaxHosts = 1024;
@@ -59,6 +61,7 @@ struct AdapterConfig {
     std::string sysfs;  // the parent of its ibdev_path
     std::vector<PortConfig> ports{1};
     uint32_t max_inline = 256;
+    uint32_t max_qp = kMaxQps;  // for each process
     bool srq = true;
     bool atomics = true;
     bool data_in_order = true;

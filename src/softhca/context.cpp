@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <limits>
@@ -10,6 +11,9 @@
 
 namespace softhca {
 namespace {
+
+// By adapter, over all the contexts of this process.
+std::array<std::atomic<long>, size_t{kMaxHosts} * kMaxAdapters> queue_pairs_held{};
 
 std::vector<Port> make_ports(const AdapterConfig& adapter) {
     std::vector<Port> ports;
@@ -45,7 +49,7 @@ ibv_device_attr Device::attributes() const {
     result.node_guid = result.sys_image_guid = adapter_guid(config);
     result.max_mr_size = std::numeric_limits<uint64_t>::max();
     result.page_size_cap = ~uint64_t{0xfff};
-    result.max_qp = kMaxQps;
+    result.max_qp = static_cast<int>(config.max_qp);
     result.max_qp_wr = kMaxQueueDepth;
     result.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID;
     result.max_sge = result.max_sge_rd = kMaxSge;
@@ -85,6 +89,7 @@ Context::Context(Device& device)
 }
 
 Context::~Context() {
+    queue_pairs_held[adapter_number(config())] -= std::ranges::count(qp_index_used_, true);
     if (config().stats) {
         report("%s: doorbells=%" PRIu64 " requests=%" PRIu64 " copies=%" PRIu64
                " rnr_waits=%" PRIu64 " registrations=%" PRIu64 " objects_left=%" PRIu64
@@ -121,19 +126,27 @@ void Context::release(Offset offset, size_t bytes) {
 
 uint32_t Context::allocate_qp_number() {
     const std::lock_guard lock(allocation_mutex_);
-    for (uint32_t tried = 0; tried < kMaxQps; ++tried) {
+    std::atomic<long>& held = queue_pairs_held[adapter_number(config())];
+    long before = held;
+    do {
+        require(before < config().max_qp, ENOMEM, "the process holds max_qp queue pairs");
+    } while (!held.compare_exchange_weak(before, before + 1));
+    for (long peak = 0;
+         peak <= before && !peak_queue_pairs.compare_exchange_weak(peak, before + 1);) {
+    }
+    for (;;) {
         const uint32_t index = slot().next_qp_index++ % kMaxQps;
         if (!qp_index_used_[index]) {
             qp_index_used_[index] = true;
             return engine_.slot_number() << kQpIndexBits | index;
         }
     }
-    throw Refusal(ENOMEM, "max_qp queue pairs exist");
 }
 
 void Context::release_qp_number(uint32_t number) {
     const std::lock_guard lock(allocation_mutex_);
     qp_index_used_[number % kMaxQps] = false;
+    --queue_pairs_held[adapter_number(config())];
 }
 
 uint32_t Context::allocate_lkey() {

@@ -42,6 +42,9 @@ struct Counters {
 
 // Objects and open devices of the whole process.
 inline std::atomic<long> live_objects{0};
+// Its requests that found no receive, and the most queue pairs that it has held on one adapter.
+inline std::atomic<long> all_rnr_waits{0};
+inline std::atomic<long> peak_queue_pairs{0};
 
 // An open device: one slot of the fabric, and the allocation of its window.
 class Context : public verbs_context {

@@ -293,6 +293,7 @@ Nanos SendQueue::wait_for_receive(Request& request, uint8_t timer_code) {
     if (starved_since_ == 0) {
         starved_since_ = time;
         context_.count(context_.counters().rnr_waits);
+        ++all_rnr_waits;
     }
     const uint8_t retries = connection_.attributes.rnr_retry;
     const Nanos limit =

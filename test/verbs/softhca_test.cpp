@@ -1,5 +1,6 @@
 // softhca's options, its adversarial mode, and its behaviour at scale and after kills.
 
+#include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -550,4 +551,35 @@ TEST_CASE("128 processes flood a small SRQ while half of them are killed", "[.so
         return in_order == kProcesses / 2 * kEach;
     }));
     CHECK(node.words[0] == kProcesses / 2 * kEach);
+}
+
+TEST_CASE("a process holds at most max_qp queue pairs, and can replace them for ever",
+          "[.options]") {
+    const auto counter = [](const char* name) {
+        return reinterpret_cast<long (*)()>(dlsym(RTLD_DEFAULT, name))();
+    };
+    const Setting most("SOFTHCA_MAX_QP", "3");
+    Pair pair({.depth = 1});
+    ibv_device_attr device{};
+    ibv_query_device(pair.here.context.get(), &device);
+    CHECK(device.max_qp == 3);
+    ibv_qp_init_attr attributes{
+        nullptr, pair.near.cq.get(), pair.near.cq.get(), nullptr, {1, 1, 1, 1, 0}, IBV_QPT_UD, 0};
+    std::set<uint32_t> numbers;
+    Owned<ibv_qp> third;
+    do {
+        third.reset();
+        ibv_qp_init_attr granted = attributes;
+        third = own(ibv_create_qp(pair.here.pd.get(), &granted));
+    } while (numbers.insert(third->qp_num).second);
+    CHECK_FALSE(numbers.contains(pair.near.qp->qp_num));
+    const bool is_refused = ibv_create_qp(pair.here.pd.get(), &attributes) == nullptr;
+    CHECK((is_refused && errno == ENOMEM));
+    CHECK(counter("softhca_peak_queue_pairs") >= 3);
+
+    const long waits = counter("softhca_rnr_waits");
+    pair.near.post(Work(IBV_WR_SEND, {}));
+    CHECK(eventually([&] { return counter("softhca_rnr_waits") == waits + 1; }));
+    pair.far.receive({});
+    CHECK(pair.near.wait().status == IBV_WC_SUCCESS);
 }
