@@ -188,6 +188,8 @@ constexpr std::array kOptions{
            +[](AdapterConfig& a, Text text) { a.srq = !flag(text); }},
     Option{"no-atomics", nullptr, "Offer no atomic operations",
            +[](AdapterConfig& a, Text text) { a.atomics = !flag(text); }},
+    Option{"no-dc", nullptr, "The ConnectX model offers no DC transport",
+           +[](AdapterConfig& a, Text text) { a.dc = !flag(text); }},
     Option{"no-data-in-order", nullptr, "Do not promise that a write's bytes land in order",
            +[](AdapterConfig& a, Text text) { a.data_in_order = !flag(text); }},
     Option{"ignore-memlock", nullptr, "Let registrations exceed 'ulimit -l'; nothing is pinned",

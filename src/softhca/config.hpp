@@ -64,6 +64,7 @@ struct AdapterConfig {
     uint32_t max_qp = kMaxQps;  // for each process
     bool srq = true;
     bool atomics = true;
+    bool dc = true;  // of the ConnectX model
     bool data_in_order = true;
     bool adversarial = false;
     AdaptiveRouting adaptive_routing = AdaptiveRouting::Off;  // if adversarial

@@ -86,7 +86,8 @@ Delivery::Outcome Delivery::submit(Request& request) {
         if (mtu != qp_.mtu && request.length > mtu_bytes(std::min(mtu, qp_.mtu))) {
             return reject(request, IBV_WC_REM_INV_REQ_ERR, "the two ends differ in path_mtu");
         }
-        if (qp_.state == IBV_QPS_RTR && !std::exchange(qp_.established, true)) {
+        if (!connection_.dynamic && qp_.state == IBV_QPS_RTR &&
+            !std::exchange(qp_.established, true)) {
             raise(IBV_EVENT_COMM_EST);
         }
     }
@@ -147,7 +148,9 @@ const char* Delivery::reason_for_silence(const Request& request) {
     if (route.destination != qp_.port) {
         return "the LID or GID does not lead to the destination QP's port";
     }
-    if (connection_.reliable != (qp_.type == IBV_QPT_RC)) {
+    if (qp_.type != (connection_.dynamic    ? kDcTarget
+                     : connection_.reliable ? IBV_QPT_RC
+                                            : IBV_QPT_UD)) {
         return "the destination QP is of another type";
     }
     if (!pkeys_match(connection_.pkey, qp_.pkey)) {
@@ -159,11 +162,14 @@ const char* Delivery::reason_for_silence(const Request& request) {
         }
         return request.length > mtu_bytes(qp_.mtu) ? "the destination's MTU is too small" : nullptr;
     }
-    if (qp_.peer_qp != connection_.qp_number || qp_.peer_port != route.source) {
-        return "the destination QP is connected to another";
-    }
     if (qp_.gid_type != route.gid_type) {
         return "the two ends use different RoCE versions";
+    }
+    if (connection_.dynamic) {
+        return request.dc_key != qp_.dc_key ? "the DC key is wrong" : nullptr;
+    }
+    if (qp_.peer_qp != connection_.qp_number || qp_.peer_port != route.source) {
+        return "the destination QP is connected to another";
     }
     return qp_.expected_psn != connection_.psn ? "sq_psn is not the destination's rq_psn" : nullptr;
 }
@@ -336,7 +342,7 @@ Delivery::Outcome Delivery::take(Request& request, bool in_cqe) {
     pending.end = transfer_.bytes_added();
     pending.in_cqe = in_cqe;
     receives_taken_ += request.takes_receive() ? 1 : 0;
-    if (connection_.reliable) {
+    if (connection_.has_one_peer()) {
         qp_.expected_psn = connection_.psn = (connection_.psn + 1) & k24Bits;
     }
     return Outcome::Taken;
@@ -398,13 +404,22 @@ Delivery::Outcome Delivery::fail(Request& request, ibv_wc_status status, const c
     return Outcome::Failed;
 }
 
-// The responder refuses a request, which breaks its queue pair too.
+// False for a DC target, which only drops the connection, and goes on serving other initiators.
+bool Delivery::break_responder() {
+    if (!connection_.dynamic) {
+        qp_.state = IBV_QPS_ERR;
+    }
+    return !connection_.dynamic;
+}
+
+// The responder refuses a request.
 Delivery::Outcome Delivery::reject(Request& request, ibv_wc_status status, const char* reason) {
     if (!finish()) {
         return Outcome::Failed;
     }
-    qp_.state = IBV_QPS_ERR;
-    raise(status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    if (break_responder()) {
+        raise(status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    }
     return fail(request, status, reason);
 }
 
@@ -414,10 +429,10 @@ Delivery::Outcome Delivery::reject_receive(Request& request, ibv_wc_status statu
     if (!finish()) {
         return Outcome::Failed;
     }
-    qp_.state = IBV_QPS_ERR;
+    const bool is_broken = break_responder();
     if (receives().head != receives().tail) {
         complete_receive(request, status);
-    } else {
+    } else if (is_broken) {
         raise(IBV_EVENT_QP_FATAL);
     }
     slot_.announce_async_event();
@@ -454,8 +469,9 @@ void Delivery::fail_transfer(Request& request) {
         fail(request, IBV_WC_LOC_PROT_ERR, "the buffer is gone");
         return;
     }
-    qp_.state = IBV_QPS_ERR;
-    raise(IBV_EVENT_QP_ACCESS_ERR);
+    if (break_responder()) {
+        raise(IBV_EVENT_QP_ACCESS_ERR);
+    }
     if (connection_.reliable) {
         fail(request, IBV_WC_REM_ACCESS_ERR, "the responder's buffer is gone");
     }

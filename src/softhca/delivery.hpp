@@ -60,12 +60,13 @@ private:
     Outcome reject(Request& request, ibv_wc_status status, const char* reason);
     Outcome reject_receive(Request& request, ibv_wc_status status, const char* reason);
     void fail_transfer(Request& request);
+    bool break_responder();
     void raise(ibv_event_type event);
 
     SharedReceiveQueue& receives() { return window_.at<SharedReceiveQueue>(qp_.receive_queue); }
     bool link_is_cut() const { return slot_.cut || context_.faults().cut(); }
     const Route& route_of(const Request& request) const {
-        return connection_.reliable ? connection_.route : request.route;
+        return connection_.has_one_peer() ? connection_.route : request.route;
     }
 
     Context& context_;

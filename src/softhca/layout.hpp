@@ -14,7 +14,7 @@
 
 namespace softhca {
 
-constexpr uint64_t kLayoutVersion = 0x736f667468636103;  // change with any structure in this file
+constexpr uint64_t kLayoutVersion = 0x736f667468636104;  // change with any structure in this file
 
 constexpr uint32_t kQpIndexBits = 14;  // a QP number is a slot number, then an index
 constexpr uint32_t kMaxQps = 1U << kQpIndexBits;
@@ -36,6 +36,10 @@ constexpr size_t kCacheLine = 64;
 constexpr uint32_t slot_of(uint32_t qp_number) {
     return qp_number >> kQpIndexBits < kSlots ? qp_number >> kQpIndexBits : 0;
 }
+
+// The two ends of mlx5's dynamically connected transport, which verbs calls one type.
+constexpr ibv_qp_type kDcInitiator = IBV_QPT_DRIVER;
+constexpr auto kDcTarget = static_cast<ibv_qp_type>(IBV_QPT_DRIVER - 1);
 
 using Offset = uint32_t;  // within a window
 
@@ -187,6 +191,7 @@ struct alignas(kCacheLine) SharedQp {
     uint32_t peer_qp;
     uint32_t expected_psn;
     uint32_t qkey;
+    uint64_t dc_key;
     uint32_t access;
     uint32_t user_index;    // by which libmlx5 finds the queue pair of a completion
     uint32_t bytes_in_cqe;  // a message up to this size is delivered inside its completion

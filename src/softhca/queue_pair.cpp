@@ -9,9 +9,9 @@
 namespace softhca {
 namespace {
 
-const ibv_qp_init_attr& checked(const ibv_pd& pd, ibv_qp_init_attr& attributes) {
-    require(attributes.qp_type == IBV_QPT_RC || attributes.qp_type == IBV_QPT_UD, EOPNOTSUPP,
-            "only RC and UD queue pairs are supported");
+const ibv_qp_init_attr& checked(const ibv_pd& pd, ibv_qp_init_attr& attributes, bool is_dc) {
+    require(is_dc || attributes.qp_type == IBV_QPT_RC || attributes.qp_type == IBV_QPT_UD,
+            EOPNOTSUPP, "only RC and UD queue pairs are supported");
     for (const ibv_cq* cq : {attributes.send_cq, attributes.recv_cq}) {
         require(cq != nullptr && cq->context == pd.context, EINVAL,
                 "both completion queues must be given, and belong to the same context");
@@ -28,7 +28,7 @@ const ibv_qp_init_attr& checked(const ibv_pd& pd, ibv_qp_init_attr& attributes) 
 QueuePair::QueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes, const Mlx5QpSetup& mlx5)
     : ibv_qp{},
       owner_(Context::of(domain->context)),
-      initial_(checked(*domain, attributes)),
+      initial_(checked(*domain, attributes, mlx5.is_dc)),
       sends_(owner_, connection_, attributes) {
     context = domain->context;
     qp_context = attributes.qp_context;
@@ -45,13 +45,15 @@ QueuePair::QueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes, const Mlx5QpS
     connection_.qp_number = qp_num;
     connection_.user_index = mlx5.user_index;
     connection_.pd = pd->handle;
-    connection_.reliable = qp_type == IBV_QPT_RC;
+    connection_.reliable = qp_type != IBV_QPT_UD;
+    connection_.dynamic = mlx5.is_dc;
 
     // Peers look no further than the state, which is RESET.
     shared_ = &owner_.window().tables().qps[qp_num % kMaxQps];
     shared_->type = qp_type;
     shared_->pd = pd->handle;
     shared_->user_index = mlx5.user_index;
+    shared_->dc_key = mlx5.dc_key;
     shared_->bytes_in_cqe = mlx5.bytes_in_cqe;
     shared_->receive_cq = CompletionQueue::of(recv_cq).offset();
     shared_->receive_queue = (receives_ ? *receives_ : Srq::of(srq).queue()).offset();
@@ -112,7 +114,7 @@ void QueuePair::publish(int mask) {
     shared_->peer_port = connection_.route.destination;
     shared_->gid_type = connection_.route.gid_type;
     shared_->peer_qp = attributes.dest_qp_num;
-    shared_->read_depth = attributes.max_dest_rd_atomic;
+    shared_->read_depth = connection_.dynamic ? kMaxReadDepth : attributes.max_dest_rd_atomic;
     shared_->rnr_timer = attributes.min_rnr_timer;
     if ((mask & IBV_QP_RQ_PSN) != 0) {
         shared_->expected_psn = attributes.rq_psn;

@@ -16,6 +16,8 @@ struct Mlx5QpSetup {
     Mlx5Buffer receives;
     uint32_t user_index = 0;    // see SharedQp
     uint32_t bytes_in_cqe = 0;  // likewise
+    bool is_dc = false;
+    uint64_t dc_key = 0;  // of a target
 };
 
 class QueuePair final : public ibv_qp, private Engine::Client {

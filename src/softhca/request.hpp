@@ -30,9 +30,10 @@ struct Request {
     uint64_t compare_add;
     uint64_t swap;
 
-    Route route;  // this and the next two are for datagrams
+    Route route;  // this and the next three are for datagrams and DC
     uint32_t remote_qp;
     uint32_t qkey;
+    uint64_t dc_key;
 
     ibv_wc_status status;
     Nanos due;     // of the next step, execution or completion; 0 for at once
@@ -64,11 +65,18 @@ struct Connection {
     uint32_t user_index = 0;  // see SharedQp
     uint32_t pd = 0;
     bool reliable = false;
+    bool dynamic = false;  // DC, which is reliable too
     const Port* port = nullptr;
     uint16_t pkey = 0;
     Route route{};
     uint32_t psn = 0;
     ibv_qp_attr attributes{};  // as last set
+
+    // Otherwise each request names its own destination.
+    bool has_one_peer() const { return reliable && !dynamic; }
+    uint32_t peer_of(const Request& request) const {
+        return has_one_peer() ? attributes.dest_qp_num : request.remote_qp;
+    }
 };
 
 constexpr uint32_t k24Bits = 0xffffff;  // the width of QP and packet sequence numbers

@@ -62,7 +62,7 @@ SendQueue::SendQueue(Context& context, Connection& connection, const ibv_qp_init
       capacity_(checked(attributes.cap, context.config())),
       signal_all_(attributes.sq_sig_all != 0),
       adversarial_(context.config().adversarial),
-      reorders_(adversarial_ && attributes.qp_type == IBV_QPT_RC),
+      reorders_(adversarial_ && attributes.qp_type != IBV_QPT_UD),
       routing_(reorders_ ? context.config().adaptive_routing : AdaptiveRouting::Off),
       random_(context.config().seed,
               context.new_handle() * kSlots + context.engine().slot_number()),
@@ -192,14 +192,15 @@ Nanos SendQueue::route_adaptively() {
     constexpr uint32_t kReach = 256;
     constexpr double kRepeated = 1.0 / 16;
     constexpr Nanos kLongestRepeat = kMillisecond;
-    const uint32_t peer = connection_.attributes.dest_qp_num;
+    const uint32_t peer = next_ != end_ ? connection_.peer_of(at(next_)) : 0;
     Nanos wake = kNever;
     Nanos earlier = starved_since_ != 0 ? kNever : 0;  // when all before the request have arrived
     const bool relaxed_only = routing_ == AdaptiveRouting::Off;
     bool fetching = overdue_reads_ > 0;
     for (uint32_t position = next_; position != end_ && position - next_ < kReach; ++position) {
         Request& request = at(position);
-        if (halted_ || (fetching && request.has(IBV_SEND_FENCE)) ||
+        if (halted_ || connection_.peer_of(request) != peer ||
+            (fetching && request.has(IBV_SEND_FENCE)) ||
             (relaxed_only && request.opcode != IBV_WR_RDMA_WRITE)) {
             break;
         }
@@ -228,17 +229,25 @@ Nanos SendQueue::route_adaptively() {
     return wake;
 }
 
+// A DC initiator serves one target at a time, in the order of its queue.
 Nanos SendQueue::execute_reliable() {
-    if (halted_ || next_ == end_) {
-        return kNever;
+    while (!halted_ && next_ != end_) {
+        if (!is_due(at(next_))) {
+            return at(next_).due;
+        }
+        const uint32_t peer = connection_.peer_of(at(next_));
+        const Nanos wake = execute_run(peer);
+        if (next_ == end_ || connection_.peer_of(at(next_)) == peer) {
+            return wake;
+        }
     }
-    if (!is_due(at(next_))) {
-        return at(next_).due;
-    }
-    const uint32_t peer = connection_.attributes.dest_qp_num;
+    return kNever;
+}
+
+Nanos SendQueue::execute_run(uint32_t peer) {
     Delivery delivery(context_, connection_, random_, peer, window_of(peer));
     Nanos wake = kNever;
-    while (next_ != end_ && !halted_) {
+    while (next_ != end_ && !halted_ && connection_.peer_of(at(next_)) == peer) {
         Request& request = at(next_);
         if (!is_due(request)) {
             wake = request.due;
@@ -333,7 +342,7 @@ Nanos SendQueue::retire() {
             return request.due;
         }
         if (request.overdue) {
-            const uint32_t peer = connection_.attributes.dest_qp_num;
+            const uint32_t peer = connection_.peer_of(request);
             Delivery(context_, connection_, random_, peer, window_of(peer)).serve_overdue(request);
             --overdue_reads_;
         }

@@ -45,6 +45,7 @@ private:
 
     Nanos route_adaptively();
     Nanos execute_reliable();
+    Nanos execute_run(uint32_t peer);
     Nanos execute_datagrams();
     Nanos wait_for_receive(Request& request, uint8_t timer_code);
     Nanos wait_for_answer(Request& request, const char* silence);

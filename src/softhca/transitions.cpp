@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 
 #include "softhca/report.hpp"
@@ -41,7 +42,32 @@ constexpr std::array kTransitions{
     Transition{IBV_QPS_RTS, IBV_QPS_RTS, {0, kRcRunning}, {0, kUdRunning}},
 };
 
+// As in Linux's mlx5 driver. A target never leaves RTR.
+std::optional<Masks> dc_masks_for(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
+    constexpr int kPlace = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+    const bool is_target = type == kDcTarget;
+    if (from == IBV_QPS_RESET && to == IBV_QPS_INIT) {
+        return Masks{is_target ? kRcInit : kPlace, 0};
+    }
+    if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) {
+        return is_target ? Masks{IBV_QP_PATH_MTU | IBV_QP_AV | IBV_QP_MIN_RNR_TIMER, 0}
+                         : Masks{IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV};
+    }
+    require(!is_target, EINVAL, "a DC target only goes from RESET through INIT to RTR");
+    if (from == IBV_QPS_INIT && to == IBV_QPS_INIT) {
+        return Masks{0, kPlace};
+    }
+    if ((from == IBV_QPS_RTR || from == IBV_QPS_RTS) && to == IBV_QPS_RTS) {
+        return Masks{from == IBV_QPS_RTR ? kRcSend : 0, IBV_QP_MIN_RNR_TIMER};
+    }
+    return std::nullopt;
+}
+
 Masks masks_for(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
+    if (const auto masks = type == kDcInitiator || type == kDcTarget ? dc_masks_for(type, from, to)
+                                                                     : std::nullopt) {
+        return *masks;
+    }
     if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) {
         return {0, 0};
     }
@@ -106,7 +132,11 @@ Connection with_changes(const Context& context, Connection connection, const ibv
         require(changes.path_mtu >= IBV_MTU_256, EINVAL, "path_mtu is not set");
         require(changes.ah_attr.port_num == attributes.port_num, EINVAL,
                 "ah_attr.port_num is not the queue pair's port");
-        connection.route = port.resolve(changes.ah_attr);
+        ibv_ah_attr address = changes.ah_attr;
+        if (connection.dynamic && address.grh.sgid_index < port.gids().size()) {
+            address.grh.dgid = port.gids()[address.grh.sgid_index].gid;  // only this end counts
+        }
+        connection.route = port.resolve(address);
         attributes.ah_attr = changes.ah_attr;
     }
     if ((mask & IBV_QP_SQ_PSN) != 0) {

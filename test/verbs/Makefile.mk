@@ -10,7 +10,7 @@ verbs_tests_SOURCES = \
 verbs_tests_CXXFLAGS = $(TEST_CXXFLAGS)
 verbs_tests_LDADD = libcatch_main.la -libverbs
 if BUILD_CONNECTX
-verbs_tests_SOURCES += test/verbs/connectx_test.cpp
+verbs_tests_SOURCES += test/verbs/connectx_test.cpp test/verbs/dc_test.cpp
 verbs_tests_LDADD += -lmlx5
 endif
 

@@ -84,6 +84,14 @@ uint32_t room_in_cqe(CompletionQueue& queue) {
     return queue.shared().mlx5.stride / 2;
 }
 
+// The extended answer goes on with a mask and its own length.
+void answer_create_qp(const Command& command, const ib_uverbs_ex_create_qp& in, uint32_t handle,
+                      uint32_t number) {
+    command.put(kOut, std::array<uint32_t, 10>{handle, number, in.max_send_wr, in.max_recv_wr,
+                                               in.max_send_sge, in.max_recv_sge, in.max_inline_data,
+                                               0, 0, 10 * sizeof(uint32_t)});
+}
+
 }  // namespace
 
 int Driver::invoke(const Command& command) {
@@ -154,7 +162,9 @@ void Driver::query_device(const Command& command) {
     out.phys_port_cnt = device.phys_port_cnt;
     answer.response_length = std::min<size_t>(sizeof answer, command.size_of(kOut));
     command.put(kOut, answer);
-    command.put(kMlx5Out, mlx5_ib_query_device_resp{});
+    mlx5_ib_query_device_resp mlx5{};
+    mlx5.flags = MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT;
+    command.put(kMlx5Out, mlx5);
 }
 
 void Driver::query_port(const Command& command) {
@@ -327,8 +337,9 @@ uint32_t Driver::choose_register() const {
 }
 
 void Driver::create_qp(const Command& command) {
-    constexpr uint32_t kKnownFlags =
-        MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_BFREG_INDEX;
+    constexpr uint32_t kDcFlags = MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_TYPE_DCI;
+    constexpr uint32_t kKnownFlags = MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE |
+                                     MLX5_QP_FLAG_BFREG_INDEX | kDcFlags;
     const auto in = either_form<ib_uverbs_create_qp, ib_uverbs_ex_create_qp>(command);
     const auto mlx5 = command.get<mlx5_ib_create_qp>(kMlx5In);
     const bool dynamic = (mlx5.flags & MLX5_QP_FLAG_BFREG_INDEX) != 0;
@@ -336,6 +347,14 @@ void Driver::create_qp(const Command& command) {
             EOPNOTSUPP, "the model lacks a feature that the queue pair asks for");
     require(!dynamic || mlx5.bfreg_index < kDynamicRegisters, EINVAL, "no such doorbell register");
     require(in.max_send_sge <= kMaxSge, EINVAL, "max_send_sge is above max_sge");
+    const bool is_dc = in.qp_type == IBV_QPT_DRIVER;
+    require(std::popcount(mlx5.flags & kDcFlags) == (is_dc ? 1 : 0), EINVAL,
+            "IBV_QPT_DRIVER is for a DC target or a DC initiator");
+    require(!is_dc || config().dc, EOPNOTSUPP, "the adapter has no DC");
+    if ((mlx5.flags & MLX5_QP_FLAG_TYPE_DCT) != 0) {
+        create_dc_target(command);
+        return;
+    }
 
     CompletionQueue& send_cq = *entry_of(cqs_, in.send_cq_handle).object;
     CompletionQueue& receive_cq = *entry_of(cqs_, in.recv_cq_handle).object;
@@ -349,10 +368,11 @@ void Driver::create_qp(const Command& command) {
     // A slot of the send queue is a basic block, and a WQE may be of any size.
     attributes.cap = {mlx5.sq_wqe_count, mlx5.rq_wqe_count, kMaxSge,
                       receive_stride / uint32_t{sizeof(mlx5_wqe_data_seg)}, kLargestWqe};
-    const bool scatters = (mlx5.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0 && in.qp_type == IBV_QPT_RC;
+    const bool scatters = (mlx5.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0 && in.qp_type != IBV_QPT_UD;
     const Mlx5QpSetup setup{{mlx5.buf_addr, mlx5.db_addr, mlx5.rq_wqe_count, receive_stride},
                             mlx5.uidx,
-                            scatters ? room_in_cqe(receive_cq) : 0};
+                            scatters ? room_in_cqe(receive_cq) : 0,
+                            is_dc};
     auto& [handle, entry] = create(qps_, [&](Events& events) {
         events.user_handle = in.user_handle;
         attributes.qp_context = &events;
@@ -375,15 +395,34 @@ void Driver::create_qp(const Command& command) {
     }
     doorbells_->add(entry.ring);
 
-    // The extended answer goes on with a mask and its own length.
-    command.put(kOut, std::array<uint32_t, 10>{handle, entry.object->qp_num, in.max_send_wr,
-                                               in.max_recv_wr, in.max_send_sge, in.max_recv_sge,
-                                               in.max_inline_data, 0, 0, 10 * sizeof(uint32_t)});
+    answer_create_qp(command, in, handle, entry.object->qp_num);
     mlx5_ib_create_qp_resp placed{};
     // libmlx5 also numbers the two registers of each UAR that are not for doorbells.
     placed.bfreg_index =
         doorbell / kRegistersInUar * 2 * kRegistersInUar + doorbell % kRegistersInUar;
     command.put(kMlx5Out, placed);
+}
+
+// It has no queue of its own, and tells its number only once it is in RTR.
+void Driver::create_dc_target(const Command& command) {
+    const auto in = either_form<ib_uverbs_create_qp, ib_uverbs_ex_create_qp>(command);
+    const auto mlx5 = command.get<mlx5_ib_create_qp>(kMlx5In);
+    require(in.is_srq != 0, EINVAL, "a DC target needs an SRQ");
+    CompletionQueue& cq = *entry_of(cqs_, in.recv_cq_handle).object;
+    const Mlx5QpSetup setup{{},
+                            mlx5.uidx,
+                            (mlx5.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0 ? room_in_cqe(cq) : 0,
+                            true,
+                            mlx5.access_key};
+    const auto& created = create(qps_, [&](Events& events) {
+        events.user_handle = in.user_handle;
+        ibv_qp_init_attr attributes{
+            &events, &cq, &cq, entry_of(srqs_, in.srq_handle).object.get(), {}, kDcTarget, 0};
+        return std::make_unique<QueuePair>(entry_of(domains_, in.pd_handle).object.get(),
+                                           attributes, setup);
+    });
+    answer_create_qp(command, in, created.first, 0);
+    command.put(kMlx5Out, mlx5_ib_create_qp_resp{});
 }
 
 void Driver::modify_qp(const Command& command) {
@@ -392,9 +431,19 @@ void Driver::modify_qp(const Command& command) {
     copy_qp_attributes(changes, in);
     copy_path(changes.ah_attr, in.dest);
     copy_global_route(changes.ah_attr.grh, in.dest);
-    doorbells_->modify(entry_of(qps_, in.qp_handle).ring, changes, static_cast<int>(in.attr_mask));
+    QpEntry& entry = entry_of(qps_, in.qp_handle);
+    mlx5_ib_modify_qp_resp mlx5{};
+    if (entry.object->qp_type == kDcTarget) {
+        require(config().atomics || (in.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC) == 0,
+                EOPNOTSUPP, "the adapter has no atomic operations");
+        entry.object->modify(changes, static_cast<int>(in.attr_mask));
+        mlx5.response_length = sizeof mlx5;
+        mlx5.dctn = entry.object->qp_num;
+    } else {
+        doorbells_->modify(entry.ring, changes, static_cast<int>(in.attr_mask));
+    }
     command.put(kOut, ib_uverbs_ex_modify_qp_resp{0, sizeof(ib_uverbs_ex_modify_qp_resp)});
-    command.put(kMlx5Out, mlx5_ib_modify_qp_resp{});
+    command.put(kMlx5Out, mlx5);
 }
 
 void Driver::query_qp(const Command& command) {
@@ -414,7 +463,9 @@ void Driver::query_qp(const Command& command) {
 void Driver::destroy_qp(const Command& command) {
     const uint32_t handle = command.get<ib_uverbs_destroy_qp>(kIn).qp_handle;
     QpEntry& entry = entry_of(qps_, handle);
-    doorbells_->remove(entry.ring);
+    if (entry.object->qp_type != kDcTarget) {
+        doorbells_->remove(entry.ring);
+    }
     if (entry.doorbell) {
         --register_users_[*entry.doorbell];
     }

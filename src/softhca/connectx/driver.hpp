@@ -114,6 +114,7 @@ private:
     void query_srq(const Command& command);
     void destroy_srq(const Command& command);
     void create_qp(const Command& command);
+    void create_dc_target(const Command& command);
     void modify_qp(const Command& command);
     void query_qp(const Command& command);
     void destroy_qp(const Command& command);

@@ -101,6 +101,7 @@ void read_address_vector(Segments& segments, Request& request, const Connection&
     request.remote_qp = be32toh(vector.dqp_dct) & k24Bits;
     const uint32_t qkey = be32toh(vector.key.qkey.qkey);
     request.qkey = (qkey & kUseOwnQkey) != 0 ? connection.attributes.qkey : qkey;
+    request.dc_key = be64toh(vector.key.dc_key);
 }
 
 void read_remote_operands(Segments& segments, Request& request) {
@@ -178,9 +179,10 @@ void Wqe::decode(SendQueue& queue, const Connection& connection, Context& contex
             require(connection.reliable || request.is_send(), EINVAL, "UD can only send");
             require(!request.is_atomic() || context.config().atomics, EINVAL,
                     "the adapter has no atomic operations");
-            if (!connection.reliable) {
+            if (!connection.has_one_peer()) {
                 read_address_vector(segments, request, connection);
-            } else if (!request.is_send()) {
+            }
+            if (!request.is_send()) {
                 read_remote_operands(segments, request);
             }
             read_data(segments, request, queue.inline_data(request));
