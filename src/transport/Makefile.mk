@@ -5,6 +5,8 @@ libib_rma_core_la_SOURCES += \
     src/transport/completion_queue.hpp \
     src/transport/device_barriers.hpp \
     src/transport/implementations.hpp \
+    src/transport/mlx5_dc_initiator.cpp \
+    src/transport/mlx5_dc_initiator.hpp \
     src/transport/mlx5_transport.cpp \
     src/transport/mlx5_transport.hpp \
     src/transport/receive_queue.cpp \

@@ -2,7 +2,7 @@
 // branch or two, and no virtual call.
 #pragma once
 
-#include "transport/mlx5_transport.hpp"
+#include "transport/mlx5_dc_initiator.hpp"
 
 namespace ib_rma {
 
@@ -13,6 +13,9 @@ template <class Use>
     }
     if (qp.implementation() == Implementation::kVerbs) [[likely]] {
         return use(static_cast<VerbsQueuePair&>(qp));
+    }
+    if (qp.implementation() == Implementation::kMlx5Dc) {
+        return use(static_cast<Mlx5DcInitiator&>(qp));
     }
     return use(qp);
 }

@@ -1,13 +1,16 @@
 #include "transport/mlx5_transport.hpp"
 
 #include "memory/locked_memory.hpp"
+#include "transport/mlx5_dc_initiator.hpp"
 
 namespace ib_rma {
 namespace {
 
-// A control segment, a remote address and the most inline data, in whole blocks.
-constexpr size_t longest_wqe(size_t max_inline) {
-    return round_up(std::max<size_t>(36 + max_inline, 48 + 16 * kMaxSge), Mlx5QueuePair::kBlock);
+// A control segment, a target's address, a remote address and the most inline data, in whole
+// blocks.
+constexpr size_t longest_wqe(size_t address_bytes, size_t max_inline) {
+    return round_up(address_bytes + std::max<size_t>(36 + max_inline, 48 + 16 * kMaxSge),
+                    Mlx5QueuePair::kBlock);
 }
 
 ibv_wc_status status_of(uint8_t syndrome) {
@@ -137,6 +140,38 @@ std::unique_ptr<QueuePair> Mlx5Interface::create_queue_pair(const PortAddress& /
     return std::make_unique<Mlx5QueuePair>(*this);
 }
 
+void Mlx5Interface::open_dc(Mlx5CreateQp create_qp, AddressHandles& routes) {
+    if (srq() == nullptr) {
+        empty_srq_ = adapter().create_srq(1);
+    }
+    dct_ = adapter().create_dc_target(create_qp, cq().get(), empty_srq_ ? empty_srq_.get() : srq(),
+                                      config().dc_key);
+    dc_target_ = dct_->qp_num;
+    create_qp_ = create_qp;
+    routes_ = &routes;
+}
+
+std::unique_ptr<QueuePair> Mlx5Interface::create_dc_initiator() {
+    return dct_ ? std::make_unique<Mlx5DcInitiator>(*this) : nullptr;
+}
+
+CreatedQueuePair Mlx5Interface::create_dci() const {
+    return adapter().create_dc_initiator(create_qp_, queue_pair_config(),
+                                         timeout_code(config().peer_timeout));
+}
+
+const mlx5_wqe_av& Mlx5Interface::address_vector_of(const PortAddress& port) const {
+    if (!dc_reaches(adapter().address(), port)) {
+        fail("DC was tried from ", adapter().describe(), " to a port of another MTU or subnet (",
+             to_string(port), "). Report this.");
+    }
+    mlx5dv_ah route{};
+    mlx5dv_obj object{};
+    object.ah = {routes_->to(port), &route};
+    init_object(object, MLX5DV_OBJ_AH);
+    return *route.av;
+}
+
 // Anything but a receive that succeeded.
 WorkCompletion Mlx5Interface::translate(const mlx5_cqe64& cqe) {
     const int opcode = cqe.op_own >> 4;
@@ -195,21 +230,33 @@ bool Mlx5Interface::poll_one(WorkCompletion& completion) {
 
 Mlx5QueuePair::Mlx5QueuePair(Mlx5Interface& interface)
     : VerbsQueuePair(interface), doorbell_(interface.doorbell_), interface_(interface) {
+    take_over_queue(0);
+}
+
+Mlx5QueuePair::Mlx5QueuePair(Mlx5Interface& interface, CreatedQueuePair created,
+                             size_t address_bytes)
+    : VerbsQueuePair(interface, std::move(created)),
+      doorbell_(interface.doorbell_),
+      interface_(interface) {
+    take_over_queue(address_bytes);
+}
+
+void Mlx5QueuePair::take_over_queue(size_t address_bytes) {
     mlx5dv_qp queues{};
     mlx5dv_obj object{};
     object.qp = {handle(), &queues};
-    interface.init_object(object, MLX5DV_OBJ_QP);
-    if (interface.register_ == nullptr) {
-        interface.register_ = queues.bf.reg;
+    interface_.init_object(object, MLX5DV_OBJ_QP);
+    if (interface_.register_ == nullptr) {
+        interface_.register_ = queues.bf.reg;
         doorbell_ = {address_of(queues.bf.reg), queues.bf.size};
     }
     expect(
-        queues.bf.reg == interface.register_ && (address_of(queues.bf.reg) & queues.bf.size) == 0,
+        queues.bf.reg == interface_.register_ && (address_of(queues.bf.reg) & queues.bf.size) == 0,
         "a queue pair with a doorbell register that is not its thread domain's");
     // So a full send queue needs no check of its own.
-    const size_t longest = longest_wqe(max_inline_);
+    const size_t longest = longest_wqe(address_bytes, max_inline_);
     expect(queues.sq.stride == kBlock &&
-               queues.sq.wqe_cnt * kBlock >= longest * interface.send_depth(),
+               queues.sq.wqe_cnt * kBlock >= longest * interface_.send_depth(),
            "a send queue that is too short");
     implementation_ = Implementation::kMlx5;
     number_ = htobe32(address_.qpn << 8);

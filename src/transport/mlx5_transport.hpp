@@ -32,6 +32,9 @@ public:
                   Mlx5InitObject init_object);
 
     std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) override;
+    // Gives it a target, and lets it make initiators. Throws if the adapter has no DC.
+    void open_dc(Mlx5CreateQp create_qp, AddressHandles& routes);
+    std::unique_ptr<QueuePair> create_dc_initiator() override;
     bool add_receive_buffers(uint32_t count) override;
     void arm(Arming wanted) override;
     bool poll_one(WorkCompletion& completion) override;
@@ -64,6 +67,7 @@ public:
 
 private:
     friend class Mlx5QueuePair;
+    friend class Mlx5DcInitiator;
     struct Consuming {  // NOLINT(*-special-member-functions): never copied
         ~Consuming() { interface.consume_cqe(); }
         Mlx5Interface& interface;
@@ -120,6 +124,8 @@ private:
     }
     void add_slab(PinnedBuffer slab, uint32_t count);
     void disown_completions(uint32_t qpn) override;
+    CreatedQueuePair create_dci() const;
+    const mlx5_wqe_av& address_vector_of(const PortAddress& port) const;
     void init_object(mlx5dv_obj object, uint64_t type) const;
 
     mlx5_cqe64* cqe_ = nullptr;
@@ -145,9 +151,14 @@ private:
     std::unordered_map<uint32_t, Mlx5QueuePair*> signalling_;  // by number
     Mlx5QueuePair* last_signalling_ = nullptr;
     std::array<std::byte, kMaxInline + MLX5_SEND_WQE_BB> spill_{};
+
+    Mlx5CreateQp create_qp_ = nullptr;  // these are for DC
+    AddressHandles* routes_ = nullptr;
+    SharedReceiveQueue empty_srq_;  // a target needs one, even for RDMA alone
+    QueuePairHandle dct_;
 };
 
-class Mlx5QueuePair final : public VerbsQueuePair {
+class Mlx5QueuePair : public VerbsQueuePair {
 public:
     static constexpr size_t kBlock = MLX5_SEND_WQE_BB;
 
@@ -185,80 +196,25 @@ public:
         return post(1, 0, false, [&] { return WorkRequest{opcode, true, {&piece, 1}, remote}; });
     }
 
-private:
-    friend class Mlx5Interface;
-    static constexpr size_t kSegment = 16;
+protected:
+    // Of another type than RC, whose WQEs are longer by so much.
+    Mlx5QueuePair(Mlx5Interface& interface, CreatedQueuePair created, size_t address_bytes);
 
-    template <class Segment>
-    static std::byte* put(std::byte* place, const Segment& segment) {
-        std::memcpy(place, &segment, sizeof(segment));
-        return place + sizeof(segment);
-    }
-    static uint32_t code_of(Opcode opcode) {
-        switch (opcode) {
-            case Opcode::kWrite:
-                return MLX5_OPCODE_RDMA_WRITE;
-            case Opcode::kSend:
-                return MLX5_OPCODE_SEND;
-            case Opcode::kRead:
-                return MLX5_OPCODE_RDMA_READ;
-            case Opcode::kCompareSwap:
-                return MLX5_OPCODE_ATOMIC_CS;
-            default:
-                return MLX5_OPCODE_ATOMIC_FA;
-        }
-    }
+    const Mlx5Interface& interface() const { return interface_; }
+    const std::byte* next_wqe() const { return wqe_; }
 
-    // Into contiguous memory. Returns its size in blocks.
-    [[gnu::always_inline]] size_t write_wqe(std::byte* wqe, const WorkRequest& work,
-                                            bool signals) const {
-        std::byte* next = wqe + sizeof(mlx5_wqe_ctrl_seg);
-        if (work.opcode != Opcode::kSend) {
-            next = put(next, htobe64(work.remote.address));
-            next = put(next, htobe64(uint64_t{work.remote.rkey} << 32));
-        }
-        if (work.opcode >= Opcode::kCompareSwap) {
-            const bool adds = work.opcode == Opcode::kFetchAdd;
-            next = put(next, htobe64(adds ? work.compare_or_add : work.swap));
-            next = put(next, htobe64(adds ? 0 : work.compare_or_add));
-        }
-        if (work.is_inline) {
-            const Sge& piece = work.local.front();
-            next = put(next, htobe32(piece.length | MLX5_INLINE_SEG));
-            next = put_bytes(next, {to_pointer(piece.address), piece.length});
-        } else {
-            for (const Sge& piece : work.local) {
-                IB_RMA_ASSERT(piece.length != 0);  // which would mean 2 GiB
-                next = put(next, htobe32(piece.length & ~MLX5_INLINE_SEG));
-                next = put(next, htobe32(piece.lkey));
-                next = put(next, htobe64(piece.address));
-            }
-        }
-        const auto segments = static_cast<uint32_t>((next - wqe + kSegment - 1) / kSegment);
-        next = put(wqe, htobe32(uint32_t{index_} << 8 | code_of(work.opcode)));
-        next = put(next, number_ | htobe32(segments));
-        put(next, htobe64(signals ? uint64_t{MLX5_WQE_CTRL_CQ_UPDATE} << 32 : 0) |
-                      htobe64(work.is_solicited ? uint64_t{MLX5_WQE_CTRL_SOLICITED} << 32 : 0));
-        return (segments * kSegment + kBlock - 1) / kBlock;
-    }
-    [[gnu::always_inline]] size_t append(const WorkRequest& work, bool signals) {
+    [[gnu::always_inline]] size_t append(const WorkRequest& work, bool signals,
+                                         const mlx5_wqe_av* target = nullptr) {
         constexpr size_t kMostInlineInBlock = kBlock - 2 * kSegment - sizeof(uint32_t);
-        const bool is_one_block = work.local.size() == 1 &&
+        const bool is_one_block = target == nullptr && work.local.size() == 1 &&
                                   (!work.is_inline || work.local[0].length <= kMostInlineInBlock);
         const bool may_wrap = !is_one_block && wqe_ > last_roomy_;
-        const size_t blocks = write_wqe(may_wrap ? spill() : wqe_, work, signals);
+        const size_t blocks = write_wqe(may_wrap ? spill() : wqe_, work, signals, target);
         if (may_wrap) [[unlikely]] {
             copy_spilled(blocks);
         }
         advance(blocks);
         return blocks;
-    }
-    void advance(size_t blocks) {
-        index_ += blocks;
-        wqe_ += blocks * kBlock;
-        if (wqe_ >= end_) [[unlikely]] {
-            wqe_ -= end_ - begin_;
-        }
     }
     // `wqe` is the last of those that are new.
     [[gnu::always_inline]] void ring(const std::byte* wqe, size_t blocks, bool is_alone) {
@@ -293,6 +249,75 @@ private:
         }
         sequences_[static_cast<size_t>(wqe_ - begin_) / kBlock] = static_cast<uint16_t>(sequence);
         newest_sequence_ = sequence;
+    }
+
+private:
+    friend class Mlx5Interface;
+    static constexpr size_t kSegment = 16;
+
+    void take_over_queue(size_t address_bytes);
+
+    template <class Segment>
+    static std::byte* put(std::byte* place, const Segment& segment) {
+        std::memcpy(place, &segment, sizeof(segment));
+        return place + sizeof(segment);
+    }
+    static uint32_t code_of(Opcode opcode) {
+        switch (opcode) {
+            case Opcode::kWrite:
+                return MLX5_OPCODE_RDMA_WRITE;
+            case Opcode::kSend:
+                return MLX5_OPCODE_SEND;
+            case Opcode::kRead:
+                return MLX5_OPCODE_RDMA_READ;
+            case Opcode::kCompareSwap:
+                return MLX5_OPCODE_ATOMIC_CS;
+            default:
+                return MLX5_OPCODE_ATOMIC_FA;
+        }
+    }
+
+    // Into contiguous memory. Returns its size in blocks.
+    [[gnu::always_inline]] size_t write_wqe(std::byte* wqe, const WorkRequest& work, bool signals,
+                                            const mlx5_wqe_av* target) const {
+        std::byte* next = wqe + sizeof(mlx5_wqe_ctrl_seg);
+        if (target != nullptr) {
+            next = put(next, *target);
+        }
+        if (work.opcode != Opcode::kSend) {
+            next = put(next, htobe64(work.remote.address));
+            next = put(next, htobe64(uint64_t{work.remote.rkey} << 32));
+        }
+        if (work.opcode >= Opcode::kCompareSwap) {
+            const bool adds = work.opcode == Opcode::kFetchAdd;
+            next = put(next, htobe64(adds ? work.compare_or_add : work.swap));
+            next = put(next, htobe64(adds ? 0 : work.compare_or_add));
+        }
+        if (work.is_inline) {
+            const Sge& piece = work.local.front();
+            next = put(next, htobe32(piece.length | MLX5_INLINE_SEG));
+            next = put_bytes(next, {to_pointer(piece.address), piece.length});
+        } else {
+            for (const Sge& piece : work.local) {
+                IB_RMA_ASSERT(piece.length != 0);  // which would mean 2 GiB
+                next = put(next, htobe32(piece.length & ~MLX5_INLINE_SEG));
+                next = put(next, htobe32(piece.lkey));
+                next = put(next, htobe64(piece.address));
+            }
+        }
+        const auto segments = static_cast<uint32_t>((next - wqe + kSegment - 1) / kSegment);
+        next = put(wqe, htobe32(uint32_t{index_} << 8 | code_of(work.opcode)));
+        next = put(next, number_ | htobe32(segments));
+        put(next, htobe64(signals ? uint64_t{MLX5_WQE_CTRL_CQ_UPDATE} << 32 : 0) |
+                      htobe64(work.is_solicited ? uint64_t{MLX5_WQE_CTRL_SOLICITED} << 32 : 0));
+        return (segments * kSegment + kBlock - 1) / kBlock;
+    }
+    void advance(size_t blocks) {
+        index_ += blocks;
+        wqe_ += blocks * kBlock;
+        if (wqe_ >= end_) [[unlikely]] {
+            wqe_ -= end_ - begin_;
+        }
     }
     void begin_signalling();
     int post_longer(Opcode opcode, std::span<const std::byte> data, RemoteAddress remote);

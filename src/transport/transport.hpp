@@ -18,7 +18,7 @@
 
 namespace ib_rma {
 
-enum class Implementation : uint8_t { kOther, kVerbs, kMlx5 };
+enum class Implementation : uint8_t { kOther, kVerbs, kMlx5, kMlx5Dc };
 
 // What one end must know of the other to connect to it. It travels in a handshake.
 struct QueuePairAddress {
@@ -50,7 +50,8 @@ public:
     virtual bool probe_on_keepalive_qp() = 0;
 
     // Of a DC initiator, and only while it has nothing outstanding: where its requests go from now
-    // on. It is never connected, and one that has failed is destroyed. May throw NoRoute.
+    // on. It is never connected, and one that has failed is destroyed. The port must be one that
+    // dc_reaches(). May throw NoRoute.
     virtual void aim(const PortAddress& /*port*/, uint32_t /*dc_target*/, uint64_t /*key*/) {}
 
     // The last request completes with `sequence`, if it is signalled. After an error all complete.
@@ -114,7 +115,8 @@ public:
 
     // Dynamically connected (DC) transport. Any initiator that knows the key reaches the target,
     // with no handshake. Its packets complete here with the target's number, which is 0 if there is
-    // no DC, and do not tell who sent them.
+    // no DC, and do not tell who sent them. One that its sender broke off completes with an error,
+    // which harms nothing else. create_dc_initiator() may throw OutOfQueuePairs.
     uint32_t dc_target() const { return dc_target_; }
     virtual std::unique_ptr<QueuePair> create_dc_initiator() { return nullptr; }
 
@@ -194,6 +196,7 @@ public:
     virtual void take_events(int descriptor) = 0;
 
     std::string fallback_reason;  // why it is slower than the adapter should allow, if it is
+    std::string dc_failure;       // why it lacks a DC that the adapter offers, if it does
 
 private:
     const Adapter& adapter_;

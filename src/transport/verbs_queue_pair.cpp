@@ -110,6 +110,17 @@ bool VerbsInterface::add_receive_buffers(uint32_t count) {
     return true;
 }
 
+QueuePairConfig VerbsInterface::queue_pair_config() const {
+    return {.send_cq = cq_.get(),
+            .recv_cq = cq_.get(),
+            .srq = srq_.get(),
+            .send_depth = config_.send_depth,
+            .recv_depth = srq_ ? 0 : config_.receive_buffers,
+            .send_sge = std::min(kMaxSge, adapter_.limits().max_sge),
+            .inline_bytes = config_.inline_limit,
+            .domain = domain_.parent.get()};
+}
+
 std::unique_ptr<QueuePair> VerbsInterface::create_queue_pair(const PortAddress& /*peer*/) {
     return std::make_unique<VerbsQueuePair>(*this);
 }
@@ -169,22 +180,7 @@ VerbsQueuePair::VerbsQueuePair(VerbsInterface& interface) : interface_(interface
     } catch (const Error& error) {
         throw OutOfQueuePairs(error.what());
     }
-    auto [qp, granted] =
-        adapter.create_rc_qp({.send_cq = interface.cq_.get(),
-                              .recv_cq = interface.cq_.get(),
-                              .srq = interface.srq_.get(),
-                              .send_depth = config.send_depth,
-                              .recv_depth = own_buffers,
-                              .send_sge = std::min(kMaxSge, adapter.limits().max_sge),
-                              .inline_bytes = config.inline_limit,
-                              .domain = interface.domain_.parent.get()},
-                             Access::kAll);
-    qp_ = std::move(qp);
-    implementation_ = Implementation::kVerbs;
-    max_inline_ = std::min(granted.max_inline_data, config.inline_limit);
-    address_ = {qp_->qp_num, std::random_device()() & kMost24Bits,
-                keepalive_ ? keepalive_->qp->qp_num : 0};
-    interface.disown_completions(address_.qpn);
+    adopt(adapter.create_rc_qp(interface.queue_pair_config(), Access::kAll));
     if (own_receives_) {
         own_receives_->start(nullptr, qp_.get());
     }
@@ -192,6 +188,20 @@ VerbsQueuePair::VerbsQueuePair(VerbsInterface& interface) : interface_(interface
     request_.sg_list = &piece_;
     request_.num_sge = 1;
     request_.send_flags = IBV_SEND_INLINE;
+}
+
+VerbsQueuePair::VerbsQueuePair(VerbsInterface& interface, CreatedQueuePair created)
+    : interface_(interface) {
+    adopt(std::move(created));
+}
+
+void VerbsQueuePair::adopt(CreatedQueuePair created) {
+    qp_ = std::move(created.qp);
+    implementation_ = Implementation::kVerbs;
+    max_inline_ = std::min(created.granted.max_inline_data, interface_.config_.inline_limit);
+    address_ = {qp_->qp_num, std::random_device()() & kMost24Bits,
+                keepalive_ ? keepalive_->qp->qp_num : 0};
+    interface_.disown_completions(address_.qpn);
 }
 
 VerbsQueuePair::~VerbsQueuePair() {

@@ -40,6 +40,7 @@ protected:
     ArmableCq& cq() { return cq_; }
     ibv_srq* srq() const { return srq_.get(); }
     bool has_thread_domain() const { return domain_.parent != nullptr; }
+    QueuePairConfig queue_pair_config() const;
     // A new queue pair has this number, so any completion that bears it is an old one's.
     virtual void disown_completions(uint32_t qpn);
 
@@ -125,11 +126,15 @@ public:
     }
 
 protected:
+    // Takes over one of another type, with nothing posted.
+    VerbsQueuePair(VerbsInterface& interface, CreatedQueuePair created);
+
     ibv_qp* handle() const { return qp_.get(); }
 
 private:
     class KeepaliveQueuePair;
 
+    void adopt(CreatedQueuePair created);
     static void translate(const WorkRequest& work, ibv_send_wr& request) {
         request.opcode = static_cast<ibv_wr_opcode>(work.opcode);
         request.send_flags =

@@ -4,6 +4,7 @@ libib_rma_core_la_SOURCES += \
     src/verbs/adapter.hpp \
     src/verbs/address_handles.cpp \
     src/verbs/address_handles.hpp \
+    src/verbs/dynamic_connection.cpp \
     src/verbs/handles.hpp \
     src/verbs/inventory.cpp \
     src/verbs/inventory.hpp \

@@ -57,7 +57,8 @@ bool is_shortage(int error) {
 
 // On failure the result is empty and errno says why.
 CreatedQueuePair try_create_qp(ibv_pd* pd, bool has_atomics, ibv_qp_type type,
-                               const QueuePairConfig& config, uint32_t inline_bytes) {
+                               const QueuePairConfig& config, uint32_t inline_bytes,
+                               const std::function<ibv_qp*(ibv_qp_init_attr_ex*)>& by_driver) {
     ibv_qp_init_attr attributes{};
     attributes.send_cq = config.send_cq;
     attributes.recv_cq = config.recv_cq;
@@ -71,7 +72,7 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, bool has_atomics, ibv_qp_type type,
         attributes.cap.max_recv_sge = config.recv_sge;
     }
     // A driver that knows which operations will come makes smaller slots. Not all can be told.
-    if (type == IBV_QPT_RC) {
+    if (type != IBV_QPT_UD) {
         ibv_qp_init_attr_ex extended{};
         std::memcpy(&extended, &attributes, offsetof(ibv_qp_init_attr_ex, comp_mask));
         extended.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
@@ -80,8 +81,9 @@ CreatedQueuePair try_create_qp(ibv_pd* pd, bool has_atomics, ibv_qp_type type,
             IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
             (has_atomics ? IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
                          : 0);
-        if (QueuePairHandle qp{ibv_create_qp_ex(pd->context, &extended)};
-            qp || is_shortage(errno)) {
+        if (QueuePairHandle qp{by_driver ? by_driver(&extended)
+                                         : ibv_create_qp_ex(pd->context, &extended)};
+            qp || by_driver || is_shortage(errno)) {
             return {std::move(qp), extended.cap};
         }
     }
@@ -179,18 +181,22 @@ SharedReceiveQueue Adapter::create_srq(uint32_t depth, uint32_t sge, ibv_pd* dom
 }
 
 // Verbs has no query for the inline size, so the first refusal starts a bisection.
-CreatedQueuePair Adapter::create_qp(ibv_qp_type type, const QueuePairConfig& config) const {
-    std::atomic<uint32_t>& inline_limit = type == IBV_QPT_RC ? rc_inline_limit_ : ud_inline_limit_;
+CreatedQueuePair Adapter::create_qp(
+    ibv_qp_type type, const QueuePairConfig& config,
+    const std::function<ibv_qp*(ibv_qp_init_attr_ex*)>& by_driver) const {
+    const auto [sizes, kind] = type == IBV_QPT_RC   ? std::pair(&rc_inline_, "an RC queue pair")
+                               : type == IBV_QPT_UD ? std::pair(&ud_inline_, "a UD queue pair")
+                                                    : std::pair(&dc_inline_, "a DC initiator");
     const auto attempt = [&](uint32_t bytes) {
         return try_create_qp(config.domain != nullptr ? config.domain : pd(),
-                             limits_.atomics != IBV_ATOMIC_NONE, type, config, bytes);
+                             limits_.atomics != IBV_ATOMIC_NONE, type, config, bytes, by_driver);
     };
 
-    uint32_t refused = std::min(config.inline_bytes, inline_limit.load());
+    uint32_t refused = std::min(config.inline_bytes, sizes->limit.load());
     CreatedQueuePair created = attempt(refused);
     // A shortage of memory says nothing of the adapter's limit, and must not lower it for good.
     const bool short_of_memory = !created.qp && is_shortage(errno);
-    const bool is_known_size = short_of_memory && refused <= rc_inline_granted_;
+    const bool is_known_size = short_of_memory && refused <= sizes->granted;
     if (!created.qp && refused > 0 && !is_known_size && attempt(0).qp) {
         uint32_t accepted = 0;
         while (refused - accepted > 1) {
@@ -198,25 +204,23 @@ CreatedQueuePair Adapter::create_qp(ibv_qp_type type, const QueuePairConfig& con
             (attempt(middle).qp ? accepted : refused) = middle;
         }
         if (!short_of_memory) {
-            inline_limit = accepted;
+            sizes->limit = accepted;
         }
         created = attempt(accepted);
     }
     if (!created.qp) {
-        refuse_qp(errno, type == IBV_QPT_RC ? "an RC" : "a UD", config);
+        refuse_qp(errno, kind, config);
     }
-    if (type == IBV_QPT_RC && created.granted.max_inline_data > rc_inline_granted_) {
-        rc_inline_granted_ = created.granted.max_inline_data;
-    }
+    sizes->granted = std::max(sizes->granted.load(), created.granted.max_inline_data);
     return created;
 }
 
 void Adapter::refuse_qp(int error, const char* kind, const QueuePairConfig& config) const try {
-    refuse(error, concat("create ", kind, " queue pair for ", config.send_depth, " sends of ",
-                         config.send_sge, " elements and ",
-                         config.srq != nullptr ? 0 : config.recv_depth, " receives of ",
-                         config.recv_sge, " (the adapter allows ", limits_.max_qp, " queue pairs, ",
-                         limits_.max_qp_wr, " requests and ", limits_.max_sge, " elements)"));
+    refuse(error,
+           concat("create ", kind, " for ", config.send_depth, " sends of ", config.send_sge,
+                  " elements and ", config.srq != nullptr ? 0 : config.recv_depth, " receives of ",
+                  config.recv_sge, " (the adapter allows ", limits_.max_qp, " queue pairs, ",
+                  limits_.max_qp_wr, " requests and ", limits_.max_sge, " elements)"));
 } catch (const Error& refusal) {
     if (is_shortage(error)) {
         throw OutOfQueuePairs(refusal.what());
@@ -286,10 +290,7 @@ void Adapter::connect(ibv_qp* qp, const ConnectConfig& config) const {
     sending.retry_cnt = config.retry_count;
     sending.rnr_retry = config.rnr_retry;
     sending.timeout = config.timeout;
-    modify(qp, sending,
-           IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-               IBV_QP_TIMEOUT,
-           step);
+    modify(qp, sending, kSendingAttributes, step);
 }
 
 void Adapter::disconnect(ibv_qp* qp) const {

@@ -4,12 +4,15 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "verbs/access.hpp"
 #include "verbs/handles.hpp"
 #include "verbs/port_address.hpp"
 #include "verbs/port_choice.hpp"
+
+struct mlx5dv_qp_init_attr;
 
 namespace ib_rma {
 
@@ -65,6 +68,9 @@ struct CreatedQueuePair {
     ibv_qp_cap granted;
 };
 
+// mlx5dv_create_qp, which is not linked.
+using Mlx5CreateQp = ibv_qp* (*)(ibv_context*, ibv_qp_init_attr_ex*, mlx5dv_qp_init_attr*);
+
 struct ConnectConfig {
     static constexpr uint8_t kRetries = 6;
     static constexpr uint8_t kEndlessRetries = 7;  // see counts_rnr_as_retry
@@ -114,10 +120,15 @@ public:
     ThreadDomain create_thread_domain() const;
     SharedReceiveQueue create_srq(uint32_t depth, uint32_t sge = 1, ibv_pd* domain = nullptr) const;
     // In state INIT. Atomic access is left out on an adapter without atomics. This and the next
-    // may throw OutOfQueuePairs.
+    // three may throw OutOfQueuePairs.
     CreatedQueuePair create_rc_qp(const QueuePairConfig& config, Access remote_access) const;
     // In state RTS.
     CreatedQueuePair create_ud_qp(const QueuePairConfig& config, uint32_t qkey) const;
+    // These two are ready for use, with any port that dc_reaches().
+    QueuePairHandle create_dc_target(Mlx5CreateQp create, ibv_cq* cq, ibv_srq* srq,
+                                     uint64_t key) const;
+    CreatedQueuePair create_dc_initiator(Mlx5CreateQp create, const QueuePairConfig& config,
+                                         uint8_t timeout) const;
     // This and connect() may throw NoRoute, and then change nothing.
     AddressHandle create_ah(const PortAddress& remote) const;
 
@@ -134,7 +145,18 @@ public:
                                      Access access) const noexcept;
 
 private:
-    CreatedQueuePair create_qp(ibv_qp_type type, const QueuePairConfig& config) const;
+    static constexpr int kSendingAttributes = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+                                              IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;
+    // What has been learnt of the inline data that a type of queue pair can have.
+    struct InlineSizes {
+        std::atomic<uint32_t> granted{0};
+        std::atomic<uint32_t> limit{UINT32_MAX};
+    };
+
+    CreatedQueuePair create_qp(
+        ibv_qp_type type, const QueuePairConfig& config,
+        const std::function<ibv_qp*(ibv_qp_init_attr_ex*)>& by_driver = {}) const;
+    ibv_qp_attr dc_attributes() const;
     [[noreturn]] void refuse_qp(int error, const char* kind, const QueuePairConfig& config) const;
     void modify(ibv_qp* qp, ibv_qp_attr& attributes, int mask, const std::string& step) const;
     ibv_ah_attr route_to(const PortAddress& remote) const;
@@ -147,9 +169,9 @@ private:
     ProtectionDomain pd_;
     DeviceLimits limits_{};
     PortAddress address_{};
-    mutable std::atomic<uint32_t> rc_inline_limit_{UINT32_MAX};
-    mutable std::atomic<uint32_t> rc_inline_granted_{0};
-    mutable std::atomic<uint32_t> ud_inline_limit_{UINT32_MAX};
+    mutable InlineSizes rc_inline_;
+    mutable InlineSizes ud_inline_;
+    mutable InlineSizes dc_inline_;
 };
 
 }  // namespace ib_rma

@@ -51,6 +51,12 @@ bool needs_global_route(const PortAddress& local, const PortAddress& remote) {
                        remote.gid.begin());
 }
 
+bool dc_reaches(const PortAddress& local, const PortAddress& remote) {
+    return local.mtu == remote.mtu && local.responder_depth == remote.responder_depth &&
+           local.flags == remote.flags &&
+           needs_global_route(local, remote) == needs_global_route(local, local);
+}
+
 void check_reachable(const PortAddress& local, const PortAddress& remote) {
     if (protocol(local) != protocol(remote)) {
         fail("the port chosen on host ", host_name(), " (", to_string(local),

@@ -40,6 +40,10 @@ std::string to_string(const PortAddress& address);
 // Whether packets from `local` to `remote` must carry a global route header.
 bool needs_global_route(const PortAddress& local, const PortAddress& remote);
 
+// Whether DC suits the two ports. Its queue pairs serve all peers with one MTU, one depth of reads
+// and one kind of route, where an RC connection takes what both ends allow.
+bool dc_reaches(const PortAddress& local, const PortAddress& remote);
+
 // Throws unless the two ports speak the same protocol.
 void check_reachable(const PortAddress& local, const PortAddress& remote);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "endpoint/fabric.hpp"
+#include "transport/choice.hpp"
 #include "tuning/selector.hpp"
 #include "verbs/memlock.hpp"
 #include "verbs/port_probe.hpp"
@@ -61,6 +62,17 @@ std::pair<Verdict, std::string> check_cache(const RegistrationCache& cache) {
                        : "")};
 }
 
+std::pair<Verdict, std::string> check_dc(const Adapter& adapter) {
+    const auto transport = choose_transport(adapter, TransportChoice::kAuto);
+    if (!transport->dc_failure.empty()) {
+        return {Verdict::kWarning,
+                concat(transport->dc_failure, ". Every peer will need an RC queue pair")};
+    }
+    return good(transport->has_dc()
+                    ? "passed its self-test"
+                    : "the adapter has none, so every peer will need an RC queue pair");
+}
+
 }  // namespace
 
 bool Survey::is_usable() const {
@@ -98,6 +110,9 @@ Survey take_survey(bool with_self_test) {
                    : std::pair(Verdict::kWarning,
                                concat(fabric->transport_name(), ", since ", fallback_reason));
     });
+    if (std::string_view(fabric->transport_name()) == "mlx5") {
+        check(survey, "DC", [&] { return check_dc(fabric->adapter()); });
+    }
     check(survey, "registration cache", [&] { return check_cache(fabric->cache()); });
     fabric.reset();
     if (with_self_test && survey.is_usable()) {
