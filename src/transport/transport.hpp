@@ -18,7 +18,7 @@
 
 namespace ib_rma {
 
-enum class Implementation : uint8_t { kOther, kVerbs, kMlx5 };
+enum class Implementation : uint8_t { kOther, kVerbs, kMlx5, kMlx5Dc };
 
 // What one end must know of the other to connect to it. It travels in a handshake.
 struct QueuePairAddress {
@@ -50,7 +50,8 @@ public:
     virtual bool probe_on_keepalive_qp() = 0;
 
     // Of a DC initiator, and only while it has nothing outstanding: where its requests go from now
-    // on. It is never connected, and one that has failed is destroyed. May throw NoRoute.
+    // on. It is never connected, and one that has failed is destroyed. The port must be one that
+    // dc_reaches(). May throw NoRoute.
     virtual void aim(const PortAddress& /*port*/, uint32_t /*dc_target*/, uint64_t /*key*/) {}
 
     // The last request completes with `sequence`, if it is signalled. After an error all complete.
@@ -95,6 +96,7 @@ enum class Arming : uint8_t { kNone, kSolicited, kAll };
 class Interface {
 public:
     static constexpr int kCompletionsPerPoll = 16;
+    static constexpr uint32_t kNoQueuePair = kMost24Bits;  // which is reserved for multicast
 
     virtual ~Interface() = default;
 
@@ -113,12 +115,15 @@ public:
 
     // Dynamically connected (DC) transport. Any initiator that knows the key reaches the target,
     // with no handshake. Its packets complete here with the target's number, which is 0 if there is
-    // no DC, and do not tell who sent them.
+    // no DC, and do not tell who sent them. One that its sender broke off completes with an error,
+    // which harms nothing else. create_dc_initiator() may throw OutOfQueuePairs.
     uint32_t dc_target() const { return dc_target_; }
     virtual std::unique_ptr<QueuePair> create_dc_initiator() { return nullptr; }
 
     // A queue pair must go before its interface does. Completions that it leaves behind may still
     // be polled: those of receives as usual, and those of sends with only their `qpn` valid.
+    // If a new queue pair gets that number, theirs becomes kNoQueuePair. A packet that is still
+    // arriving may cost its buffer, unless disconnect() came first. May throw OutOfQueuePairs.
     virtual std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) = 0;
     // The next completion of that kind, or any that fails, makes a descriptor of the transport
     // readable. The transport's take_events(), which may run on another thread meanwhile, then
@@ -191,6 +196,7 @@ public:
     virtual void take_events(int descriptor) = 0;
 
     std::string fallback_reason;  // why it is slower than the adapter should allow, if it is
+    std::string dc_failure;       // why it lacks a DC that the adapter offers, if it does
 
 private:
     const Adapter& adapter_;

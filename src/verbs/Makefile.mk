@@ -2,6 +2,9 @@ libib_rma_core_la_SOURCES += \
     src/verbs/access.hpp \
     src/verbs/adapter.cpp \
     src/verbs/adapter.hpp \
+    src/verbs/address_handles.cpp \
+    src/verbs/address_handles.hpp \
+    src/verbs/dynamic_connection.cpp \
     src/verbs/handles.hpp \
     src/verbs/inventory.cpp \
     src/verbs/inventory.hpp \
