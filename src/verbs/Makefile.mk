@@ -7,6 +7,8 @@ libib_rma_core_la_SOURCES += \
     src/verbs/inventory.hpp \
     src/verbs/memlock.cpp \
     src/verbs/memlock.hpp \
+    src/verbs/node_cache.cpp \
+    src/verbs/node_cache.hpp \
     src/verbs/port_address.cpp \
     src/verbs/port_address.hpp \
     src/verbs/port_choice.cpp \

@@ -1,6 +1,7 @@
 #include "verbs/inventory.hpp"
 
 #include <endian.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -8,9 +9,12 @@
 #include <cerrno>
 #include <cstring>
 #include <span>
+#include <string_view>
 
 #include "base/error.hpp"
 #include "base/placement.hpp"
+#include "verbs/node_cache.hpp"
+#include "verbs/subnet.hpp"
 
 namespace ib_rma {
 namespace {
@@ -101,10 +105,12 @@ void read_gids(ibv_pd* pd, int table_length, PortInfo& port) {
             entry.gid.global.interface_id == 0) {
             continue;
         }
-        port.gids.push_back({index, std::bit_cast<Gid>(entry.gid), gid_type(port, entry),
+        const auto gid = std::bit_cast<Gid>(entry.gid);
+        port.gids.push_back({index, gid, gid_type(port, entry),
                              port.link_layer == LinkLayer::kEthernet
                                  ? try_address_handle(pd, entry, port.number, index)
-                                 : ""});
+                                 : "",
+                             subnet_of(gid)});
     }
 }
 
@@ -142,14 +148,13 @@ void examine_port(ibv_pd* pd, PortInfo& port) {
     }
 }
 
-void examine_adapter(ibv_device* device, std::vector<PortInfo>& ports) {
+std::vector<PortInfo> examine_adapter(ibv_device* device) {
     PortInfo adapter;
     adapter.adapter = ibv_get_device_name(device);
     adapter.transport = device->transport_type;
-    adapter.distance = distance_from(device->ibdev_path, allowed_cpus());
     const auto give_up = [&](std::string problem) {
         adapter.problem = std::move(problem);
-        ports.push_back(adapter);
+        return std::vector{adapter};
     };
 
     const DeviceContext context(ibv_open_device(device));
@@ -165,11 +170,64 @@ void examine_adapter(ibv_device* device, std::vector<PortInfo>& ports) {
         return give_up(concat("ibv_alloc_pd: ", errno_text(errno)));
     }
     adapter.adapter_guid = be64toh(attributes.node_guid);
+    std::vector<PortInfo> ports;
     for (int number = 1; number <= attributes.phys_port_cnt; ++number) {
         PortInfo& port = ports.emplace_back(adapter);
         port.number = number;
         examine_port(pd.get(), port);
     }
+    return ports;
+}
+
+// Calls `bytes` on each plain value inside `value`. It may write them, lengths included.
+template <class Value, class Bytes>
+void each_field(Value& value, Bytes& bytes) {
+    const auto all = [&](auto&... fields) { (each_field(fields, bytes), ...); };
+    if constexpr (std::is_trivially_copyable_v<Value>) {
+        bytes(reinterpret_cast<char*>(&value), sizeof(value));
+    } else if constexpr (std::is_same_v<Value, GidEntry>) {
+        all(value.index, value.gid, value.type, value.problem, value.subnet);
+    } else if constexpr (std::is_same_v<Value, PortInfo>) {
+        all(value.adapter, value.adapter_guid, value.number, value.transport, value.state,
+            value.link_layer, value.megabits_per_second, value.lid, value.sm_lid,
+            value.traffic_class, value.mtu, value.needs_global_route, value.max_msg_sz, value.gids,
+            value.pkeys);
+    } else {
+        size_t length = value.size();
+        all(length);
+        value.resize(length);
+        for (auto& element : value) {
+            all(element);
+        }
+    }
+}
+
+// Opening an adapter and reading its tables takes hundreds of system calls, many of them under one
+// lock of the driver's. Listing it takes none of those.
+std::vector<PortInfo> ports_of(ibv_device* device) {
+    // A control group may forbid an adapter to some processes only.
+    const bool may_open =
+        access(concat("/dev/infiniband/", device->dev_name).c_str(), R_OK | W_OK) == 0;
+    std::vector<PortInfo> ports;
+    const auto packed = read_once_per_node(
+        concat("ports ", device->ibdev_path, " ", ibv_get_device_guid(device), " ", may_open),
+        [&]() -> std::optional<std::string> {
+            ports = examine_adapter(device);
+            if (std::ranges::any_of(ports,
+                                    [](const auto& port) { return !port.problem.empty(); })) {
+                return std::nullopt;
+            }
+            std::string text;
+            auto append = [&](const char* field, size_t size) { text.append(field, size); };
+            each_field(ports, append);
+            return text;
+        });
+    if (packed) {
+        std::string_view rest = *packed;
+        auto take = [&](char* field, size_t size) { rest.remove_prefix(rest.copy(field, size)); };
+        each_field(ports, take);
+    }
+    return ports;
 }
 
 }  // namespace
@@ -184,7 +242,11 @@ Inventory take_inventory() {
         inventory.problem = concat("ibv_get_device_list: ", errno_text(list.error()));
     }
     for (ibv_device* device : list.devices()) {
-        examine_adapter(device, inventory.ports);
+        const int distance = distance_from(device->ibdev_path, allowed_cpus());
+        for (PortInfo& port : ports_of(device)) {
+            port.distance = distance;
+            inventory.ports.push_back(std::move(port));
+        }
     }
     return inventory;
 }

@@ -18,8 +18,10 @@ struct GidEntry {
     Gid gid{};
     GidType type = GidType::kInfiniBand;
     std::string problem;  // why no address handle can be made from it; empty if one can
+    uint64_t subnet = 0;  // see subnet_of()
 };
 
+// A new field must also be named in each_field() of inventory.cpp.
 struct PortInfo {
     std::string adapter;
     uint64_t adapter_guid = 0;
@@ -47,7 +49,8 @@ struct Inventory {
     size_t local_number = 0;  // of this process, among those that share the ports
 };
 
-// Prints nothing and does not throw for want of adapters or kernel support.
+// Prints nothing and does not throw for want of adapters or kernel support. The tables of an
+// adapter come from the node cache, if there is one.
 Inventory take_inventory();
 
 // Throws Error if it is gone or cannot be opened.

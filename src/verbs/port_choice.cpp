@@ -7,8 +7,6 @@
 #include <set>
 #include <tuple>
 
-#include "verbs/subnet.hpp"
-
 namespace ib_rma {
 namespace {
 
@@ -261,8 +259,7 @@ auto merit(const PortInfo& port, const AdapterConfig& config) {
     const GidEntry gid = choose_gid(port, config.gid_index).value();
     const bool infiniband = port.link_layer == LinkLayer::kInfiniBand;
     return std::array<uint64_t, 5>{UINT32_MAX - port.megabits_per_second, infiniband ? 0U : 1U,
-                                   static_cast<uint64_t>(gid_rank(gid)), subnet_of(gid.gid),
-                                   port.sm_lid};
+                                   static_cast<uint64_t>(gid_rank(gid)), gid.subnet, port.sm_lid};
 }
 
 constexpr std::array kLostOn{

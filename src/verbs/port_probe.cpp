@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "verbs/adapter.hpp"
+#include "verbs/node_cache.hpp"
 
 namespace ib_rma {
 namespace {
@@ -68,16 +69,25 @@ bool try_datagrams(const ProbeEnd& sender, const ProbeEnd& receiver) {
     return false;
 }
 
+std::string path_from(const PortChoice& end) {
+    return concat(end.port.adapter_guid, " ", port_name(end.port), " ", end.gid.index, " ",
+                  end.pkey_index, " ", int{end.service_level}, " ", int{end.traffic_class});
+}
+
 }  // namespace
 
 bool datagram_arrives(const PortChoice& from, const PortChoice& to) {
-    try {
-        const ProbeEnd sender(from);
-        const ProbeEnd receiver(to);
-        return try_datagrams(sender, receiver);
-    } catch (const Error&) {
-        return false;
-    }
+    const auto probe = [&]() -> std::optional<std::string> {
+        try {
+            const ProbeEnd sender(from);
+            const ProbeEnd receiver(to);
+            return try_datagrams(sender, receiver) ? "arrives" : "is lost";
+        } catch (const Error&) {
+            return std::nullopt;
+        }
+    };
+    return read_once_per_node(concat("datagram ", path_from(from), " to ", path_from(to)), probe) ==
+           "arrives";
 }
 
 }  // namespace ib_rma

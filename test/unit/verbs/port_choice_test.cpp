@@ -23,6 +23,7 @@ using Catch::Contains;
 GidEntry gid(int index, const char* text, GidType type = GidType::kRoceV2) {
     GidEntry entry{index, {}, type, ""};
     REQUIRE(inet_pton(AF_INET6, text, entry.gid.data()) == 1);
+    entry.subnet = subnet_of(entry.gid);
     return entry;
 }
 
