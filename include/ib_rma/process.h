@@ -28,11 +28,14 @@ typedef enum {
 enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_VCIS = 64 };
 /* NOLINTEND(modernize-*) */
 
+/* Processes that give the same shared memory, zero at first, read each adapter's tables once
+ * between them. A size of 0 takes it away again. */
+IB_RMA_FUNCTION void ib_rma_set_node_cache(void* memory, size_t size);
 /* Any usable port will do, whichever the settings name. */
 IB_RMA_FUNCTION ib_rma_readiness ib_rma_check_host(void);
 /* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if the host has none. */
-IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int vcis,
-                                ib_rma_process** process);
+IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int ranks_on_node,
+                                int vcis, ib_rma_process** process);
 /* Drops whatever is still queued: the caller makes sure that no peer needs it. */
 IB_RMA_FUNCTION void ib_rma_close(ib_rma_process* process);
 

@@ -7,6 +7,7 @@
 
 #include "api/boundary.hpp"
 #include "base/placement.hpp"
+#include "verbs/node_cache.hpp"
 
 using namespace ib_rma;  // NOLINT(google-build-using-namespace)
 
@@ -46,6 +47,10 @@ ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& serv
     }
 }
 
+void ib_rma_set_node_cache(void* memory, size_t size) {
+    set_node_cache({static_cast<std::byte*>(memory), size});
+}
+
 ib_rma_readiness ib_rma_check_host() {
     // A bad setting is no reason to take another netmod: it should be reported.
     Settings settings;
@@ -58,7 +63,7 @@ ib_rma_readiness ib_rma_check_host() {
                : IB_RMA_HOST_CRAMPED;
 }
 
-int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int vcis,
+int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int ranks_on_node, int vcis,
                 ib_rma_process** process) {
     return guarded<int>(IB_RMA_ERROR, [&]() -> int {
         if (vcis < 1 || vcis > IB_RMA_MAX_VCIS) {
@@ -66,7 +71,9 @@ int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int vcis,
                  int{IB_RMA_MAX_VCIS}, ".");
         }
         try {
-            *process = new ib_rma_process(current_settings(), *host, {rank, job_size, vcis});
+            *process = new ib_rma_process(
+                current_settings(), *host,
+                {.rank = rank, .size = job_size, .vcis = vcis, .ranks_on_node = ranks_on_node});
         } catch (const NoAdapter&) {
             record_error();
             return IB_RMA_NO_ADAPTER;

@@ -22,6 +22,7 @@ struct Job {
     int size = 1;
     int vcis = 1;  // engines for the application, which different threads may drive at once
     Platform platform{};
+    int ranks_on_node = 1;  // this one included, which share the adapters
 };
 
 AdapterConfig adapter_config(const Settings& settings);

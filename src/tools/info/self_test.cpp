@@ -51,7 +51,7 @@ std::string run_self_test() {
 
     const ib_rma_host host = host_services();
     ib_rma_process* opened = nullptr;
-    must(ib_rma_settings_load() == 0 && ib_rma_open(&host, 0, 1, 1, &opened) == 0);
+    must(ib_rma_settings_load() == 0 && ib_rma_open(&host, 0, 1, 1, 1, &opened) == 0);
     const std::unique_ptr<ib_rma_process, void (*)(ib_rma_process*)> process(opened, ib_rma_close);
     ib_rma_vci* vci = ib_rma_vci_of(opened, 0);
     ib_rma_address address{};
