@@ -27,6 +27,8 @@ static int init(MPIDI_PG_t* group, int rank, char** business_card, int* room) {
     int mpi_errno = MPIDI_IB_RMA_apply_settings();
     MPIR_ERR_CHECK(mpi_errno);
     if (MPIR_Process.num_nodes > 1) {
+        mpi_errno = MPIDI_IB_RMA_open_node_cache();
+        MPIR_ERR_CHECK(mpi_errno);
         mpi_errno = open_adapter(&address);
         MPIR_ERR_CHECK(mpi_errno);
     }

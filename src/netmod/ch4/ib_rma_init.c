@@ -134,6 +134,8 @@ int MPIDI_IB_RMA_init_world(void) {
     ib_rma_address address = {0};
     int mpi_errno = compare_vcis();
     MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = MPIDI_IB_RMA_open_node_cache();
+    MPIR_ERR_CHECK(mpi_errno);
     mpi_errno = needs_network() ? open_adapter(&address) : MPI_SUCCESS;
     MPIR_ERR_CHECK(mpi_errno);
     mpi_errno = MPIDI_IB_RMA_coll_open(&address);

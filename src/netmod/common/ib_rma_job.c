@@ -1,6 +1,7 @@
 #include "ib_rma_job.h"
 
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "mpidu_init_shm.h"
@@ -51,13 +52,108 @@ int MPIDI_IB_RMA_error_code(int class, const char* text) {
                                 "**ib_rma", "**ib_rma %s", text);
 }
 
+/* An adapter takes about 1 KiB of it. The rest is never touched, and so costs nothing. */
+enum { NODE_CACHE_BYTES = 256 * 1024 };
+static void* node_cache;
+
+int MPIDI_IB_RMA_open_node_cache(void) {
+    if (node_cache != NULL) {
+        return MPI_SUCCESS;
+    }
+    int mpi_errno = MPI_SUCCESS;
+    if (MPIR_Process.local_size > 1) {
+        mpi_errno = MPIDU_Init_shm_alloc(NODE_CACHE_BYTES, &node_cache);
+    } else { /* MPICH would take it from the heap, and not clear it */
+        void* own = mmap(NULL, NODE_CACHE_BYTES, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        node_cache = own != MAP_FAILED ? own : NULL;
+    }
+    ib_rma_set_node_cache(node_cache, node_cache != NULL ? NODE_CACHE_BYTES : 0);
+    return mpi_errno;
+}
+
+void MPIDI_IB_RMA_close_node_cache(void) {
+    ib_rma_set_node_cache(NULL, 0);
+    if (node_cache != NULL) {
+        (void)(MPIR_Process.local_size > 1 ? MPIDU_Init_shm_free(node_cache)
+                                           : munmap(node_cache, NODE_CACHE_BYTES));
+    }
+    node_cache = NULL;
+}
+
 int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int vcis, ib_rma_address* own_address) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
-    if (ib_rma_open(host, MPIR_Process.rank, MPIR_Process.size, vcis, &job->process) != 0) {
+    if (ib_rma_open(host, MPIR_Process.rank, MPIR_Process.size, MPIR_Process.local_size, vcis,
+                    &job->process) != 0) {
         return MPIDI_IB_RMA_report_error();
     }
     ib_rma_own_address(job->process, own_address);
     return MPI_SUCCESS;
+}
+
+/* Neighbouring ranks of one node publish their addresses as one value, since each look-up is a
+ * round trip to the launcher. Returns the end of the run that starts at `first`. */
+static int end_of_run(int first) {
+    const int most = (MPIR_pmi_max_val_size() - 2) / (2 * (int)sizeof(MPIDI_IB_RMA_rank_t));
+    int end = first + 1;
+    while (end < MPIR_Process.size && end - first < most &&
+           MPIR_Process.node_map[end] == MPIR_Process.node_map[first]) {
+        end++;
+    }
+    return end;
+}
+
+static int publish_run(char* text) {
+    int first = MPIR_Process.node_local_map[0];
+    while (end_of_run(first) <= MPIR_Process.rank) {
+        first = end_of_run(first);
+    }
+    if (first != MPIR_Process.rank) {
+        return MPI_SUCCESS;
+    }
+    char key[MPIDI_IB_RMA_KEY_BYTES];
+    const MPIDI_IB_RMA_rank_t* run = &MPIDI_IB_RMA_job.ranks[first];
+    MPL_hex_encode((end_of_run(first) - first) * (int)sizeof(*run), run, text);
+    return MPIR_pmi_kvs_put(MPIDI_IB_RMA_key("addresses", first, key), text);
+}
+
+/* The ranks of this node take turns. */
+static int fetch_runs(char* text) {
+    int turn = 0;
+    for (int first = 0; first < MPIR_Process.size; first = end_of_run(first)) {
+        if (MPIR_Process.node_map[first] == MPIR_Process.node_map[MPIR_Process.rank] ||
+            turn++ % MPIR_Process.local_size != MPIR_Process.local_rank) {
+            continue;
+        }
+        char key[MPIDI_IB_RMA_KEY_BYTES];
+        const int mpi_errno = MPIR_pmi_kvs_get(first, MPIDI_IB_RMA_key("addresses", first, key),
+                                               text, MPIR_pmi_max_val_size());
+        if (mpi_errno != MPI_SUCCESS) {
+            return mpi_errno;
+        }
+        MPIDI_IB_RMA_rank_t* run = &MPIDI_IB_RMA_job.ranks[first];
+        if (MPL_hex_decode((end_of_run(first) - first) * (int)sizeof(*run), text, run) != 0) {
+            return MPIDI_IB_RMA_error_code(
+                MPI_ERR_OTHER,
+                "the ranks' addresses do not fit. Run one build of MPI on all nodes");
+        }
+    }
+    return MPI_SUCCESS;
+}
+
+static int gather_other_nodes(void) {
+    char* text = MPL_malloc(MPIR_pmi_max_val_size(), MPL_MEM_ADDRESS);
+    MPIR_Assertp(text != NULL);
+    int mpi_errno = publish_run(text);
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = MPIR_pmi_barrier();
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = fetch_runs(text);
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = MPIDU_Init_shm_barrier();
+fn_fail:
+    MPL_free(text);
+    return mpi_errno;
 }
 
 int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address) {
@@ -72,13 +168,11 @@ int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address) {
     if (flag_bytes != 0) {
         job->flags = (MPL_atomic_int_t*)(job->ranks + size);
         MPL_atomic_store_int(&job->flags[MPIR_Process.rank], 0);
-        job->ranks[MPIR_Process.rank] = own;
-    } else {
-        mpi_errno =
-            MPIR_pmi_allgather_shm(&own, sizeof(own), job->ranks, sizeof(own), MPIR_PMI_DOMAIN_ALL);
-        MPIR_ERR_CHECK(mpi_errno);
     }
+    job->ranks[MPIR_Process.rank] = own;
     mpi_errno = MPIDU_Init_shm_barrier();
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = MPIR_Process.num_nodes > 1 ? gather_other_nodes() : MPI_SUCCESS;
     MPIR_ERR_CHECK(mpi_errno);
     job->is_networked = job->process != NULL;
     job->yields = ib_rma_should_yield(&job->ranks->placement, MPIR_Process.size, sizeof(own));
@@ -131,6 +225,7 @@ int MPIDI_IB_RMA_leave_job(void) {
     if (job->process != NULL) {
         ib_rma_close(job->process);
     }
+    MPIDI_IB_RMA_close_node_cache();
     if (job->ranks != NULL && mpi_errno == MPI_SUCCESS) {
         mpi_errno = MPIDU_Init_shm_free(job->ranks);
     }

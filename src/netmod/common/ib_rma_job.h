@@ -33,13 +33,15 @@ extern MPIDI_IB_RMA_job_t MPIDI_IB_RMA_job;
 enum { MPIDI_IB_RMA_KEY_BYTES = 48 };
 const char* MPIDI_IB_RMA_key(const char* topic, int rank, char key[static MPIDI_IB_RMA_KEY_BYTES]);
 
-/* Start-up, in this order. Only a job that needs no network may leave out the second. */
+/* Start-up, in this order. Only a job that needs no network may leave out the third. */
 int MPIDI_IB_RMA_apply_settings(void);
+int MPIDI_IB_RMA_open_node_cache(void); /* collective over the node, unless it is open already */
 int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int vcis, ib_rma_address* own_address);
 int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address);
 
 /* Waits until no rank needs this one, and closes the adapter. */
 int MPIDI_IB_RMA_leave_job(void);
+void MPIDI_IB_RMA_close_node_cache(void); /* for a job that takes another netmod */
 
 /* An address's first word names its process. Copies may differ in the others. */
 static inline bool MPIDI_IB_RMA_is_of_this_job(const ib_rma_address* address, int rank) {

@@ -1,6 +1,8 @@
 /* Chooses among the built-in netmods, so that all ranks run the same one. */
 #include "ib_rma_job.h"
 
+#include "mpidu_init_shm.h"
+
 enum { UNSET = -1, UNKNOWN = -2, TEXT_BYTES = 200 };
 
 typedef struct {
@@ -41,57 +43,52 @@ static _Noreturn void refuse(const netmods_t* netmods, const char* cause) {
     MPIDI_IB_RMA_abort_with(text);
 }
 
-/* A vote is a digit for the netmod that the rank names, or else how ready its host is. */
-enum { HAS_ADAPTER = 'y', HAS_NONE = 'n', IS_CRAMPED = 'c' };
+/* A vote is the index of the netmod that the rank names, or else how ready its host is. */
+enum { MOST_NETMODS = 8, HAS_ADAPTER = MOST_NETMODS, HAS_NONE, IS_CRAMPED, KINDS_OF_VOTE };
+enum { NOBODY = INT_MAX };
 
-/* Here only ib-rma can spawn a job under CH4, and only the others can under CH3. */
+/* The first rank that gave each vote. */
+typedef struct {
+    int first[KINDS_OF_VOTE];
+} tally_t;
+
 #ifdef HAVE_CH4_NETMOD_IB_RMA
-enum { SPAWNED_BY_OURS = true };
+enum { IS_CH4 = true };
 #else
-enum { SPAWNED_BY_OURS = false };
+enum { IS_CH4 = false };
 #endif
 
-static int count_votes(const netmods_t* netmods, char own_vote, verdict_t* verdict) {
-    int first_to_name = UNSET;
-    int first_without = UNSET;
-    int first_cramped = UNSET;
-    for (int rank = 0; rank < MPIR_Process.size; rank++) {
-        char key[MPIDI_IB_RMA_KEY_BYTES];
-        char vote[8] = {own_vote};
-        const int mpi_errno =
-            rank != 0
-                ? MPIR_pmi_kvs_get(rank, MPIDI_IB_RMA_key("vote", rank, key), vote, sizeof(vote))
-                : MPI_SUCCESS;
-        if (mpi_errno != MPI_SUCCESS) {
-            return mpi_errno;
-        }
-        const int named = vote[0] - '0';
-        if (named < 0 || named >= netmods->count) {
-            first_without = first_without == UNSET && vote[0] == HAS_NONE ? rank : first_without;
-            first_cramped = first_cramped == UNSET && vote[0] == IS_CRAMPED ? rank : first_cramped;
-        } else if (first_to_name == UNSET) {
-            first_to_name = rank;
+static void decide(const netmods_t* netmods, const tally_t* tally, verdict_t* verdict) {
+    const int first_without = tally->first[HAS_NONE];
+    const int first_cramped = tally->first[IS_CRAMPED];
+    int first_to_name = NOBODY;
+    for (int named = 0; named < netmods->count; named++) {
+        if (tally->first[named] < first_to_name) {
+            first_to_name = tally->first[named];
             verdict->chosen = named;
-        } else if (named != verdict->chosen) {
+        }
+    }
+    for (int named = 0; named < netmods->count; named++) {
+        if (tally->first[named] != NOBODY && named != verdict->chosen) {
             (void)snprintf(verdict->reason, TEXT_BYTES,
                            "%s is %s on rank %d but %s on rank %d. Give all ranks the same",
                            netmods->variable, name_of(netmods, verdict->chosen), first_to_name,
-                           name_of(netmods, named), rank);
+                           name_of(netmods, named), tally->first[named]);
             verdict->chosen = UNSET;
-            return MPI_SUCCESS;
+            return;
         }
     }
     const int ours = find(netmods, "ib-rma");
     const int other = ours == 0 ? 1 : 0;
-    if (first_to_name != UNSET) {
+    if (first_to_name != NOBODY) {
         (void)snprintf(verdict->reason, TEXT_BYTES, "the job runs on %s, as %s asks",
                        name_of(netmods, verdict->chosen), netmods->variable);
-    } else if (first_without != UNSET) {
+    } else if (first_without != NOBODY) {
         verdict->chosen = other;
         (void)snprintf(verdict->reason, TEXT_BYTES,
                        "the job runs on %s, since rank %d has no usable adapter",
                        name_of(netmods, other), first_without);
-    } else if (first_cramped != UNSET) {
+    } else if (first_cramped != NOBODY) {
         verdict->chosen = other;
         verdict->is_surprising = true;
         (void)snprintf(
@@ -104,12 +101,12 @@ static int count_votes(const netmods_t* netmods, char own_vote, verdict_t* verdi
         (void)snprintf(verdict->reason, TEXT_BYTES,
                        "the job runs on ib-rma, since every rank has a usable adapter");
     }
-    return MPI_SUCCESS;
 }
 
-static char vote_by_host(void) {
+static int vote_by_host(void) {
     if (MPIR_Process.has_parent) {
-        return SPAWNED_BY_OURS ? HAS_ADAPTER : HAS_NONE;
+        /* Only ib-rma can spawn a job under CH4, and only the others can under CH3. */
+        return IS_CH4 ? HAS_ADAPTER : HAS_NONE;
     }
     switch (ib_rma_check_host()) {
         case IB_RMA_HOST_READY:
@@ -121,24 +118,59 @@ static char vote_by_host(void) {
     }
 }
 
+static tally_t sum_of(const tally_t* tallies, int count) {
+    tally_t sum = tallies[0];
+    for (int index = 1; index < count; index++) {
+        for (int vote = 0; vote < KINDS_OF_VOTE; vote++) {
+            sum.first[vote] = MPL_MIN(sum.first[vote], tallies[index].first[vote]);
+        }
+    }
+    return sum;
+}
+
+/* First within each node, so that the launcher carries one value a node. */
+static int count_votes(int own_vote, tally_t* tally) {
+    const int ranks = MPIR_Process.local_size;
+    const int nodes = MPIR_Process.num_nodes;
+    tally_t* by_rank = NULL;
+    int mpi_errno = MPIDU_Init_shm_alloc((ranks + nodes) * sizeof(*tally), (void**)&by_rank);
+    MPIR_ERR_CHECK(mpi_errno);
+    for (int vote = 0; vote < KINDS_OF_VOTE; vote++) {
+        by_rank[MPIR_Process.local_rank].first[vote] =
+            vote == own_vote ? MPIR_Process.rank : NOBODY;
+    }
+    mpi_errno = MPIDU_Init_shm_barrier();
+    MPIR_ERR_CHECK(mpi_errno);
+    *tally = sum_of(by_rank, ranks);
+    if (nodes > 1) {
+        tally_t* by_node = by_rank + ranks;
+        mpi_errno = MPIR_pmi_allgather_shm(tally, sizeof(*tally), by_node, sizeof(*tally),
+                                           MPIR_PMI_DOMAIN_NODE_ROOTS);
+        MPIR_ERR_CHECK(mpi_errno);
+        mpi_errno = MPIDU_Init_shm_barrier();
+        MPIR_ERR_CHECK(mpi_errno);
+        *tally = sum_of(by_node, nodes);
+    }
+    mpi_errno = MPIDU_Init_shm_free(by_rank);
+fn_fail:
+    return mpi_errno;
+}
+
 static int agree(const netmods_t* netmods, int wanted, verdict_t* verdict) {
-    int mpi_errno = MPI_SUCCESS;
-    char vote[2] = {(char)('0' + wanted)};
-    if (wanted == UNSET) {
-        vote[0] = vote_by_host();
+    MPIR_Assertp(netmods->count <= MOST_NETMODS);
+    /* CH4, unlike Nemesis, sets up the node's shared memory only later. Segments outlive this. */
+    int mpi_errno = IS_CH4 ? MPIDU_Init_shm_init() : MPI_SUCCESS;
+    MPIR_ERR_CHECK(mpi_errno);
+    mpi_errno = MPIDI_IB_RMA_open_node_cache();
+    MPIR_ERR_CHECK(mpi_errno);
+    tally_t tally;
+    mpi_errno = count_votes(wanted != UNSET ? wanted : vote_by_host(), &tally);
+    MPIR_ERR_CHECK(mpi_errno);
+    decide(netmods, &tally, verdict);
+    if (verdict->chosen != find(netmods, "ib-rma")) {
+        MPIDI_IB_RMA_close_node_cache();
     }
-    if (MPIR_Process.size > 1) {
-        char key[MPIDI_IB_RMA_KEY_BYTES];
-        mpi_errno = MPIR_pmi_kvs_put(MPIDI_IB_RMA_key("vote", MPIR_Process.rank, key), vote);
-        MPIR_ERR_CHECK(mpi_errno);
-        mpi_errno = MPIR_pmi_barrier();
-        MPIR_ERR_CHECK(mpi_errno);
-    }
-    if (MPIR_Process.rank == 0) {
-        mpi_errno = count_votes(netmods, vote[0], verdict);
-        MPIR_ERR_CHECK(mpi_errno);
-    }
-    mpi_errno = MPIR_pmi_bcast(verdict, sizeof(*verdict), MPIR_PMI_DOMAIN_ALL);
+    mpi_errno = IS_CH4 ? MPIDU_Init_shm_finalize() : MPI_SUCCESS;
 fn_fail:
     return mpi_errno;
 }
