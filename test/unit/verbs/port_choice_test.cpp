@@ -79,6 +79,7 @@ std::string verdicts(const PortChoice& choice) {
 
 PortInfo on_subnet(uint8_t subnet, PortInfo port) {
     port.gids[0].gid[7] = subnet;
+    port.gids[0].subnet = subnet_of(port.gids[0].gid);
     return port;
 }
 
