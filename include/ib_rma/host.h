@@ -1,5 +1,6 @@
 /* What the core asks of the MPI library above it. It calls these only from inside a call on the
- * VCI concerned, never from a thread of its own. They may send, but must not poll. */
+ * VCI concerned, never from a thread of its own. They may send, and receive_done may post and
+ * cancel receives, but none must poll. */
 #ifndef IB_RMA_HOST_H
 #define IB_RMA_HOST_H
 

@@ -46,6 +46,12 @@ IB_RMA_FUNCTION void ib_rma_each_posted(ib_rma_vci* vci,
                                         void (*visit)(ib_rma_receive* receive,
                                                       const ib_rma_envelope* pattern));
 IB_RMA_FUNCTION void ib_rma_count_receive_request(ib_rma_vci* vci);
+/* A hint that many parts of the buffer will be sent, or received into. It needs a VCI's
+ * lock. */
+IB_RMA_FUNCTION void ib_rma_register_ahead(ib_rma_process* process, const ib_rma_buffer* buffer,
+                                           bool is_written);
+/* For each message of a partitioned send. */
+IB_RMA_FUNCTION void ib_rma_count_partitions(ib_rma_vci* vci, size_t partitions);
 /* The host adds to this counter itself, which costs less than a call. */
 IB_RMA_FUNCTION uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci);
 

@@ -123,6 +123,18 @@ void ib_rma_count_receive_request(ib_rma_vci* vci) {
     ++vci->engine.counters().recv_requests_made;
 }
 
+void ib_rma_register_ahead(ib_rma_process* process, const ib_rma_buffer* buffer, bool is_written) {
+    guarded([&] {
+        process->zero_copy.register_ahead(to_buffer(*buffer),
+                                          is_written ? Access::kLocalWrite : Access::kRemoteRead);
+    });
+}
+
+void ib_rma_count_partitions(ib_rma_vci* vci, size_t partitions) {
+    ++vci->engine.counters().partition_messages;
+    vci->engine.counters().partitions_sent += partitions;
+}
+
 uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci) {
     return &vci->engine.counters().shortcuts;
 }

@@ -58,6 +58,13 @@ public:
         return suits(buffer) ? acquire(buffer, access, buffer.size <= most_copied_) : RegionLease();
     }
 
+    // Leaves one region in the cache, if there is room, that serves all parts of the buffer.
+    void register_ahead(const Buffer& buffer, Access access) const {
+        if (suits(buffer)) {
+            acquire(buffer, access, true);
+        }
+    }
+
     // For what has no other way to travel.
     RegionLease lease_at_any_cost(const Buffer& buffer, Access access) const {
         return acquire(buffer, access, false);
