@@ -139,18 +139,25 @@ void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm) {
     }
 }
 
-void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern) {
+static MPIDI_IB_RMA_awaited_t awaited_by(ib_rma_receive* posted, const ib_rma_envelope* pattern) {
+    if (MPIDI_IB_RMA_is_piece(posted)) {
+        return MPIDI_IB_RMA_awaited_by_piece(posted);
+    }
     MPIR_Request* request = MPIDI_IB_RMA_request_of(posted);
-    const int vci = MPIDI_Request_get_vci(request);
-    const char* reason = MPIDI_IB_RMA_why_hopeless(vci, request->comm, pattern->source);
+    return (MPIDI_IB_RMA_awaited_t){MPIDI_Request_get_vci(request), request->comm, pattern->source};
+}
+
+void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern) {
+    const MPIDI_IB_RMA_awaited_t awaited = awaited_by(posted, pattern);
+    const char* reason = MPIDI_IB_RMA_why_hopeless(awaited.vci, awaited.comm, awaited.source);
     if (reason == NULL) {
         return;
     }
     /* Not every one of MPICH's algorithms would pass the failure on to those who wait for it. */
-    if (pattern->context != request->comm->recvcontext_id) {
+    if (!MPIDI_IB_RMA_is_piece(posted) && pattern->context != awaited.comm->recvcontext_id) {
         MPIDI_IB_RMA_abort_with(reason);
     }
-    ib_rma_cancel_receive(MPIDI_IB_RMA_VCI(vci), posted);
+    ib_rma_cancel_receive(MPIDI_IB_RMA_VCI(awaited.vci), posted);
     MPIDI_IB_RMA_receive_failed(posted, &(ib_rma_status){pattern->source, pattern->tag, 0}, reason);
 }
 
@@ -240,8 +247,8 @@ int MPIDI_IB_RMA_leave_despite_losses(void) {
 }
 
 static void watch_posted(ib_rma_receive* receive, const ib_rma_envelope* pattern) {
-    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
-    watch_source(MPIDI_Request_get_vci(request), request->comm, pattern->source);
+    const MPIDI_IB_RMA_awaited_t awaited = awaited_by(receive, pattern);
+    watch_source(awaited.vci, awaited.comm, awaited.source);
 }
 
 /* Others may wait for that rank without having met it, and cannot tell whether it is stopped or

@@ -56,6 +56,9 @@ static void send_cancelled(void* pending) {
 }
 
 static void receive_matched(ib_rma_receive* receive) {
+    if (MPIDI_IB_RMA_is_piece(receive)) {
+        return;
+    }
     MPIDI_IB_RMA_state_of(MPIDI_IB_RMA_request_of(receive))->is_matched = true;
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     int cancelled = 0;
@@ -74,9 +77,15 @@ static uint32_t element_size_of(const ib_rma_buffer* buffer, MPI_Datatype dataty
 }
 
 /* Out of line, so that the usual receive saves no register for it. */
-static __attribute__((noinline)) void end_unusual_receive(MPIR_Request* request,
+static __attribute__((noinline)) void end_unusual_receive(ib_rma_receive* receive,
                                                           const ib_rma_status* status,
                                                           size_t received) {
+    if (MPIDI_IB_RMA_is_piece(receive)) {
+        MPIDI_IB_RMA_piece_done(receive, received, NULL);
+        return;
+    }
+    MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
+    MPIDI_IB_RMA_set_status(&request->status, status, received);
     if (status->size > received) {
         request->status.MPI_ERROR = MPIR_Err_create_code(
             MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, MPI_ERR_TRUNCATE, "**truncate",
@@ -92,7 +101,7 @@ static __attribute__((noinline)) void end_unusual_receive(MPIR_Request* request,
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     if (has_partner(request)) {
         /* It does nothing the second time. */
-        receive_matched(&MPIDI_IB_RMA_state_of(request)->receive);
+        receive_matched(receive);
         MPIDI_anysrc_free_partner(request);
     }
 #endif
@@ -101,11 +110,11 @@ static __attribute__((noinline)) void end_unusual_receive(MPIR_Request* request,
 
 static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
     MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
-    MPIDI_IB_RMA_set_status(&request->status, status, received);
     if (unlikely(status->size > received || MPIDI_IB_RMA_state_of(request)->element_size != 0 ||
                  has_partner(request) || *MPIDI_IB_RMA_references(request) != 2)) {
-        end_unusual_receive(request, status, received);
+        end_unusual_receive(receive, status, received);
     } else { /* MPIDI_Request_complete_fast, without its two atomic operations */
+        MPIDI_IB_RMA_set_status(&request->status, status, received);
         *MPIDI_IB_RMA_references(request) = 1;
         MPL_atomic_release_store_int(&request->cc, 0);
     }
@@ -113,6 +122,10 @@ static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, s
 
 void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,
                                  const char* reason) {
+    if (MPIDI_IB_RMA_is_piece(receive)) {
+        MPIDI_IB_RMA_piece_done(receive, 0, reason);
+        return;
+    }
     MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
     request->status.MPI_ERROR = MPIDI_IB_RMA_loss_error(request->comm, reason);
     receive_done(receive, &(ib_rma_status){status->source, status->tag, 0}, 0);

@@ -23,6 +23,27 @@ static inline MPIR_Request* MPIDI_IB_RMA_request_of(ib_rma_receive* receive) {
     return (MPIR_Request*)((char*)receive - offsetof(MPIR_Request, dev.ch4.netmod.ib_rma));
 }
 
+/* The receives of a partitioned request have a state with this element_size, and no request of
+ * their own around it. */
+enum { MPIDI_IB_RMA_PARTITIONED = INT32_MAX };
+
+static inline bool MPIDI_IB_RMA_is_piece(const ib_rma_receive* receive) {
+    return ((const MPIDI_IB_RMA_request_state_t*)receive)->element_size == MPIDI_IB_RMA_PARTITIONED;
+}
+
+/* Whom a posted receive waits for. */
+typedef struct {
+    int vci;
+    MPIR_Comm* comm;
+    int source;
+} MPIDI_IB_RMA_awaited_t;
+
+#pragma GCC visibility push(hidden)
+MPIDI_IB_RMA_awaited_t MPIDI_IB_RMA_awaited_by_piece(const ib_rma_receive* receive);
+/* `loss` is null, or why it has failed. Only a success may post or cancel other receives. */
+void MPIDI_IB_RMA_piece_done(ib_rma_receive* receive, size_t received, const char* loss);
+#pragma GCC visibility pop
+
 _Noreturn void MPIDI_IB_RMA_run_out_of_requests(void) __attribute__((cold, visibility("hidden")));
 
 static inline MPIR_Request* MPIDI_IB_RMA_create_request(MPIR_Request_kind_t kind, int vci,

@@ -19,6 +19,10 @@ extern int MPIDI_IB_RMA_agreed_vcis;
 struct MPIR_Datatype;
 void MPIDI_IB_RMA_forget_layout(const struct MPIR_Datatype* type);
 
+/* CH4 only: the program frees a partitioned request, whichever netmod has made it. */
+struct MPIR_Request;
+void MPIDI_IB_RMA_free_partitioned(struct MPIR_Request* request);
+
 /* CH3 only: an error if the job runs on ib-rma, which cannot reach other jobs from there. */
 int MPIDI_IB_RMA_nem_check_other_jobs(void);
 
