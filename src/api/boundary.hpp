@@ -21,6 +21,7 @@ struct ib_rma_vci {
 
     ib_rma::Fabric& fabric;
     ib_rma::Engine& engine;
+    const ib_rma::ZeroCopy& zero_copy;
     ib_rma::Sender sender;
     ib_rma::Receiver receiver;
     ib_rma::ActiveMessages active_messages;

@@ -182,6 +182,7 @@ void Keepalive::release_failed() {
             engine_.initiators().destroy(std::move(connection.initiator));
         }
         if (connection.rc.qp) {
+            connection.rc.qp->disconnect();
             engine_.connections().destroy_queue_pair(*endpoint);
         }
         engine_.poll_all_arrived();  // what they have left, before its entries go to others

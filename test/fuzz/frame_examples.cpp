@@ -90,7 +90,7 @@ std::vector<Example> messages() {
         {"eager", join(eager, eager, packet(EagerSyncFrame{{}, 1, kStridedTag, 7}, 0, kWord, kWord),
                        step(Step::kReceive, kWord))},
         {"batch", join(bytes_of(FrameHeader(FrameType::kBatch, 24 + eager.size())), eager,
-                       packet(CreditFrame{{}, 4096}, 64))},
+                       packet(CreditFrame{{}, 8, 0}, 64))},
         {"read", join(announce(kLargeTag, kLargeBytes, RendezvousSource::kReadable),
                       announce(9, 100, RendezvousSource::kReadable), step(Step::kReceive, kWord))},
         {"gather", join(step(Step::kLend, Run{0, 8, 2, 16}, Run{40, 16, 1, 0}),

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.hpp"
-#include "endpoint/connector.hpp"
+#include "endpoint/engine.hpp"
 #include "support/softhca.hpp"
 #include "test/fuzz/targets.hpp"
 #include "transport/verbs_transport.hpp"
@@ -17,19 +17,19 @@ class Listener {
 public:
     explicit Listener(const Adapter& adapter)
         : transport_(adapter),
-          interface_(transport_.open_interface(
-              {.send_depth = 4, .send_completions = 63, .peer_timeout = kTimeout})),
-          connector_(transport_, Clock::system(), wakeup_, {0, {}, kTimeout}),
+          connector_(transport_, Clock::system(), wakeup_, {0, {}, kTimeout, 8}),
+          engine_(transport_, connector_, {.receive_buffers = 8, .send_buffers = 4, .send_depth = 4}),
+          rail_(transport_, connector_, {.rail = 1, .receive_buffers = 8, .send_buffers = 4, .send_depth = 4}, &engine_),
           stranger_(transport_.open_datagram_port()) {
-        const EngineSpec spec{&adapter, interface_.get(), kLeastMaxFrame, 0};
-        connector_.add_engine(0, 0, spec);
-        connector_.add_engine(1, 0, spec);
+        engine_.rails.push_back(&rail_);
         correct_.magic = Handshake::kMagic;
         correct_.target_key = connector_.address().key;
-        correct_.source = {kStrangerKey, stranger_->qpn(), adapter.address()};
-        correct_.max_frame = kLeastMaxFrame;
+        correct_.source = connector_.address();
+        correct_.source.key = kStrangerKey;
+        correct_.source.ud_qpn = stranger_->qpn();
+        correct_.queue_pair.qpn = 0x100;
         correct_.port = adapter.address();
-        connector_.open({correct_.source, 1});
+        engine_.connect(correct_.source, 1, 0).is_ready();
     }
 
     // False if it was ignored or refused.
@@ -37,7 +37,7 @@ public:
         auto bytes = std::bit_cast<std::array<std::byte, sizeof(Handshake)>>(correct_);
         std::ranges::transform(difference, bytes, bytes.begin(), std::bit_xor());
         const auto message = std::bit_cast<Handshake>(bytes);
-        const Counters before = connector_.counters();
+        const Counters before = counters();
         while (!stranger_->receive().empty()) {
         }
         insist(stranger_->send(connector_.address().port, connector_.address().ud_qpn, bytes),
@@ -45,11 +45,12 @@ public:
         try {
             while (!connector_.progress()) {
             }
+            engine_.attend();
         } catch (const Error&) {
             insist(message.target_key == correct_.target_key, "another job's causes no error");
             return false;
         }
-        const Counters after = connector_.counters();
+        const Counters after = counters();
         const bool ignored = after.handshake_ignored != before.handshake_ignored;
         insist(message.target_key == correct_.target_key ||
                    (ignored && after.connections == before.connections),
@@ -60,10 +61,18 @@ public:
 private:
     static constexpr std::chrono::seconds kTimeout{1};
 
+    Counters counters() {
+        Counters total = connector_.counters();
+        total += engine_.counters();
+        total += rail_.counters();
+        return total;
+    }
+
     VerbsTransport transport_;
-    std::unique_ptr<Interface> interface_;
     Wakeup wakeup_;
     Connector connector_;
+    Engine engine_;
+    Engine rail_;
     std::unique_ptr<DatagramPort> stranger_;
     Handshake correct_{};
 };
@@ -93,7 +102,7 @@ Handshake differing(void (*change)(Handshake&)) {
 std::vector<Example> handshake_examples() {
     const Handshake correct{};
     const Handshake ready = differing([](Handshake& message) {
-        message.flags = Handshake::kCanReceive | Handshake::kWantsReply;
+        message.wants_reply = 1;
     });
     const auto after_ready = [&](void (*change)(Handshake&)) {
         return bytes_of(ready, differing(change), ready);
@@ -102,15 +111,14 @@ std::vector<Example> handshake_examples() {
         {"repeated", bytes_of(correct, correct, ready, ready)},
         {"newcomer", after_ready([](Handshake& message) { message.source.key = 2; })},
         {"further-rail", after_ready([](Handshake& message) { message.rail = 1; })},
-        {"refusal",
-         bytes_of(differing([](Handshake& message) { message.flags = Handshake::kRefuses; }),
-                  ready),
-         1},
+        {"refusal", after_ready([](Handshake& message) { message.kind = Handshake::Kind::kRefuses; })},
+        {"look-up", after_ready([](Handshake& message) { message.kind = Handshake::Kind::kLookUp; })},
+        {"unasked-decline", after_ready([](Handshake& message) { message.kind = Handshake::Kind::kDeclined; }), 1},
         {"another-job", after_ready([](Handshake& message) { message.target_key = 2; }), 1},
         {"another-version", after_ready([](Handshake& message) { message.magic = 1; }), 1},
         {"stale-queue-pair", after_ready([](Handshake& message) { message.queue_pair.qpn = 1; }),
          1},
-        {"another-generation", after_ready([](Handshake& message) { message.generation = 1; }), 1},
+        {"closed-queue-pair", after_ready([](Handshake& message) { message.named.qpn = 1; }), 1},
         {"no-such-VCI", after_ready([](Handshake& message) { message.target_vci = 1; }), 1},
     };
 }

@@ -56,7 +56,7 @@ TEST_CASE("any number of sends may fail while their sender is away", "[endpoint]
     }
     CHECK(sent > 4096);
     for (ib_rma_endpoint* peer : peers) {
-        endpoint_of(peer).connection().qp->disconnect();
+        endpoint_of(peer).connection().rc.qp->disconnect();
     }
     int losses = 0;
     job.vci(0)->engine.keepalive().on_lost = [&](const LostPeer&) { ++losses; };

@@ -58,12 +58,12 @@ TEST_CASE("where queue pairs retry for ever, a second one finds a lost peer",
     FakeJob job(2, impatient(), 1, {.open_transport = as_soft_roce});
     job.send(0, 1, 0, pattern(8, 1));
     job.wait(job.receive(1, 0, 0, 8));
-    QueuePair& qp = *endpoint_of(job.peer(0, 1)).connection().qp;
+    QueuePair& qp = *endpoint_of(job.peer(0, 1)).connection().rc.qp;
     REQUIRE(qp.retries_for_ever());
     for (int probes = 0; probes < 100; ++probes) {
         REQUIRE(qp.probe_on_keepalive_qp());
     }
-    endpoint_of(job.peer(1, 0)).connection().qp->disconnect();
+    endpoint_of(job.peer(1, 0)).connection().rc.qp->disconnect();
     job.poll_until([&] { return !qp.probe_on_keepalive_qp(); }, {0});
 }
 

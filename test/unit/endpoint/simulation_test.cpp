@@ -144,7 +144,7 @@ TEST_CASE("credit bounds what is unexpected, and all of it comes back", "[simula
         const uint64_t eager = job.counters(0).send_eager - before.send_eager;
         CHECK(eager * kSize <= settings.unexpected_limit);
         // At least half of the window, which is a quarter of the limit at first.
-        CHECK((eager + 1) * credit_for(kSize) >= settings.unexpected_limit / 8);
+        CHECK((eager + 1) * cost_of(kSize) >= settings.unexpected_limit / 8);
         CHECK(job.counters(0).send_no_credit - before.send_no_credit == 100 - eager);
         traffic.finish();
         job.run_for(10ms);
@@ -291,7 +291,7 @@ TEST_CASE("a peer that computes before it has closed does not count as silent", 
     job.run_until([&] { return job.counters(1).connections_closed == 1; });
     traffic.send(1, 0, 8);
     job.run_for(20s);
-    REQUIRE(endpoint(job, 1, 0).connection().state == PeerState::kConnecting);
+    REQUIRE(endpoint(job, 1, 0).state() == PeerState::kConnecting);
     job.computing.clear();
     traffic.finish();
 }
@@ -327,7 +327,7 @@ TEST_CASE("a peer that is lost at any moment is reported once, and ends all that
         CHECK(job.clock.now() - cut_at < 20s);
         CHECK_THAT((survivors.reasons[{0, 1}]),
                    Contains("to rank 1") && Contains("the peer has died"));
-        CHECK(endpoint(job, 0, 1).connection().state == PeerState::kFailed);
+        CHECK(endpoint(job, 0, 1).state() == PeerState::kFailed);
         CHECK(std::ranges::all_of(sends, &FakeRequest::done));
         CHECK(job.send(0, 1, 0, pattern(8, 0)).cancelled);
         traffic.send(2, 0, 8);

@@ -23,18 +23,27 @@ bool fetches(Opcode opcode) {
 class SimulatedNetwork::Queues final : public Interface {
 public:
     Queues(SimulatedNetwork& network, int port, const InterfaceConfig& config)
-        : network(network),
-          port(port),
-          config(config),
-          buffers(config.receive_buffers),
-          free_buffers(config.receive_buffers) {
+        : network(network), port(port), config(config) {
         send_depth_ = config.send_depth;
         send_completions_ = config.send_completions;
-        std::iota(free_buffers.begin(), free_buffers.end(), 0);
+        add_buffers(config.receive_buffers);
+        if (network.config.has_dc && config.dc_key != 0) {
+            dc_target_ = network.new_number(port);
+            network.dc_targets_[dc_target_] = this;
+        }
     }
+    Queues(const Queues&) = delete;
+    Queues& operator=(const Queues&) = delete;
+    ~Queues() override { network.dc_targets_.erase(dc_target_); }
 
+    bool add_receive_buffers(uint32_t count) override {
+        const bool has_room = receive_buffers_ < config.most_receive_buffers;
+        add_buffers(has_room ? std::min(count, config.most_receive_buffers - receive_buffers_) : 0);
+        return has_room;
+    }
     std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& peer) override;
-    void arm() override {}
+    std::unique_ptr<QueuePair> create_dc_initiator() override;
+    void arm(Arming wanted) override { arming_ = std::max(arming(), wanted); }
     bool poll_one(WorkCompletion& completion) override;
     void repost(const WorkCompletion& receive) override { free_buffers.push_back(receive.buffer); }
 
@@ -43,10 +52,36 @@ public:
         uint32_t slots;  // that polling it frees
     };
 
+    void add_buffers(uint32_t count) {
+        for (; count != 0; --count) {
+            free_buffers.push_back(receive_buffers_++);
+            buffers.emplace_back();
+        }
+    }
+    void add(const Entry& entry, bool is_solicited) {
+        entries.push_back(entry);
+        if (arming() >= (is_solicited || entry.completion.status != 0 ? Arming::kSolicited : Arming::kAll)) {
+            arming_ = Arming::kNone;
+            has_event = true;
+        }
+    }
+    bool receive(uint32_t qpn, const Bytes& data, bool is_solicited) {
+        insist(data.size() <= config.buffer_size, "a packet fits a receive buffer");
+        if (free_buffers.empty()) {
+            ++network.rnr_events;
+            return false;
+        }
+        const uint64_t buffer = free_buffers.back();
+        free_buffers.pop_back();
+        buffers[buffer] = data;
+        add({{true, false, 0, qpn, 0, buffers[buffer], buffer}, 0}, is_solicited);
+        return true;
+    }
+
     SimulatedNetwork& network;
     int port;
     InterfaceConfig config;
-    std::vector<Bytes> buffers;
+    std::deque<Bytes> buffers;
     std::vector<uint64_t> free_buffers;
     std::deque<Entry> entries;
     uint32_t slots_in_use = 0;
@@ -54,21 +89,31 @@ public:
 
 class SimulatedNetwork::Pair final : public QueuePair {
 public:
-    explicit Pair(Queues& queues) : network_(queues.network), queues_(queues) {
-        address_.qpn = ++network_.numbers_;
+    Pair(Queues& queues, bool is_initiator)
+        : network_(queues.network), queues_(queues), is_initiator_(is_initiator) {
+        address_.qpn = network_.new_number(queues.port);
         max_inline_ = std::min(queues.config.inline_limit, network_.config.max_inline);
         network_.queue_pairs_[address_.qpn] = this;
     }
     Pair(const Pair&) = delete;
     Pair& operator=(const Pair&) = delete;
-    ~Pair() override { network_.queue_pairs_.erase(address_.qpn); }
+    ~Pair() override {
+        network_.queue_pairs_.erase(address_.qpn);
+        --network_.held_[queues_.port].now;
+        queues_.slots_in_use -= requests_.size() + unreported_;
+    }
 
     void connect(const PortAddress& /*port*/, const QueuePairAddress& remote) override {
         insist(std::exchange(remote_, remote.qpn) == 0, "a queue pair is connected once");
     }
+    void aim(const PortAddress& /*port*/, uint32_t dc_target, uint64_t key) override {
+        insist(is_initiator_ && slots_in_use == 0 && !has_failed_, "only an idle initiator is aimed");
+        remote_ = dc_target;
+        key_ = key;
+    }
     void disconnect() override { has_failed_ = true; }
     bool places_in_order() const override { return network_.config.places_in_order; }
-    bool retries_for_ever() const override { return network_.config.retries_for_ever; }
+    bool retries_for_ever() const override { return network_.config.retries_for_ever && !is_initiator_; }
     bool probe_on_keepalive_qp() override { return !has_failed_ && !has_timed_out(); }
 
     int post_chain(std::span<const WorkRequest> chain, uint32_t sequence, bool signalled) override {
@@ -101,7 +146,7 @@ public:
                    first.is_done && (!first.needs_second_acknowledgement || peer() != nullptr) &&
                    network_.draw(2) == 0) {
             complete(IBV_WC_SUCCESS);
-        } else if (Pair* to = peer()) {
+        } else if (Queues* to = peer()) {
             silent_since_.reset();
             if (Request* next = choose()) {
                 execute(*next, *to);
@@ -135,13 +180,14 @@ private:
         return data;
     }
 
-    Pair* peer() const {
-        const auto found = network_.queue_pairs_.find(remote_);
-        Pair* peer = found != network_.queue_pairs_.end() ? found->second : nullptr;
-        return peer != nullptr && peer->remote_ == address_.qpn && !peer->has_failed_ &&
-                       !network_.is_cut(peer->queues_.port)
-                   ? peer
-                   : nullptr;
+    Queues* peer() const {
+        Queues* peer = nullptr;
+        if (const auto target = network_.dc_targets_.find(remote_); target != network_.dc_targets_.end()) {
+            peer = is_initiator_ && target->second->config.dc_key == key_ ? target->second : nullptr;
+        } else if (const auto pair = network_.queue_pairs_.find(remote_); pair != network_.queue_pairs_.end()) {
+            peer = pair->second->remote_ == address_.qpn && !pair->second->has_failed_ ? &pair->second->queues_ : nullptr;
+        }
+        return peer != nullptr && !network_.is_cut(peer->port) ? peer : nullptr;
     }
 
     bool has_timed_out() {
@@ -169,29 +215,16 @@ private:
         return passed;
     }
 
-    void execute(Request& request, Pair& to) {
+    void execute(Request& request, Queues& to) {
         const WorkRequest& work = request.work;
         if (!work.is_inline && request.unplaced.empty()) {
             request.data = gather(request);
         }
         std::byte* remote = to_pointer(work.remote.address);
-        request.is_done = work.opcode == Opcode::kSend    ? to.receive(request.data)
+        request.is_done = work.opcode == Opcode::kSend    ? to.receive(remote_, request.data, work.is_solicited)
                           : work.opcode == Opcode::kWrite ? place(request, remote)
                                                           : fetch(request, remote);
         request.needs_second_acknowledgement = network_.draw(4) == 0;
-    }
-
-    bool receive(const Bytes& data) {
-        insist(data.size() <= queues_.config.buffer_size, "a packet fits a receive buffer");
-        if (queues_.free_buffers.empty()) {
-            return false;
-        }
-        const uint64_t buffer = queues_.free_buffers.back();
-        queues_.free_buffers.pop_back();
-        queues_.buffers[buffer] = data;
-        queues_.entries.push_back(
-            {{true, false, 0, address_.qpn, 0, queues_.buffers[buffer], buffer}, 0});
-        return true;
     }
 
     bool place(Request& write, std::byte* remote) {
@@ -234,20 +267,22 @@ private:
         network_.lost_acknowledgements += request.is_done && status == IBV_WC_RETRY_EXC_ERR ? 1 : 0;
         ++unreported_;
         if (request.is_signalled || has_failed_) {
-            queues_.entries.push_back({{false,
+            queues_.add({{false,
                                         request.is_signalled,
                                         static_cast<uint8_t>(status),
                                         address_.qpn,
                                         request.sequence,
                                         {}},
-                                       std::exchange(unreported_, 0)});
+                                       std::exchange(unreported_, 0)}, false);
         }
         requests_.pop_front();
     }
 
     SimulatedNetwork& network_;
     Queues& queues_;
+    bool is_initiator_;
     uint32_t remote_ = 0;
+    uint64_t key_ = 0;
     bool has_failed_ = false;
     std::optional<Clock::time_point> silent_since_;
     std::deque<Request> requests_;
@@ -256,7 +291,11 @@ private:
 
 std::unique_ptr<QueuePair> SimulatedNetwork::Queues::create_queue_pair(
     const PortAddress& /*peer*/) {
-    return std::make_unique<Pair>(*this);
+    return std::make_unique<Pair>(*this, false);
+}
+
+std::unique_ptr<QueuePair> SimulatedNetwork::Queues::create_dc_initiator() {
+    return std::make_unique<Pair>(*this, true);
 }
 
 bool SimulatedNetwork::Queues::poll_one(WorkCompletion& completion) {
@@ -266,8 +305,9 @@ bool SimulatedNetwork::Queues::poll_one(WorkCompletion& completion) {
     const Entry entry = entries.front();
     entries.pop_front();
     completion = entry.completion;
-    insist(network.queue_pairs_.contains(completion.qpn), "a queue pair outlives its completions");
-    network.queue_pairs_[completion.qpn]->slots_in_use -= entry.slots;
+    if (const auto pair = network.queue_pairs_.find(completion.qpn); pair != network.queue_pairs_.end()) {
+        pair->second->slots_in_use -= entry.slots;
+    }
     slots_in_use -= entry.slots;
     return true;
 }
@@ -275,7 +315,7 @@ bool SimulatedNetwork::Queues::poll_one(WorkCompletion& completion) {
 class SimulatedNetwork::Datagrams final : public DatagramPort {
 public:
     Datagrams(SimulatedNetwork& network, int port)
-        : port(port), network_(network), qpn_(++network.numbers_) {
+        : port(port), network_(network), qpn_(network.new_number(port)) {
         network.datagram_ports_[qpn_] = this;
     }
     Datagrams(const Datagrams&) = delete;
@@ -314,6 +354,7 @@ public:
     Port(SimulatedNetwork& network, const Adapter& adapter)
         : Transport(adapter), network_(network), number_(network.ports_++) {}
 
+    bool has_dc() const override { return network_.config.has_dc; }
     std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) override {
         return std::make_unique<Queues>(network_, number_, config);
     }
@@ -329,8 +370,19 @@ private:
 };
 
 std::unique_ptr<Transport> SimulatedNetwork::attach(const Adapter& adapter) {
-    const_cast<DeviceLimits&>(adapter.limits()).counts_rnr_as_retry = config.retries_for_ever;
+    auto& limits = const_cast<DeviceLimits&>(adapter.limits());
+    limits.counts_rnr_as_retry = config.retries_for_ever;
+    limits.max_qp = config.max_qp;
     return std::make_unique<Port>(*this, adapter);
+}
+
+uint32_t SimulatedNetwork::new_number(int port) {
+    Held& held = held_[port];
+    if (held.now >= config.max_qp) {
+        throw OutOfQueuePairs("the adapter has no more queue pairs");
+    }
+    held.peak = std::max(held.peak, ++held.now);
+    return ++numbers_;
 }
 
 void SimulatedNetwork::move_datagram() {

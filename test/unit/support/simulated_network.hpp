@@ -18,6 +18,8 @@ struct NetworkConfig {
     bool places_in_order = false;
     bool retries_for_ever = false;  // as Soft-RoCE
     uint32_t max_inline = 64;
+    bool has_dc = false;
+    uint32_t max_qp = 262144;  // that an adapter reports; a port is refused more than this
 };
 
 class SimulatedNetwork {
@@ -30,7 +32,10 @@ public:
     // Nothing reaches the port or leaves it any more.
     void cut(int port) { cut_.insert(port); }
     bool is_cut(int port) const { return cut_.contains(port); }
+    // RC queue pairs and DC initiators, of all ports.
     size_t queue_pairs() const { return queue_pairs_.size(); }
+    // Of any type.
+    uint32_t peak_queue_pairs(int port) const { return held_.at(port).peak; }
     // From 0 to count - 1. Unlike the distributions of <random>, the same with every library.
     uint32_t draw(size_t count) { return static_cast<uint32_t>(random_() % count); }
 
@@ -39,6 +44,7 @@ public:
     // How often these happened, so that a test can show what it has reached.
     uint64_t overtakings = 0;
     uint64_t lost_acknowledgements = 0;
+    uint64_t rnr_events = 0;
 
 private:
     class Port;
@@ -50,6 +56,12 @@ private:
         std::vector<std::byte> bytes;
     };
 
+    struct Held {
+        uint32_t now = 0;
+        uint32_t peak = 0;
+    };
+
+    uint32_t new_number(int port);
     void move_datagram();
 
     std::mt19937 random_;
@@ -57,6 +69,8 @@ private:
     uint32_t numbers_ = 0;
     std::set<int> cut_;
     std::map<uint32_t, Pair*> queue_pairs_;
+    std::map<int, Held> held_;  // by port
+    std::map<uint32_t, Queues*> dc_targets_;
     std::map<uint32_t, Datagrams*> datagram_ports_;
     std::vector<Datagram> datagrams_;
 };

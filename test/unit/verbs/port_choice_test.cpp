@@ -23,6 +23,7 @@ using Catch::Contains;
 GidEntry gid(int index, const char* text, GidType type = GidType::kRoceV2) {
     GidEntry entry{index, {}, type, ""};
     REQUIRE(inet_pton(AF_INET6, text, entry.gid.data()) == 1);
+    entry.subnet = subnet_of(entry.gid);
     return entry;
 }
 
@@ -78,6 +79,7 @@ std::string verdicts(const PortChoice& choice) {
 
 PortInfo on_subnet(uint8_t subnet, PortInfo port) {
     port.gids[0].gid[7] = subnet;
+    port.gids[0].subnet = subnet_of(port.gids[0].gid);
     return port;
 }
 
