@@ -73,6 +73,7 @@ struct Connection {
     bool awaits_initiator = false;
     bool wants_promotion = false;
     uint32_t answers_awaited = 0;
+    Clock::time_point nudge_at;
 
     std::unique_ptr<QueuePair> initiator;
     uint64_t turn_ends_at = 0;  // the request after which it passes the initiator on

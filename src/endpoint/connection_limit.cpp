@@ -135,25 +135,31 @@ void ConnectionManager::serve_queues() {
     }
 }
 
+void ConnectionManager::note_activity(Clock::time_point now) {
+    for (const Endpoint* endpoint : with_queue_pair_) {
+        RcState& rc = endpoint->connection().rc;
+        if (endpoint->state() == PeerState::kConnected &&
+            std::exchange(rc.seen_activity, endpoint->activity()) != endpoint->activity()) {
+            rc.active_at = std::max(rc.active_at, now);
+        }
+    }
+}
+
 // Closes connections until so many are closing.
 void ConnectionManager::make_room(size_t wanted, Clock::duration least_idle) {
     const Clock::time_point now = engine_.clock().now();
+    // A busy one is closed too, if there is no other way to reach the peers that wait.
+    note_activity(now - kLeastIdle);
     std::vector<Endpoint*> candidates;
     retry_at_ = now + kLongestClosing;
     for (Endpoint* endpoint : with_queue_pair_) {
-        RcState& rc = endpoint->connection().rc;
+        const Clock::time_point active_at = endpoint->connection().rc.active_at;
         if (endpoint->state() == PeerState::kClosing) {
-            wanted -= wanted != 0 && now - rc.active_at < kLongestClosing ? 1 : 0;
+            wanted -= wanted != 0 && now - active_at < kLongestClosing ? 1 : 0;
+        } else if (endpoint->state() == PeerState::kConnected && now - active_at >= least_idle) {
+            candidates.push_back(endpoint);
         } else if (endpoint->state() == PeerState::kConnected) {
-            // A busy one is closed too, if there is no other way to reach the peers that wait.
-            if (least_idle != kLeastIdle || now - rc.active_at >= kLeastIdle) {
-                candidates.push_back(endpoint);
-            } else {
-                retry_at_ = std::min(retry_at_, rc.active_at + kLeastIdle);
-            }
-            if (std::exchange(rc.seen_activity, endpoint->activity()) != endpoint->activity()) {
-                rc.active_at = std::max(rc.active_at, now - kLeastIdle);
-            }
+            retry_at_ = std::min(retry_at_, active_at + least_idle);
         }
     }
     // A neighbour's is how this rank would notice that it has died.
@@ -161,9 +167,6 @@ void ConnectionManager::make_room(size_t wanted, Clock::duration least_idle) {
         return std::tuple(!endpoint->is_clear(), bool{endpoint->is_watched_by_peer},
                           endpoint->connection().rc.active_at);
     };
-    std::erase_if(candidates, [&](const Endpoint* endpoint) {
-        return now - endpoint->connection().rc.active_at < least_idle;
-    });
     wanted = std::min(wanted, candidates.size());
     std::ranges::partial_sort(candidates, candidates.begin() + static_cast<ptrdiff_t>(wanted), {},
                               worth);

@@ -28,6 +28,8 @@ public:
     // Traffic shows that the peer has connected.
     void confirm(Endpoint& endpoint);
     void destroy_queue_pair(Endpoint& endpoint);
+    // Comes about once a second, so that it knows which are idle.
+    void note_activity(Clock::time_point now);
     // The endpoints that have one.
     const std::vector<Endpoint*>& connected() const { return with_queue_pair_; }
 

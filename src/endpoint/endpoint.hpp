@@ -315,7 +315,7 @@ public:
     bool peer_is_finalizing : 1 = false;  // it will post no more receives, but awaits its own sends
     bool has_answered : 1 = false;        // a handshake
     bool has_request_queued : 1 = false;  // the peer's, for a queue pair
-    bool has_nudge_queued : 1 = false;
+    bool has_nudge_queued : 1 = false;  // that is due soon
 };
 static_assert(sizeof(Endpoint) <= 104, "docs/memory.md gives what an idle peer costs");
 

@@ -94,11 +94,12 @@ void Handover::keep_watch() noexcept {
         return;
     }
     const Clock::time_point now = clock_.now();
+    const bool was_quiet = now - expected_at_ > kQuietTime;
     if (std::exchange(has_new_event_, false)) {
         expected_at_ = now;
     }
     if (!is_waiting && events_ != 0 && engine_.interface().arming() == Arming::kNone &&
-        (!prefers_alarm_ || now - expected_at_ > kQuietTime)) {
+        (!prefers_alarm_ || was_quiet)) {
         prefers_alarm_ = false;
         without_host([this] {
             engine_.interface().arm(Arming::kSolicited);
@@ -124,6 +125,9 @@ void Handover::begin_wait() noexcept {
 void Handover::end_wait() noexcept {
     waiters_.store(waiters_.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
     wants_watch_ = (work_ | events_) != 0;
+    if (std::exchange(has_new_event_, false)) {
+        expected_at_ = clock_.now();
+    }
 }
 
 bool Handover::take() {

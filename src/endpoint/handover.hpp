@@ -51,7 +51,10 @@ public:
         ++events_;
         has_new_event_ = wants_watch_ = true;
     }
-    void end_event() { --events_; }
+    void end_event() {
+        --events_;
+        has_new_event_ = true;
+    }
 
     // While this is true the host must not be called.
     bool is_served() const { return is_deferring_; }

@@ -40,7 +40,11 @@ void Keepalive::attend() {
     if (engine_.connector().lost_peers().count() != noticed_ || !unsettled_.empty()) [[unlikely]] {
         settle();
     }
+    const uint8_t last_second = second();
     const Clock::time_point now = now_ = engine_.clock().coarse_now();
+    if (second() != last_second) [[unlikely]] {
+        engine_.connections().note_activity(now);
+    }
     if (!failed_.empty()) [[unlikely]] {
         release_failed();
     }

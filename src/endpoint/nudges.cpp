@@ -16,7 +16,8 @@ constexpr Clock::duration kLongestPause = 1s;
 
 void Nudges::add(Endpoint& endpoint) {
     endpoint.has_nudge_queued = true;
-    queue_.push({engine_.clock().now() + kFirstPause, kFirstPause, &endpoint, endpoint.arrivals()});
+    endpoint.connection().nudge_at = engine_.clock().now() + kFirstPause;
+    queue_.push({endpoint.connection().nudge_at, kFirstPause, &endpoint, endpoint.arrivals()});
 }
 
 void Nudges::send_due() {
@@ -25,8 +26,10 @@ void Nudges::send_due() {
         Entry entry = queue_.top();
         queue_.pop();
         Endpoint& endpoint = *entry.endpoint;
-        if (!endpoint.awaits_peer()) {
-            endpoint.has_nudge_queued = false;
+        // One with a longer pause gives way to that of any new wait.
+        const bool is_first = entry.pause == kFirstPause;
+        endpoint.has_nudge_queued &= !is_first;
+        if (!endpoint.awaits_peer() || (!is_first && endpoint.connection().nudge_at != entry.due)) {
             continue;
         }
         if (std::exchange(entry.arrivals, endpoint.arrivals()) != endpoint.arrivals()) {
@@ -40,7 +43,8 @@ void Nudges::send_due() {
                 entry.pause = std::min(entry.pause * kPauseGrowth, kLongestPause);
             }
         }
-        entry.due = now + entry.pause;
+        endpoint.has_nudge_queued = entry.pause == kFirstPause;
+        endpoint.connection().nudge_at = entry.due = now + entry.pause;
         queue_.push(entry);
     }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "endpoint/handover.hpp"
 #include "memory/locked_memory.hpp"

@@ -50,7 +50,7 @@ public:
             } else if ((header.order & kToServiceVci) != 0) {
                 Service& service = vci_.fabric.service();
                 const auto held = service.lock();
-                service.engine().deliver(*service.engine().endpoints().front(), packet);
+                service.engine().deliver(service.engine().endpoints()[0], packet);
             } else if ((header.order & kFromServiceVci) != 0) {
                 vci_.engine.deliver(endpoint_of(job_.peer(0, 1, 0, kServiceVci)), packet);
             } else {

@@ -135,10 +135,10 @@ static ib_rma_buffer all_elements(const MPIR_Request* request) {
 
 /* A region for each of many long messages would flush the registration cache in every round. A few
  * are left to pin their own pages, which their threads may want to be the first to touch. */
-static void register_if_many(const plan_t* plan, const ib_rma_buffer* whole, bool is_written) {
+static void register_if_many(int vci, const plan_t* plan, const ib_rma_buffer* whole, bool is_written) {
     enum { MANY = 128 };
     if (plan->partitions > MANY && whole->size > MANY * ib_rma_eager_limit()) {
-        ib_rma_register_ahead(MPIDI_IB_RMA_global.process, whole, is_written);
+        ib_rma_register_ahead(MPIDI_IB_RMA_VCI(vci), whole, is_written);
     }
 }
 
@@ -421,7 +421,7 @@ static void post_round(receiver_t* receiver) {
     const ib_rma_buffer whole = receiver->packed != NULL
                                     ? (ib_rma_buffer){(uintptr_t)receiver->packed, taken, NULL}
                                     : all_elements(request);
-    register_if_many(plan, &whole, true);
+    register_if_many(receiver->channel.vci, plan, &whole, true);
     const size_t element = element_bytes(request);
     receiver->lacking = plan->partitions;
     const uint64_t count = count_numbers(plan);
@@ -578,7 +578,7 @@ int MPIDI_IB_RMA_part_start(MPIR_Request* request) {
         sender->unready = request->u.part.partitions;
         memset(sender->is_ready, false, sender->unready);
         const ib_rma_buffer whole = all_elements(request);
-        register_if_many(&channel->plan, &whole, false);
+        register_if_many(vci, &channel->plan, &whole, false);
     } else {
         start_receiving(STATE(request), request);
     }

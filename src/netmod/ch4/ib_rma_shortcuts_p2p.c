@@ -221,6 +221,26 @@ SHORTCUT int finish_receive(form_t form, int vci, MPIR_Request* request, MPI_Sta
     return MPI_SUCCESS;
 }
 
+/* A long receive in a blocking call is posted inside its wait, so that the core does not prepare for
+ * the program to compute. Needs the lock, and gives it up. `out` may be null. */
+static __attribute__((noinline)) int receive_long(route_t in, void* recvbuf, int count,
+                                                  MPI_Datatype datatype, MPI_Status* status,
+                                                  const route_t* out, const void* sendbuf,
+                                                  size_t size) {
+    ib_rma_begin_wait(MPIDI_IB_RMA_VCI(in.vci));
+    MPIR_Request* receive = start_receive(ANY_FORM, &in, recvbuf, count, datatype, false);
+    MPIR_Request* send = out != NULL ? start_send(ANY_FORM, out, sendbuf, size) : SENT;
+    const int send_errno = send != SENT ? wait_and_free(send, MPI_STATUS_IGNORE) : MPI_SUCCESS;
+    const int mpi_errno = wait_for(ANY_FORM, in.vci, receive);
+    ib_rma_end_wait(MPIDI_IB_RMA_VCI(in.vci));
+    return finish(receive, status, mpi_errno != MPI_SUCCESS ? mpi_errno : send_errno,
+                  out != NULL ? "MPI_Sendrecv" : "MPI_Recv");
+}
+
+SHORTCUT bool is_long(int count, MPI_Datatype datatype) {
+    return unlikely(size_of(count, datatype) >= IB_RMA_LEAST_OVERLAPPED);
+}
+
 SHORTCUT result_t shortcut_send(form_t form, const void* buf, int count, MPI_Datatype datatype,
                                 int dest, int tag, MPI_Comm comm) {
     route_t route;
@@ -265,6 +285,9 @@ SHORTCUT result_t shortcut_recv(form_t form, void* buf, int count, MPI_Datatype 
     if (receive_at_once(form, &route, buf, size_of(count, datatype), status)) {
         return MPI_SUCCESS;
     }
+    if (is_long(count, datatype)) {
+        return receive_long(route, buf, count, datatype, status, NULL, NULL, 0);
+    }
     return finish_receive(form, route.vci, start_receive(form, &route, buf, count, datatype, true),
                           status, "MPI_Recv");
 }
@@ -281,6 +304,11 @@ SHORTCUT result_t shortcut_sendrecv(form_t form, const void* sendbuf, int sendco
         !route_receive(form, comm, source, recvtag, &in) || in.vci != out.vci ||
         !lock_to_match(form, &in)) {
         return DECLINED;
+    }
+    if (is_long(recvcount, recvtype)) {
+        const route_t copy = out;
+        return receive_long(in, recvbuf, recvcount, recvtype, status, &copy, sendbuf,
+                            size_of(sendcount, sendtype));
     }
     MPIR_Request* receive = start_receive(form, &in, recvbuf, recvcount, recvtype, false);
     MPIR_Request* send = start_send(form, &out, sendbuf, size_of(sendcount, sendtype));

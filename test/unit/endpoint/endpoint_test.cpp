@@ -147,7 +147,8 @@ TEST_CASE("a handshake is dropped unless well formed and for this process", "[en
     good.magic = Handshake::kMagic;
     good.target_key = kKey;
     good.queue_pair.qpn = 5;
-    good.max_frame = kLeastMaxFrame;
+    good.source.frame_units = kLeastMaxFrame / ProcessAddress::kFrameUnit;
+    good.queue_pair.qpn = 9;
     good.source.port.mtu = good.port.mtu = IBV_MTU_1024;
     const auto bytes = std::as_bytes(std::span(&good, 1));
     CHECK(parse_handshake(bytes, kKey).value_or(Handshake{}).queue_pair.qpn == 5);
@@ -156,14 +157,14 @@ TEST_CASE("a handshake is dropped unless well formed and for this process", "[en
 
     const std::vector<void (*)(Handshake&)> faults{
         [](Handshake& message) { ++message.magic; },
-        [](Handshake& message) { message.flags = 8; },
+        [](Handshake& message) { message.kind = Handshake::Kind{8}; },
         [](Handshake& message) { message.queue_pair.qpn = 1 << 24; },
         [](Handshake& message) { message.queue_pair.psn = 1 << 24; },
         [](Handshake& message) { message.source.ud_qpn = 1 << 24; },
-        [](Handshake& message) { message.max_frame -= 8; },
-        [](Handshake& message) { message.max_frame += 4; },
-        [](Handshake& message) { message.max_frame = 1 << 16; },
-        [](Handshake& message) { message.eager_credit = UINT64_MAX; },
+        [](Handshake& message) { --message.source.frame_units; },
+        [](Handshake& message) { message.queue_pair.qpn = 0; },
+        [](Handshake& message) { message.source.frame_units = 1024; },
+        [](Handshake& message) { message.source.dc_target = UINT32_MAX; },
         [](Handshake& message) { message.host.fill('x'); },
         [](Handshake& message) { message.source.port.mtu = 0; },
         [](Handshake& message) { message.source.port.link_layer = LinkLayer{2}; }};

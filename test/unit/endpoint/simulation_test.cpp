@@ -1,102 +1,13 @@
 // The protocols of endpoints, under every order of events that some seeds give.
 #include <catch2/catch.hpp>
 
-#include "support/simulated_job.hpp"
+#include "support/simulated_traffic.hpp"
 
 namespace ib_rma {
 namespace {
 
 using namespace std::chrono_literals;
 using Catch::Contains;
-
-// Each seed also picks the kind of adapter.
-NetworkConfig network_for(uint32_t seed) {
-    return {.places_in_order = seed % 2 == 0,
-            .retries_for_ever = seed % 3 == 0,
-            .max_inline = seed % 5 == 0 ? 0U : 64U};
-}
-
-Endpoint& endpoint(SimulatedJob& job, int from, int to) {
-    return endpoint_of(job.peer(from, to));
-}
-
-Counters sum(SimulatedJob& job) {
-    Counters total;
-    for (int rank = 0; rank < job.size(); ++rank) {
-        total += job.counters(rank);
-    }
-    return total;
-}
-
-// Numbered messages between any ranks, whose order and contents finish() checks.
-class Traffic {
-public:
-    explicit Traffic(SimulatedJob& job) : job_(job) {}
-
-    void send(int from, int to, size_t size) {
-        const int number = static_cast<int>(messages_.size());
-        messages_.push_back(
-            {from, to, size,
-             &job_.send(from, to, number, pattern(size, number), job_.draw(8) == 0)});
-    }
-    void post_receives() {
-        for (; posted_ < messages_.size(); ++posted_) {
-            Message& message = messages_[posted_];
-            message.received =
-                &job_.receive(message.to, message.from, IB_RMA_ANY_TAG, message.size);
-        }
-    }
-    void finish() {
-        post_receives();
-        for (; finished_ < messages_.size(); ++finished_) {
-            const Message& message = messages_[finished_];
-            job_.wait(*message.sent);
-            REQUIRE(job_.wait(*message.received).status.tag == static_cast<int>(finished_));
-            REQUIRE((message.received->data == pattern(message.size, finished_)));
-        }
-    }
-
-private:
-    struct Message {
-        int from;
-        int to;
-        size_t size;
-        FakeRequest* sent;
-        FakeRequest* received = nullptr;
-    };
-
-    SimulatedJob& job_;
-    std::vector<Message> messages_;
-    size_t posted_ = 0;
-    size_t finished_ = 0;
-};
-
-// Lets requests end in an error, and notes the losses that each rank hears of.
-struct Survivors {
-    explicit Survivors(SimulatedJob& job) : job(job) {
-        for (int rank = 0; rank < job.size(); ++rank) {
-            job.process(rank).host.send_failed = [](void* request, const char*) {
-                auto& own = *static_cast<FakeRequest*>(request);
-                own.done = own.cancelled = true;
-            };
-            job.process(rank).host.receive_failed = [](ib_rma_receive* receive,
-                                                       const ib_rma_status*, const char*) {
-                auto& own = *reinterpret_cast<FakeRequest*>(receive);
-                own.done = own.cancelled = true;
-            };
-            job.vci(rank)->engine.keepalive().on_lost = [this, rank](const LostPeer& loss) {
-                REQUIRE(reasons.emplace(std::pair(rank, loss.rank), loss.reason).second);
-            };
-        }
-    }
-    void watch(int rank, int awaited) {
-        job.vci(rank)->engine.keepalive().on_review.emplace_back(
-            [this, rank, awaited] { endpoint(job, rank, awaited).watch(); });
-    }
-
-    SimulatedJob& job;
-    std::map<std::pair<int, int>, std::string> reasons;  // by who has lost whom
-};
 
 TEST_CASE("ranks that all connect at once make one queue pair for each end", "[simulation]") {
     uint64_t repeats = 0;
@@ -125,30 +36,6 @@ TEST_CASE("a first message leaves while both ranks compute", "[simulation]") {
     job.run_until([&] { return job.counters(0).backlog_served == 1; });
     job.computing = {0};
     CHECK((job.wait(job.receive(1, 0, 0, 100)).data == pattern(100, 1)));
-}
-
-TEST_CASE("credit bounds what is unexpected, and all of it comes back", "[simulation]") {
-    const uint32_t seed = GENERATE(range(0, 10));
-    Settings settings = cramped_settings();
-    settings.unexpected_limit = 64 * kKiB;
-    SimulatedJob job(2, seed, settings, network_for(seed));
-    Traffic traffic(job);
-    constexpr size_t kSize = 1000;
-    for (int round = 0; round < 2; ++round) {
-        const Counters before = job.counters(0);
-        for (int count = 0; count < 100; ++count) {
-            traffic.send(0, 1, kSize);
-            job.run_for(10us * job.draw(20));
-        }
-        job.run_until([&] { return endpoint(job, 0, 1).flush(); });
-        const uint64_t eager = job.counters(0).send_eager - before.send_eager;
-        CHECK(eager * kSize <= settings.unexpected_limit);
-        // At least half of the window, which is a quarter of the limit at first.
-        CHECK((eager + 1) * cost_of(kSize) >= settings.unexpected_limit / 8);
-        CHECK(job.counters(0).send_no_credit - before.send_no_credit == 100 - eager);
-        traffic.finish();
-        job.run_for(10ms);
-    }
 }
 
 TEST_CASE("senders take turns at one ring, and keep their order", "[simulation]") {
@@ -276,24 +163,6 @@ TEST_CASE("an endpoint outlives its queue pairs, with nothing lost or reordered"
     CHECK(reached.handshake_ignored != 0);
     CHECK(lost_acknowledgements != 0);
     CHECK(overtakings != 0);
-}
-
-TEST_CASE("a peer that computes before it has closed does not count as silent", "[simulation]") {
-    const uint32_t seed = GENERATE(range(0, 6));
-    Settings settings = cramped_settings();
-    settings.connect_timeout = 5;
-    SimulatedJob job(2, seed, settings, network_for(seed));
-    Traffic traffic(job);
-    traffic.send(0, 1, 8);
-    traffic.finish();
-    job.computing = {0};
-    endpoint(job, 0, 1).close();
-    job.run_until([&] { return job.counters(1).connections_closed == 1; });
-    traffic.send(1, 0, 8);
-    job.run_for(20s);
-    REQUIRE(endpoint(job, 1, 0).state() == PeerState::kConnecting);
-    job.computing.clear();
-    traffic.finish();
 }
 
 TEST_CASE("a peer that is lost at any moment is reported once, and ends all that awaited it",
