@@ -6,5 +6,5 @@
 #include <cassert>
 #define IB_RMA_ASSERT(condition) assert(condition)
 #else
-#define IB_RMA_ASSERT(condition) static_cast<void>(sizeof(!(condition)))
+#define IB_RMA_ASSERT(condition) static_cast<void>(sizeof((condition) ? 0 : 1))
 #endif

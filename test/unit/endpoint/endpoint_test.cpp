@@ -148,7 +148,6 @@ TEST_CASE("a handshake is dropped unless well formed and for this process", "[en
     good.target_key = kKey;
     good.queue_pair.qpn = 5;
     good.source.frame_units = kLeastMaxFrame / ProcessAddress::kFrameUnit;
-    good.queue_pair.qpn = 9;
     good.source.port.mtu = good.port.mtu = IBV_MTU_1024;
     const auto bytes = std::as_bytes(std::span(&good, 1));
     CHECK(parse_handshake(bytes, kKey).value_or(Handshake{}).queue_pair.qpn == 5);

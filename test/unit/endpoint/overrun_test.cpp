@@ -41,8 +41,7 @@ TEST_CASE("any number of sends may fail while their sender is away", "[endpoint]
     FakeJob job(2, settings, kVcis);
     std::vector<ib_rma_endpoint*> peers;
     for (int vci = 0; vci < kVcis; ++vci) {
-        Endpoint& to = endpoint_of(peers.emplace_back(job.peer(0, 1, 0, vci)));
-        job.poll_until([&] { return to.is_ready(); }, {0});
+        job.overdraw(peers.emplace_back(job.peer(0, 1, 0, vci)), 0);
     }
     job.close(1);
     int sent = 0;

@@ -216,16 +216,16 @@ TEST_CASE("any of many waiting sends can be cancelled, and later ones too", "[p2
     }
 }
 
-// Rank 1 never polls its VCIs 1 and 2, which stand for ranks that compute.
+// Rank 1 never polls its further VCIs, which stand for ranks that compute.
 TEST_CASE("peers that sleep on full queues do not stall one that is awake", "[p2p]") {
     Settings settings;
-    settings.send_queue_depth = 4096;  // so that the completion queue has a quota for only one
+    settings.send_queue_depth = 4096;  // so that the completion queue has few quotas
     settings.receive_buffers = 32;
     settings.unexpected_limit = kGiB;
-    FakeJob job(2, settings, 3);
+    FakeJob job(2, settings, 5);
     const auto fill_queue = [&](int vci) {
         ib_rma_endpoint* peer = job.peer(0, 1, 0, vci);
-        job.poll_until([&] { return endpoint_of(peer).is_ready(); }, {0});
+        job.overdraw(peer, 0);
         const ib_rma_buffer nothing{};
         const ib_rma_envelope envelope{};
         int sent = 0;
@@ -238,8 +238,10 @@ TEST_CASE("peers that sleep on full queues do not stall one that is awake", "[p2
         return sent;
     };
     REQUIRE(fill_queue(1) >= settings.send_queue_depth);
-    // This one's own queue has room, so it has used up what the endpoints share.
-    REQUIRE(fill_queue(2) < settings.send_queue_depth / 2);
+    fill_queue(2);
+    fill_queue(3);
+    // This one's own queue has room, so the others have used up what the endpoints share.
+    REQUIRE(fill_queue(4) < settings.send_queue_depth / 2);
     for (int i = 0; i < 100; ++i) {
         job.send(0, 1, 0, pattern(600, i));
         REQUIRE((job.wait(job.receive(1, 0, 0, 600)).data == pattern(600, i)));

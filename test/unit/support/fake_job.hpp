@@ -86,6 +86,16 @@ public:
     Counters counters(int rank) { return processes_[rank]->fabric.counters(); }
     void close(int rank) { processes_[rank].reset(); }
 
+    // Connects, and gives the sender far more credit than the receiver has buffers.
+    void overdraw(ib_rma_endpoint* peer, int rank) {
+        Endpoint& to = endpoint_of(peer);
+        const auto is_ready = [&] {
+            const EngineGuard guard(to.engine().handover());
+            return to.is_ready() && (to.accept(CreditFrame{{}, 8000, 0}), true);
+        };
+        poll_until(is_ready, {rank});
+    }
+
     FakeRequest& request(Bytes data) {
         requests_.emplace_back().data = std::move(data);
         return requests_.back();

@@ -36,7 +36,9 @@ public:
         const int rank = static_cast<int>(draw(size()));
         const uint32_t turn = draw(network_turns_ + 3);
         if (turn > 2) {
+            const uint64_t before = packets;
             step();
+            idle_turns_ = packets != before ? 0 : idle_turns_;
         } else if (turn == 2 && !is_cut(rank) && !stopped.contains(rank)) {
             process(rank).fabric.service().work();
         } else if (!is_cut(rank) && !stopped.contains(rank) && !computing.contains(rank) &&

@@ -74,6 +74,7 @@ public:
         const uint64_t buffer = free_buffers.back();
         free_buffers.pop_back();
         buffers[buffer] = data;
+        ++network.packets;
         add({{true, false, 0, qpn, 0, buffers[buffer], buffer}, 0}, is_solicited);
         return true;
     }
@@ -398,8 +399,10 @@ void SimulatedNetwork::move_datagram() {
 }
 
 void SimulatedNetwork::step() {
-    if (!datagrams_.empty() && draw(8) == 0) {
-        move_datagram();
+    for (size_t count = datagrams_.size(); count != 0; --count) {
+        if (draw(8) == 0) {
+            move_datagram();
+        }
     }
     for (const auto& [number, pair] : queue_pairs_) {
         if (draw(2) == 0) {

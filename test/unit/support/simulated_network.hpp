@@ -45,6 +45,7 @@ public:
     uint64_t overtakings = 0;
     uint64_t lost_acknowledgements = 0;
     uint64_t rnr_events = 0;
+    uint64_t packets = 0;  // that have come to a receive queue
 
 private:
     class Port;
