@@ -71,6 +71,7 @@ struct Connection {
     bool is_stalled = false;  // for want of credit
     bool is_severed = false;
     bool awaits_initiator = false;
+    bool wants_probe = false;  // once it has one
     bool wants_promotion = false;
     uint32_t answers_awaited = 0;
     Clock::time_point nudge_at;

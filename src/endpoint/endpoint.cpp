@@ -240,6 +240,9 @@ bool Endpoint::resume() {
     resume_queue(own.reads);
     resume_queue(own.answers);
     resume_queue(own.in_order);
+    if (own.wants_probe && own.is_ready) [[unlikely]] {
+        probe();
+    }
     update_quick_limit();
     return own.sends.posted() != before;
 }

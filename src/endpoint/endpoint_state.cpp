@@ -250,6 +250,9 @@ bool Endpoint::awaits_peer() const {
 void Endpoint::probe() {
     const bool can_post = !has_failed_ && (connection_->sends.queue_pair() != nullptr || is_ready());
     Connection& own = *connection_;
+    if (!has_failed_) {
+        own.wants_probe = own.awaits_initiator;
+    }
     if (!can_post || own.sends.awaits_completion() || own.sends.room() == 0) {
         return;
     }

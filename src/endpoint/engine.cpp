@@ -299,12 +299,13 @@ bool Engine::attend_slowly(bool has_mail) {
 
 bool Engine::serve() {
     bool busy = attend();
-    busy |= poll();
+    // Not poll(), whose count tells the application when it is time for its own chores.
+    busy |= drain_rings();
+    busy |= poll_completions();
     for (Engine* rail : rails) {
-        busy |= rail->poll();
+        busy |= rail->poll_completions();
     }
     busy |= on_progress && on_progress();
-    // What that has enlisted would otherwise wait for an event that may never come.
     busy |= resume_enlisted();
     for (Engine* rail : rails) {
         busy |= rail->resume_enlisted();

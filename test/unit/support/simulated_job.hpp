@@ -32,7 +32,7 @@ public:
         using namespace std::chrono_literals;
         // Time runs faster while nothing happens, so that a timeout takes few turns.
         constexpr int kTurnsPerDoubling = 100;
-        clock.advance(10us * (1 << std::min(idle_turns_++ / kTurnsPerDoubling, 11)));
+        clock.advance(10us * (1 << std::min(idle_turns_++ / kTurnsPerDoubling, 9)));
         const int rank = static_cast<int>(draw(size()));
         const uint32_t turn = draw(network_turns_ + 3);
         if (turn > 2) {
