@@ -56,6 +56,8 @@ IB_RMA_FUNCTION int ib_rma_rank_of(const ib_rma_endpoint* peer);
 /* Returns 1 if anything happened, 0 if not, or IB_RMA_ERROR, after which the VCI is unusable. */
 IB_RMA_FUNCTION int ib_rma_poll(ib_rma_vci* vci);
 
+/* The same for a caller that goes on polling unless this has made `*pending` 0. */
+IB_RMA_FUNCTION int ib_rma_poll_for(ib_rma_vci* vci, const int* pending);
 /* Between these two the caller keeps polling, so the service thread is not asked to take over. */
 IB_RMA_FUNCTION void ib_rma_begin_wait(ib_rma_vci* vci);
 IB_RMA_FUNCTION void ib_rma_end_wait(ib_rma_vci* vci);

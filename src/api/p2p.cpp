@@ -89,8 +89,9 @@ int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_b
     });
 }
 
-[[gnu::flatten]] int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data, size_t capacity,
-                       const ib_rma_envelope* pattern, ib_rma_status* status) {
+[[gnu::flatten]] int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data,
+                                        size_t capacity, const ib_rma_envelope* pattern,
+                                        ib_rma_status* status) {
     return guarded<int>(*vci, IB_RMA_ERROR, [&] {
         return vci->receiver.take_from_ring(endpoint_of(peer), {address_of(data), capacity},
                                             {pattern->context, pattern->source, pattern->tag},
@@ -124,7 +125,7 @@ void ib_rma_count_receive_request(ib_rma_vci* vci) {
 void ib_rma_register_ahead(ib_rma_vci* vci, const ib_rma_buffer* buffer, bool is_written) {
     guarded(*vci, [&] {
         vci->zero_copy.register_ahead(to_buffer(*buffer),
-                                          is_written ? Access::kLocalWrite : Access::kRemoteRead);
+                                      is_written ? Access::kLocalWrite : Access::kRemoteRead);
     });
 }
 

@@ -112,8 +112,9 @@ int ib_rma_rank_of(const ib_rma_endpoint* peer) {
 
 namespace {
 
-[[gnu::noinline]] int poll_all_layers(ib_rma_vci* vci) {
-    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
+[[gnu::noinline]] int poll_all_layers(ib_rma_vci* vci, const int* pending) {
+    const EngineGuard guard(vci->handover());
+    const int result = guarded<int>(IB_RMA_ERROR, [&] {
         const bool is_busy = vci->fabric.poll(vci->engine);
         vci->rma.tasks.progress();
         if (vci->collectives) {
@@ -121,18 +122,29 @@ namespace {
         }
         return is_busy ? 1 : 0;
     });
+    guard.leave_unless(
+        [&] { return pending != nullptr && __atomic_load_n(pending, __ATOMIC_RELAXED) != 0; });
+    return result;
 }
 
-}  // namespace
-
 // Most polls find nothing, and then save no register.
-int ib_rma_poll(ib_rma_vci* vci) {
+[[gnu::always_inline]] inline int poll_once(ib_rma_vci* vci, const int* pending) {
     if (const EngineGuard guard(vci->handover());
         vci->rma.tasks.is_idle() && (!vci->collectives || vci->collectives->is_idle()) &&
         vci->engine.skip_idle_poll()) {
         return 0;
     }
-    return poll_all_layers(vci);
+    return poll_all_layers(vci, pending);
+}
+
+}  // namespace
+
+int ib_rma_poll(ib_rma_vci* vci) {
+    return poll_once(vci, nullptr);
+}
+
+int ib_rma_poll_for(ib_rma_vci* vci, const int* pending) {
+    return poll_once(vci, pending);
 }
 
 void ib_rma_begin_wait(ib_rma_vci* vci) {

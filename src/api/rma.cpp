@@ -66,7 +66,8 @@ template <Call::Kind Kind>
 [[gnu::noinline, gnu::flatten]] int post_word(Window& window, void* origin, Target& target,
                                               int rank, int64_t displacement) {
     try {
-        if (const EngineGuard guard(*window.handover); target.post_alone<Kind>(origin, kWord, displacement)) {
+        if (const EngineGuard guard(*window.handover);
+            target.post_alone<Kind>(origin, kWord, displacement)) {
             return 0;
         }
     } catch (...) {
@@ -84,7 +85,8 @@ int transfer(Window& window, void* origin, size_t size, int rank, int64_t displa
     if (target == nullptr) {
         return transfer_any<Kind>(window, origin, size, rank, displacement, layouts);
     }
-    if (const EngineGuard guard(*window.handover); target->append<Kind>(origin, kWord, displacement)) {
+    if (const EngineGuard guard(*window.handover);
+        target->append<Kind>(origin, kWord, displacement)) {
         return 0;
     }
     return post_word<Kind>(window, origin, *target, rank, displacement);

@@ -119,11 +119,11 @@ void ConnectionManager::serve_queues() {
     // In turns, so that a rank which everyone wants can still answer.
     for (bool served = true; served;) {
         const bool opens_first = engine_.counters().connections % 2 == 0;
-        served = opens_first ? serve_opening() || serve_request()
-                             : serve_request() || serve_opening();
+        served =
+            opens_first ? serve_opening() || serve_request() : serve_request() || serve_opening();
     }
-    const size_t wanted = requests_.size() +
-                          std::min<size_t>(opening_.size(), budget_.most_half_open() - half_open_);
+    const size_t wanted =
+        requests_.size() + std::min<size_t>(opening_.size(), budget_.most_half_open() - half_open_);
     if (std::exchange(is_short_, wanted != 0) && wanted == 0) {
         budget_.stop_waiting(share_);
     }

@@ -15,6 +15,8 @@ constexpr Clock::duration kLatestRepeat = 500ms;
 constexpr Clock::duration kLongestCountedPause = kLatestRepeat + 100ms;
 // Where silence does show a fault, it may last this many peer timeouts.
 constexpr int kPeerTimeoutsOfSilence = 3;
+// A peer that is silent for so long holds up no other.
+constexpr Clock::duration kLongestTurn = 1s;
 constexpr size_t kLongestInbox = 1024;
 
 // Numbers come back into use, but hardly with the same random packet number.
@@ -119,6 +121,11 @@ void ConnectionManager::send(Endpoint& endpoint, bool wants_reply) {
 }
 
 bool ConnectionManager::nudge(Endpoint& endpoint) {
+    // Only the acknowledgement of the close frame is missing. The peer may have gone on.
+    if (endpoint.is_closed_at_both_ends()) {
+        send(endpoint, false);
+        return true;
+    }
     const bool was_sent =
         engine_.connector().send(endpoint.peer(), message_for(endpoint, Kind::kNudge));
     engine_.counters().nudges += was_sent ? 1 : 0;
@@ -162,6 +169,9 @@ void ConnectionManager::handle(const Handshake& message) {
         destroy_queue_pair(endpoint);
     } else if (message.kind == Kind::kGone && is_answer && is_same(message.queue_pair, rc.remote)) {
         destroy_queue_pair(endpoint);
+    } else if (message.kind == Kind::kGone && endpoint.is_closed_at_both_ends() &&
+               !endpoint.has_failed() && names_own(message, rc)) {
+        endpoint.sever();
     } else if (message.kind != Kind::kFound) {
         ++engine_.counters().handshake_ignored;
     }
@@ -292,6 +302,14 @@ bool ConnectionManager::keep_waiting(Endpoint& endpoint, Clock::time_point now) 
     return !endpoint.has_failed();
 }
 
+// If it still has something to send, it then joins the end of the queue.
+void ConnectionManager::make_way(Endpoint& endpoint) {
+    RcState& rc = endpoint.connection().rc;
+    const std::pair times(rc.waited, rc.unrouted);
+    destroy_queue_pair(endpoint);
+    std::tie(rc.waited, rc.unrouted) = times;
+}
+
 void ConnectionManager::run_timers() {
     std::erase_if(connecting_, std::mem_fn(&Endpoint::has_failed));
     const Clock::time_point now = engine_.clock().now();
@@ -300,6 +318,11 @@ void ConnectionManager::run_timers() {
         Endpoint& endpoint = *connecting_[index];
         RcState& rc = endpoint.connection().rc;
         if (now >= rc.repeat_at && keep_waiting(endpoint, now)) {
+            if (rc.is_half_open && rc.waited > kLongestTurn && rc.pause == kLatestRepeat &&
+                !rc.must_answer && !opening_.empty()) {
+                make_way(endpoint);
+                continue;
+            }
             ++engine_.counters().handshake_retries;
             rc.pause = std::min(2 * rc.pause, kLatestRepeat);
             send(endpoint, true);

@@ -61,6 +61,7 @@ private:
     bool connect(const Request& request);
     void give_up(Endpoint& endpoint, const std::string& cause);
     bool keep_waiting(Endpoint& endpoint, Clock::time_point now);
+    void make_way(Endpoint& endpoint);
     void run_timers();
 
     bool serve_request();

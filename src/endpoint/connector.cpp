@@ -85,21 +85,20 @@ std::string Connector::describe(const Adapter& adapter, const ProcessAddress& pe
                                 const PortAddress& port) {
     const std::lock_guard lock(mutex_);
     const auto host = hosts_.find(peer.port);
-    return concat("rank ", config_.rank, " on ", host_name(), ", ", adapter.describe(), ", to rank ",
-                  rank, host != hosts_.end() ? " on " + host->second : "", " (", to_string(port),
-                  ")");
+    return concat("rank ", config_.rank, " on ", host_name(), ", ", adapter.describe(),
+                  ", to rank ", rank, host != hosts_.end() ? " on " + host->second : "", " (",
+                  to_string(port), ")");
 }
 
 void Connector::tell_of_wait(const ProcessAddress& peer, int rank) {
     const std::lock_guard lock(mutex_);
     if (told_of_.insert(peer.key).second) {
         ++counters_.peers_silent;
-        const std::string line =
-            concat("ib-rma: rank ", config_.rank, ": still waiting for rank ", rank, " (",
-                   to_string(peer.port), "), which has not answered for ",
-                   config_.peer_timeout.count(),
-                   " s. It may be stopped, as by a debugger. To limit such waits, set "
-                   "MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT.\n");
+        const std::string line = concat(
+            "ib-rma: rank ", config_.rank, ": still waiting for rank ", rank, " (",
+            to_string(peer.port), "), which has not answered for ", config_.peer_timeout.count(),
+            " s. It may be stopped, as by a debugger. To limit such waits, set "
+            "MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT.\n");
         static_cast<void>(std::fputs(line.c_str(), stderr));
     }
 }

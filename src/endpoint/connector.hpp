@@ -24,8 +24,8 @@ struct ConnectorConfig {
     bool takes_eager = true;
 };
 
-// What the engines of a process share for making contact: its address, its datagram port, its budget
-// of queue pairs and the peers that it has lost. Thread-safe.
+// What the engines of a process share for making contact: its address, its datagram port, its
+// budget of queue pairs and the peers that it has lost. Thread-safe.
 class Connector {
 public:
     // `wakeup` is the service thread's.

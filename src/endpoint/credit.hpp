@@ -14,7 +14,8 @@
 namespace ib_rma {
 
 inline constexpr int16_t kFirstWindow = 4;
-// Answers may take so many more, so that they do not wait behind messages. Credit itself needs none.
+// Answers may take so many more, so that they do not wait behind messages. Credit itself needs
+// none.
 inline constexpr int16_t kOverdraft = 2;
 
 // One endpoint's credit, both ways.

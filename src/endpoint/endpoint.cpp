@@ -154,7 +154,10 @@ bool Endpoint::commit(Route way) {
                        : --credit_.available <= 0 ? FrameHeader::kTookLastCredit
                                                   : 0;
         request.is_solicited = way == Route::kSolicited;
-        piece.length += own.initiator ? add_dc_trailer(packet.data() + packet.size()) : 0;
+        if (own.initiator) {
+            piece.length += add_dc_trailer(packet.data() + packet.size());
+            engine_.nudges().expect(*this);  // its buffers may not cover all who come unannounced
+        }
     }
     post(request, buffer);
     return buffer == nullptr;

@@ -79,8 +79,9 @@ public:
         Connection& own = *connection_;
         const std::span packet(frame, round_up(length, kFrameAlignment));
         if (takes_ring(own, packet, way)) {
-            count_posted(own, 1,
-                         own.sends.post_inline(Opcode::kWrite, packet, claim_ring(own, packet, way)));
+            count_posted(
+                own, 1,
+                own.sends.post_inline(Opcode::kWrite, packet, claim_ring(own, packet, way)));
         } else {
             count_queued(own, way);
             if (--credit_.available == 1) [[unlikely]] {
@@ -315,8 +316,8 @@ public:
     bool peer_is_finalizing : 1 = false;  // it will post no more receives, but awaits its own sends
     bool has_answered : 1 = false;        // a handshake
     bool has_request_queued : 1 = false;  // the peer's, for a queue pair
-    bool has_nudge_queued : 1 = false;  // that is due soon
+    bool has_nudge_queued : 1 = false;    // that is due soon
 };
-static_assert(sizeof(Endpoint) <= 104, "docs/memory.md gives what an idle peer costs");
+static_assert(sizeof(Endpoint) <= 104, "docs/scale.md gives what an idle peer costs");
 
 }  // namespace ib_rma

@@ -3,10 +3,10 @@
 // It changes from one queue to another only when all its requests have completed, so the peer's
 // adapter has taken them in order.
 //
-// To close an RC queue pair, each end lets its requests complete and then sends a close frame, which
-// is the only packet that can still be under way. An end that has both sent and received one has
-// lost nothing, and the receive completion shows that the peer's writes are in memory. It may now be
-// the only end left, so its own frame may fail, which is no fault.
+// To close an RC queue pair, each end lets its requests complete and then sends a close frame,
+// which is the only packet that can still be under way. An end that has both sent and received one
+// has lost nothing, and the receive completion shows that the peer's writes are in memory. It may
+// now be the only end left, so its own frame may fail, which is no fault.
 #include "endpoint/engine.hpp"
 
 namespace ib_rma {
@@ -44,7 +44,8 @@ void Endpoint::enlist() {
 }
 
 void Endpoint::learn_dc_target(uint32_t target) {
-    peer_.dc_target = engine_.has_dc() && dc_reaches(engine_.adapter().address(), peer_.port) ? target : 0;
+    peer_.dc_target =
+        engine_.has_dc() && dc_reaches(engine_.adapter().address(), peer_.port) ? target : 0;
 }
 
 bool Endpoint::become_ready() {
@@ -242,13 +243,14 @@ void Endpoint::expect_answer() {
 
 bool Endpoint::awaits_peer() const {
     const Connection& own = *connection_;
-    return !has_failed_ && (own.answers_awaited != 0 || own.is_stalled ||
-                            (own.rc.has_closed && !own.rc.peer_has_closed));
+    return !has_failed_ && (own.answers_awaited != 0 || own.is_stalled || own.rc.has_closed ||
+                            (own.initiator && !own.sends.is_empty()));
 }
 
 // The peer's adapter answers an empty write by itself, whatever its process is doing.
 void Endpoint::probe() {
-    const bool can_post = !has_failed_ && (connection_->sends.queue_pair() != nullptr || is_ready());
+    const bool can_post =
+        !has_failed_ && (connection_->sends.queue_pair() != nullptr || is_ready());
     Connection& own = *connection_;
     if (!has_failed_) {
         own.wants_probe = own.awaits_initiator;

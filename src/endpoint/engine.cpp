@@ -62,7 +62,8 @@ void EndpointResources::give_back(Connection* connection) noexcept {
     }
 }
 
-Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& config, Engine* first)
+Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& config,
+               Engine* first)
     : handover_(*this, connector.clock(), connector.wakeup()),
       first_(first != nullptr ? *first : *this),
       adapter_(transport.adapter()),
@@ -157,7 +158,8 @@ void Engine::set_owner(uint32_t qpn, Endpoint* endpoint) {
         return;
     }
     endpoint.retire(completion.sequence);
-    for (SendQueue& sends = endpoint.connection().sends; Completion* done = sends.take_completed();) {
+    for (SendQueue& sends = endpoint.connection().sends;
+         Completion* done = sends.take_completed();) {
         done->completed();
     }
     endpoint.after_completions();
@@ -333,7 +335,8 @@ bool Engine::take_events() {
 }
 
 std::optional<Clock::time_point> Engine::next_timer() const {
-    std::optional<Clock::time_point> next = earlier(connections_.next_timer(), nudges_.next_timer());
+    std::optional<Clock::time_point> next =
+        earlier(connections_.next_timer(), nudges_.next_timer());
     for (const Engine* rail : rails) {
         next = earlier(next, rail->next_timer());
     }

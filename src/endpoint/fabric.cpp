@@ -27,7 +27,8 @@ constexpr uint32_t kMostServiceBuffers = 1024;
 constexpr int kMostDcSenders = 128;
 
 uint32_t most_buffers(uint32_t first, uint32_t most, uint32_t max_frame) {
-    return std::max<size_t>(first, std::min<size_t>(most, first + LockedMemoryShares().pool / max_frame));
+    return std::max<size_t>(first,
+                            std::min<size_t>(most, first + LockedMemoryShares().pool / max_frame));
 }
 
 uint32_t max_frame_of(const Settings& settings) {
@@ -63,7 +64,8 @@ EngineConfig vci_config(const Settings& settings, const Job& job, int vci,
             .ring_size = std::bit_floor(settings.ring_size),
             .unexpected_limit = (settings.unexpected_limit + job.vcis - 1) / job.vcis,
             .dc_initiators = dc_initiators,
-            .dc_senders = static_cast<uint32_t>(std::min(job.size, kMostDcSenders) / job.vcis),
+            .dc_senders = static_cast<uint32_t>(std::min(job.size, kMostDcSenders) /
+                                                (vci == 0 ? 1 : job.vcis)),
             .probe_interval = std::chrono::seconds(settings.probe_interval)};
 }
 
@@ -116,7 +118,7 @@ AdapterConfig adapter_config(const Settings& settings) {
 }
 
 Fabric::Fabric(const Settings& settings, const Job& job)
-    : adapter_(adapter_config(settings)),
+    : adapter_((prepare_handovers(), adapter_config(settings))),
       rails_(adapter_, adapter_config(settings), settings.rails - 1, settings.stripe_min),
       cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job), &rails_),
       transports_(open_transports(adapter_, rails_, settings, job.platform)),

@@ -70,7 +70,8 @@ bool Handover::without_host(const std::function<void()>& step) noexcept {
         }
     } catch (...) {
         has_failed_ = true;
-        deferred_.emplace_back([error = std::current_exception()] { std::rethrow_exception(error); });
+        deferred_.emplace_back(
+            [error = std::current_exception()] { std::rethrow_exception(error); });
     }
     is_deferring_ = !deferred_.empty();
     return !has_failed_;
@@ -117,7 +118,8 @@ void Handover::keep_watch() noexcept {
 
 void Handover::begin_wait() noexcept {
     waiters_.store(waiters_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    if (alarm_.is_set()) {
+    // Polls see to it otherwise, but one that starts a long message may have to pin it.
+    if (events_ != 0 && alarm_.is_set()) {
         cancel_alarm();
     }
 }
@@ -134,7 +136,8 @@ bool Handover::take() {
     if (is_taken_.load(std::memory_order_relaxed)) {
         return true;
     }
-    if (is_inside_.load(std::memory_order_relaxed) || waiters_.load(std::memory_order_relaxed) != 0) {
+    if (is_inside_.load(std::memory_order_relaxed) ||
+        waiters_.load(std::memory_order_relaxed) != 0) {
         return false;
     }
     is_taken_ = true;
@@ -161,8 +164,9 @@ bool Handover::serve() {
         }
         // It is armed before the last look, so that nothing slips in between that and the sleep.
         awaits_completions_ = work_ != 0;
-        if (!engine_.arm(work_ != 0 ? Arming::kAll : events_ != 0 ? Arming::kSolicited
-                                                                   : Arming::kNone)) {
+        if (!engine_.arm(work_ != 0     ? Arming::kAll
+                         : events_ != 0 ? Arming::kSolicited
+                                        : Arming::kNone)) {
             return false;
         }
     }
@@ -179,7 +183,8 @@ bool Handover::attend() {
     const Clock::time_point now = clock_.now();
     const bool is_back = !is_taken_.load(std::memory_order_relaxed);
     // If it has been back since, the application may well be polling for those completions itself.
-    const bool is_stale = is_back && !is_due && !has_mail_ && (awaits_completions_ || is_unfinished_);
+    const bool is_stale =
+        is_back && !is_due && !has_mail_ && (awaits_completions_ || is_unfinished_);
     awaits_completions_ &= !is_back;
     is_unfinished_ = false;
     if (is_stale || !take()) {

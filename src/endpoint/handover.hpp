@@ -67,7 +67,9 @@ public:
             call();
         }
     }
-    bool take_mail() { return has_mail_.load(std::memory_order_relaxed) && has_mail_.exchange(false); }
+    bool take_mail() {
+        return has_mail_.load(std::memory_order_relaxed) && has_mail_.exchange(false);
+    }
 
     // ---- For the application, which holds an EngineGuard
 
@@ -157,7 +159,11 @@ public:
 
     // Ends a call that may have left something for the service thread.
     void leave() const {
-        if (handover_.wants_watch_ && !was_inside_) [[unlikely]] {
+        leave_unless([] { return false; });
+    }
+    template <class Test>
+    void leave_unless(Test comes_back_at_once) const {
+        if (handover_.wants_watch_ && !was_inside_ && !comes_back_at_once()) [[unlikely]] {
             handover_.keep_watch();
         }
     }
@@ -167,7 +173,7 @@ private:
     bool was_inside_;
 };
 
-// Once for each process, before a service thread starts.
+// It takes milliseconds once the process has a second thread, and so comes first.
 void prepare_handovers();
 
 }  // namespace ib_rma

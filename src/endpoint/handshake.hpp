@@ -36,7 +36,8 @@ struct ProcessAddress {
     uint32_t service_dc_target = 0;
 };
 
-// Whatever goes by datagram. The sender repeats it for as long as it matters, so none has to arrive.
+// Whatever goes by datagram. The sender repeats it for as long as it matters, so none has to
+// arrive.
 //
 // To connect, each end sends its queue pair, and names the other's once it can receive from that.
 // Losses, duplicates, both ends opening at once and datagrams that outlive their connection then

@@ -35,7 +35,8 @@ void Nudges::send_due() {
         if (std::exchange(entry.arrivals, endpoint.arrivals()) != endpoint.arrivals()) {
             entry.pause = kFirstPause;
         } else {
-            // Nothing else would notice the death of a peer that holds up a queue pair or a backlog.
+            // Nothing else would notice the death of a peer that holds up a queue pair or a
+            // backlog.
             if (entry.pause == kLongestPause && endpoint.connection().answers_awaited == 0) {
                 endpoint.probe();
             }

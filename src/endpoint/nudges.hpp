@@ -9,8 +9,8 @@
 namespace ib_rma {
 
 // A peer that computes learns of nothing that arrives, unless it has asked for an event. So an
-// endpoint that needs a poll there, and has heard nothing for a while, sends a datagram, which wakes
-// the peer's service thread. Waits that end soon cost no packet and no wake-up.
+// endpoint that needs a poll there, and has heard nothing for a while, sends a datagram, which
+// wakes the peer's service thread. Waits that end soon cost no packet and no wake-up.
 class Nudges {
 public:
     explicit Nudges(Engine& engine) : engine_(engine) {}

@@ -34,7 +34,8 @@ QueuePairPlan::QueuePairPlan(const Settings& settings, const DeviceLimits& limit
     const uint32_t least =
         1 + 2 * with_dc + (engines - with_dc) * QueuePairBudget::kLeastForEngine * for_connection;
     const bool is_set = settings.max_queue_pairs != 0;
-    if (least > limits.max_qp || (is_set && least > static_cast<size_t>(settings.max_queue_pairs))) {
+    if (least > limits.max_qp ||
+        (is_set && least > static_cast<size_t>(settings.max_queue_pairs))) {
         const bool lacks_them = least > limits.max_qp;
         fail("a rank on host ", host_name(), " needs at least ", least, " queue pairs for ",
              demand.vcis, " VCIs on ", 1 + demand.further_rails, " adapters, but ",
@@ -123,7 +124,12 @@ bool QueuePairBudget::take_back(Share& share, bool is_half_open) {
     share.half_open -= is_half_open ? 1 : 0;
     total_ = need();
     restore_at_ = clock_.now() + std::chrono::seconds(1);
-    return share.held > share.half_open;
+    const auto closable = [](const Share& each) { return each.held - each.half_open; };
+    Share& richest = *std::ranges::max_element(shares_, {}, closable);
+    if (&richest != &share && closable(richest) != 0 && !std::exchange(richest.is_asked, true)) {
+        richest.handover->request_attention();
+    }
+    return closable(richest) != 0;
 }
 
 void QueuePairBudget::stop_waiting(Share& share) {

@@ -20,7 +20,7 @@ struct QueuePairDemand {
     uint32_t max_frame;
 };
 
-// How a process divides the queue pairs that it may hold. docs/memory.md has the formula.
+// How a process divides the queue pairs that it may hold. docs/scale.md has the formula.
 struct QueuePairPlan {
     // Throws if the adapter, or the setting, allows too few.
     QueuePairPlan(const Settings& settings, const DeviceLimits& limits,

@@ -44,7 +44,8 @@ void RingSet::offer(std::unique_ptr<Ring> ring, bool is_polled) {
     ring->is_polled = is_polled;
     ring->packets = 0;
     ring->active_at = clock_.now();
-    sender.connection().rings.incoming = (is_polled ? polled_ : unpolled_).emplace_back(std::move(ring)).get();
+    sender.connection().rings.incoming =
+        (is_polled ? polled_ : unpolled_).emplace_back(std::move(ring)).get();
     ++(is_polled ? sender.counters().ring_promotions : sender.counters().coll_slot_grants);
     sender.send_answer(frame);
 }
@@ -66,8 +67,9 @@ void RingSet::promote(Endpoint& sender) {
     }
     if (polled_.size() >= most_polled_) {
         demote_idle(kContendedIdleTime);
-    } else if (auto ring = sender.connection().rings.incoming != nullptr ? remove(*sender.connection().rings.incoming)
-                                                            : new_ring(sender)) {
+    } else if (auto ring = sender.connection().rings.incoming != nullptr
+                               ? remove(*sender.connection().rings.incoming)
+                               : new_ring(sender)) {
         offer(std::move(ring), true);
     } else {
         most_polled_ = polled_.size();  // the receive queue serves the others
@@ -115,7 +117,8 @@ void RingSet::on_revoke(Endpoint& endpoint, const RingRevokeFrame& /*frame*/) {
 // NOLINTEND(readability-convert-member-functions-to-static)
 
 void RingSet::on_release(Endpoint& endpoint, const RingReleaseFrame& frame) {
-    if (endpoint.connection().rings.incoming == nullptr || !endpoint.connection().rings.incoming->revoked) {
+    if (endpoint.connection().rings.incoming == nullptr ||
+        !endpoint.connection().rings.incoming->revoked) {
         endpoint.reject("the release of a ring that was not asked for");
     }
     // It would take the ring away from under the loop that reads it.
@@ -127,7 +130,8 @@ void RingSet::on_release(Endpoint& endpoint, const RingReleaseFrame& frame) {
 }
 
 void RingSet::take_back(Endpoint& sender) {
-    const std::unique_ptr<Ring> ring = remove(*std::exchange(sender.connection().rings.incoming, nullptr));
+    const std::unique_ptr<Ring> ring =
+        remove(*std::exchange(sender.connection().rings.incoming, nullptr));
     // A peer that has left may still write. Deregistering the ring makes sure that it cannot.
     if (!sender.has_failed()) {
         spare_.push_back(std::move(ring->memory));

@@ -55,7 +55,8 @@ public:
     // For a call that waits for this sender: the next packet in its ring, if one comes within so
     // many looks. One that the call wants may then be consumed with no handler.
     static const FrameHeader* peek(const Endpoint& sender, int looks) {
-        for (const Ring* ring = sender.connection().rings.incoming; ring != nullptr && looks != 0; --looks) {
+        for (const Ring* ring = sender.connection().rings.incoming; ring != nullptr && looks != 0;
+             --looks) {
             if (const FrameHeader* packet = ring->reader.peek(sender.queued_received)) {
                 return packet;
             }
@@ -68,7 +69,9 @@ public:
     }
     void consume_collective(Endpoint& sender, const FrameHeader& packet) const {
         consume(sender, packet,
-                sender.connection().rings.incoming->is_polled && unpolled_.size() >= most_unpolled_ ? 1 : 0);
+                sender.connection().rings.incoming->is_polled && unpolled_.size() >= most_unpolled_
+                    ? 1
+                    : 0);
     }
 
     void demote_idle(Clock::duration idle_for);

@@ -1,6 +1,8 @@
 #include "endpoint/service.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <system_error>
 
@@ -15,6 +17,24 @@ using namespace std::chrono_literals;
 // woken by each. That is also the longest that a request waits when the application stops polling.
 constexpr Clock::duration kNap = 250us;
 
+// On a core that it shares with a computing rank, Linux 6.12 and later let a thread that wakes run
+// at once only if it has asked for a short time slice. Earlier kernels do so anyway, or ignore
+// this.
+void ask_for_short_slices() {
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes{};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) == 0 &&
+        attributes.policy == SCHED_OTHER) {
+        attributes.runtime = std::chrono::nanoseconds(100us).count();
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
+}
+
 }  // namespace
 
 Service::Service(std::span<const std::unique_ptr<Transport>> transports, Connector& connector,
@@ -22,9 +42,7 @@ Service::Service(std::span<const std::unique_ptr<Transport>> transports, Connect
     : transports_(transports),
       connector_(connector),
       wakeup_(wakeup),
-      engine_(*transports.front(), connector, config) {
-    prepare_handovers();
-}
+      engine_(*transports.front(), connector, config) {}
 
 void Service::start() {
     const SignalsBlocked blocked;
@@ -59,6 +77,7 @@ bool Service::serve() {
 void Service::run() {
     const LibraryThread ours;
     pthread_setname_np(pthread_self(), "ib-rma-service");
+    ask_for_short_slices();
     try {
         serve_until_stopped();
     } catch (const std::exception& error) {

@@ -66,6 +66,10 @@ public:
     SignalsBlocked() {
         sigset_t all;
         sigfillset(&all);
+        // A fault in the program's buffer must still reach its handler.
+        for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) {
+            sigdelset(&all, fault);
+        }
         pthread_sigmask(SIG_SETMASK, &all, &before_);
     }
     SignalsBlocked(const SignalsBlocked&) = delete;

@@ -40,7 +40,8 @@ public:
     // True if a message was waiting, in which case the receive may be complete already.
     bool post(Receive& receive, Envelope pattern) {
         receive.envelope = masked(pattern);
-        if (!has_nothing_for(pattern.context) || receive.kind != Receive::Kind::kPlain) [[unlikely]] {
+        if (!has_nothing_for(pattern.context) || receive.kind != Receive::Kind::kPlain)
+            [[unlikely]] {
             return search_and_post(receive);
         }
         receive.is_posted = true;

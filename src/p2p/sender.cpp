@@ -101,9 +101,10 @@ bool Sender::Outgoing::advance(Endpoint& to) {
     if (is_withdrawn_) [[unlikely]] {
         return true;
     }
-    has_started_ = to.takes_eagerly(data_.size)
-                       ? sender_.send_eagerly(to, data_, envelope_, synchronous_ ? this : nullptr, wakes_)
-                       : announce();
+    has_started_ =
+        to.takes_eagerly(data_.size)
+            ? sender_.send_eagerly(to, data_, envelope_, synchronous_ ? this : nullptr, wakes_)
+            : announce();
     return has_started_;
 }
 
@@ -116,7 +117,8 @@ bool Sender::Outgoing::announce() {
                                           envelope_.source, envelope_.tag, take_handle(),
                                           data_.size, make_offer()});
     to_.commit(data_.size >= kLeastOverlapped ? Route::kSolicited
- : wakes_ ? Route::kReceiveQueue : Route::kAny);
+               : wakes_                       ? Route::kReceiveQueue
+                                              : Route::kAny);
     ++to_.counters().send_rendezvous;
     return true;
 }
@@ -216,7 +218,8 @@ void Sender::Outgoing::cancel() {
         is_withdrawn_ = true;
         data_region_.reset();
         runs_region_.reset();
-        to_.engine().tell_host([tell = sender_.host_.send_cancelled, request = request_] { tell(request); });
+        to_.engine().tell_host(
+            [tell = sender_.host_.send_cancelled, request = request_] { tell(request); });
     }
 }
 

@@ -105,8 +105,9 @@ void ActiveMessageQueue::count_packet(bool wants_reply) {
 
 // If it fails, there is no packet.
 bool ActiveMessageQueue::claim_packet(size_t operands, size_t fetched) {
-    if (packet_ != nullptr && (packet_->used + operands > packet_bytes_ ||
-                               packet_->fetched + fetched > packet_bytes_ || !packet_->takes_more())) {
+    if (packet_ != nullptr &&
+        (packet_->used + operands > packet_bytes_ || packet_->fetched + fetched > packet_bytes_ ||
+         !packet_->takes_more())) {
         post();
     }
     return packet_ != nullptr;

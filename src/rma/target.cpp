@@ -98,7 +98,7 @@ void Target::complete_requests() {
         PendingRequest& pending = pending_requests_.front();
         pending_requests_.pop_front();
         context_.origin.engine.tell_host(
-[done = context_.host.request_done, request = pending.request] { done(request); });
+            [done = context_.host.request_done, request = pending.request] { done(request); });
         context_.origin.requests.put(&pending);
     }
 }

@@ -18,8 +18,10 @@ public:
     explicit Listener(const Adapter& adapter)
         : transport_(adapter),
           connector_(transport_, Clock::system(), wakeup_, {0, {}, kTimeout, 8}),
-          engine_(transport_, connector_, {.receive_buffers = 8, .send_buffers = 4, .send_depth = 4}),
-          rail_(transport_, connector_, {.rail = 1, .receive_buffers = 8, .send_buffers = 4, .send_depth = 4}, &engine_),
+          engine_(transport_, connector_,
+                  {.receive_buffers = 8, .send_buffers = 4, .send_depth = 4}),
+          rail_(transport_, connector_,
+                {.rail = 1, .receive_buffers = 8, .send_buffers = 4, .send_depth = 4}, &engine_),
           stranger_(transport_.open_datagram_port()) {
         engine_.rails.push_back(&rail_);
         correct_.magic = Handshake::kMagic;
@@ -101,9 +103,7 @@ Handshake differing(void (*change)(Handshake&)) {
 
 std::vector<Example> handshake_examples() {
     const Handshake correct{};
-    const Handshake ready = differing([](Handshake& message) {
-        message.wants_reply = 1;
-    });
+    const Handshake ready = differing([](Handshake& message) { message.wants_reply = 1; });
     const auto after_ready = [&](void (*change)(Handshake&)) {
         return bytes_of(ready, differing(change), ready);
     };
@@ -111,9 +111,12 @@ std::vector<Example> handshake_examples() {
         {"repeated", bytes_of(correct, correct, ready, ready)},
         {"newcomer", after_ready([](Handshake& message) { message.source.key = 2; })},
         {"further-rail", after_ready([](Handshake& message) { message.rail = 1; })},
-        {"refusal", after_ready([](Handshake& message) { message.kind = Handshake::Kind::kRefuses; })},
-        {"look-up", after_ready([](Handshake& message) { message.kind = Handshake::Kind::kLookUp; })},
-        {"unasked-decline", after_ready([](Handshake& message) { message.kind = Handshake::Kind::kDeclined; }), 1},
+        {"refusal",
+         after_ready([](Handshake& message) { message.kind = Handshake::Kind::kRefuses; })},
+        {"look-up",
+         after_ready([](Handshake& message) { message.kind = Handshake::Kind::kLookUp; })},
+        {"unasked-decline",
+         after_ready([](Handshake& message) { message.kind = Handshake::Kind::kDeclined; }), 1},
         {"another-job", after_ready([](Handshake& message) { message.target_key = 2; }), 1},
         {"another-version", after_ready([](Handshake& message) { message.magic = 1; }), 1},
         {"stale-queue-pair", after_ready([](Handshake& message) { message.queue_pair.qpn = 1; }),

@@ -60,8 +60,8 @@ static void leave_after_receiving(void) {
 
 int main(void) {
     test_start_with_absences();
+    leave_after_sending(MPI_Isend, LONG_BURST, 0); /* which also widens the window */
     leave_after_sending(MPI_Isend, SHORT_BURST, 0);
-    leave_after_sending(MPI_Isend, LONG_BURST, 0); /* it polls when the queue is full */
     leave_after_sending(MPI_Issend, LONG_BURST, 1);
     leave_after_receiving();
     return test_end();

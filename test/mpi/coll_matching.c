@@ -12,6 +12,7 @@ static void beside_users_receives(void) {
     MPI_Request request;
     describe("collectives beside %d receives", POSTED);
     mark_counters();
+    MPI_Barrier(MPI_COMM_WORLD); /* or the first message could come before the mark */
     for (int i = 0; i < POSTED; i++) {
         MPI_Irecv(&numbers[i], 1, MPI_INT, i % 3 == 0 ? MPI_ANY_SOURCE : 1 - rank,
                   i % 5 == 0 ? MPI_ANY_TAG : i, MPI_COMM_WORLD, &requests[i]);

@@ -41,6 +41,11 @@ int ibv_modify_qp(struct ibv_qp* pair, struct ibv_qp_attr* attributes, int mask)
 int main(int argc, char** argv) {
     CHECK_EQ(argc, 3);
     setenv(CVAR("PROBE_INTERVAL"), "0", 1);
+    /* A route is looked for once for each port. */
+    const char* own_rank = getenv("PMI_RANK");
+    if (own_rank != NULL && strtol(own_rank, NULL, 10) == STRANGER) {
+        setenv("SOFTHCA_HOST", "1", 1);
+    }
     test_start(4);
     if (rank == 0) {
         const long handles = strtol(argv[1], NULL, 10), connections = strtol(argv[2], NULL, 10);

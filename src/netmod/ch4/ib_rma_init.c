@@ -7,7 +7,7 @@ enum { LEAST_PINNED_BYTES = 4096 };
 enum { ADAPTER_CLOSED, ADAPTER_WANTED, ADAPTER_OPEN };
 
 _Static_assert(sizeof(MPIDI_IB_RMA_rank_t) == 56 && sizeof(MPIDI_IB_RMA_addr_t) == 8,
-               "docs/memory.md gives these as all that a peer costs until it is contacted");
+               "docs/scale.md gives these as all that a peer costs until it is contacted");
 
 MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 

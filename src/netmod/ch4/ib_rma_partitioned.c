@@ -135,7 +135,8 @@ static ib_rma_buffer all_elements(const MPIR_Request* request) {
 
 /* A region for each of many long messages would flush the registration cache in every round. A few
  * are left to pin their own pages, which their threads may want to be the first to touch. */
-static void register_if_many(int vci, const plan_t* plan, const ib_rma_buffer* whole, bool is_written) {
+static void register_if_many(int vci, const plan_t* plan, const ib_rma_buffer* whole,
+                             bool is_written) {
     enum { MANY = 128 };
     if (plan->partitions > MANY && whole->size > MANY * ib_rma_eager_limit()) {
         ib_rma_register_ahead(MPIDI_IB_RMA_VCI(vci), whole, is_written);

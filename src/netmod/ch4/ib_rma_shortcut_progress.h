@@ -71,6 +71,15 @@ SHORTCUT int progress(form_t form, int vci) {
     return MPI_SUCCESS;
 }
 
+/* The first poll of a wait. */
+SHORTCUT int progress_for(form_t form, int vci, MPIR_Request* request) {
+    if (needs_mpichs_progress(form, vci)) {
+        return run_mpichs_progress(vci);
+    }
+    MPIDI_IB_RMA_must(ib_rma_poll_for(MPIDI_IB_RMA_VCI(vci), (const int*)request->cc_ptr));
+    return MPI_SUCCESS;
+}
+
 SHORTCUT bool is_complete(MPIR_Request* request) {
     return MPL_atomic_acquire_load_int(request->cc_ptr) == 0;
 }
@@ -99,7 +108,7 @@ static __attribute__((noinline)) int keep_waiting(int vci, MPIR_Request* request
 }
 
 SHORTCUT int wait_for(form_t form, int vci, MPIR_Request* request) {
-    const int mpi_errno = is_complete(request) ? MPI_SUCCESS : progress(form, vci);
+    const int mpi_errno = is_complete(request) ? MPI_SUCCESS : progress_for(form, vci, request);
     return likely(mpi_errno != MPI_SUCCESS || is_complete(request)) ? mpi_errno
                                                                     : keep_waiting(vci, request);
 }

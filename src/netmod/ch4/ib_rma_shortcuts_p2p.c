@@ -221,8 +221,8 @@ SHORTCUT int finish_receive(form_t form, int vci, MPIR_Request* request, MPI_Sta
     return MPI_SUCCESS;
 }
 
-/* A long receive in a blocking call is posted inside its wait, so that the core does not prepare for
- * the program to compute. Needs the lock, and gives it up. `out` may be null. */
+/* A long receive in a blocking call is posted inside its wait, so that the core does not prepare
+ * for the program to compute. Needs the lock, and gives it up. `out` may be null. */
 static __attribute__((noinline)) int receive_long(route_t in, void* recvbuf, int count,
                                                   MPI_Datatype datatype, MPI_Status* status,
                                                   const route_t* out, const void* sendbuf,
@@ -542,6 +542,24 @@ static __attribute__((noinline)) bool all_end_by_polling(int vci, const MPI_Requ
     return true;
 }
 
+/* For those, as one wait. It stops at one that fails, which the caller then comes to first. */
+static __attribute__((noinline)) int wait_for_all(int vci, const MPI_Request* handle,
+                                                  const MPI_Request* end) {
+    int mpi_errno = MPI_SUCCESS;
+    ib_rma_begin_wait(MPIDI_IB_RMA_VCI(vci));
+    for (message_t message; handle != end && mpi_errno == MPI_SUCCESS; handle++) {
+        if (*handle != SENT_HANDLE && find_message(ANY_FORM, *handle, &message)) {
+            mpi_errno =
+                is_complete(message.request) ? MPI_SUCCESS : keep_waiting(vci, message.request);
+            if (message.request->status.MPI_ERROR != MPI_SUCCESS) {
+                break;
+            }
+        }
+    }
+    ib_rma_end_wait(MPIDI_IB_RMA_VCI(vci));
+    return mpi_errno;
+}
+
 int MPIDI_IB_RMA_general_waitall(int count, MPI_Request* requests, MPI_Status* statuses);
 
 /* Ends requests from the first on, while they are messages and succeed. The general code gets the
@@ -552,7 +570,7 @@ SHORTCUT int end_all(form_t form, int count, MPI_Request* requests, MPI_Status* 
     const MPI_Request* end = requests + count;
     int locked = -1;
     int mpi_errno = MPI_SUCCESS;
-    for (bool may_wait = false; handle != end; handle++) {
+    for (; handle != end; handle++) {
         MPI_Status* status = has_statuses ? statuses + (handle - requests) : MPI_STATUS_IGNORE;
         message_t message;
         if (*handle == SENT_HANDLE) {
@@ -566,10 +584,10 @@ SHORTCUT int end_all(form_t form, int count, MPI_Request* requests, MPI_Status* 
                 count_shortcut(locked);
             }
             if (unlikely(!is_complete(message.request))) {
-                mpi_errno = progress(form, message.vci);
+                mpi_errno = progress_for(form, message.vci, message.request);
                 if (mpi_errno == MPI_SUCCESS && !is_complete(message.request) &&
-                    (may_wait = may_wait || all_end_by_polling(message.vci, handle, end))) {
-                    mpi_errno = keep_waiting(message.vci, message.request);
+                    all_end_by_polling(message.vci, handle, end)) {
+                    mpi_errno = wait_for_all(message.vci, handle, end);
                 }
                 if (mpi_errno != MPI_SUCCESS || !is_complete(message.request)) {
                     break;

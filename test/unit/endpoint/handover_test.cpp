@@ -1,5 +1,5 @@
-// What a rank has started goes on while it computes. The service thread gets its turns, but acts only
-// on an event, an alarm or a datagram, so a wake-up that is lost leaves the job stuck.
+// What a rank has started goes on while it computes. The service thread gets its turns, but acts
+// only on an event, an alarm or a datagram, so a wake-up that is lost leaves the job stuck.
 #include "support/simulated_traffic.hpp"
 
 namespace ib_rma {
@@ -72,7 +72,8 @@ TEST_CASE("long messages cross while both ranks compute, with no datagram", "[si
             job.run_for(100us * job.draw(4));
         }
         const Bytes expected = pattern(kLong, round);
-        job.run_until([&] { return receives[0]->data == expected && receives[1]->data == expected; });
+        job.run_until(
+            [&] { return receives[0]->data == expected && receives[1]->data == expected; });
         job.computing.clear();
         for (const int index : {0, 1}) {
             job.wait(*receives[index]);
@@ -96,7 +97,8 @@ TEST_CASE("a stream to a rank that computes does not wait for it", "[simulation]
     job.run_until([&] { return endpoint(job, 0, 1).is_clear(); });
     CHECK(job.active_messages.empty());
     job.computing.clear();
-    job.run_until([&] { return job.active_messages.size() == 200 && job.active_messages.back()->done; });
+    job.run_until(
+        [&] { return job.active_messages.size() == 200 && job.active_messages.back()->done; });
     for (int count = 0; count < 200; ++count) {
         REQUIRE(job.active_messages[count]->status.tag == count);
         REQUIRE((job.active_messages[count]->data == job.wait(*messages[count]).data));

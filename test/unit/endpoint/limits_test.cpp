@@ -174,7 +174,8 @@ TEST_CASE("the cap follows the adapter, the node and the job", "[endpoint]") {
     CHECK(plan(131072, 1024, true).total == 96);
     CHECK(plan(300, 300, false).total == 327);
     settings.max_queue_pairs = 4;
-    CHECK_THROWS_WITH(plan(2, 1, false), Contains("at least 5") && Contains("MAX_QUEUE_PAIRS is 4"));
+    CHECK_THROWS_WITH(plan(2, 1, false),
+                      Contains("at least 5") && Contains("MAX_QUEUE_PAIRS is 4"));
     settings.max_queue_pairs = 0;
     limits.max_qp = 8;
     CHECK_THROWS_WITH(plan(2, 1, false, 4),

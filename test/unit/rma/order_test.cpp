@@ -252,7 +252,8 @@ TEST_CASE("a short run is posted call by call, and a long one shares doorbells",
         CHECK(model.agrees());
         // The service thread steps in if this one loses the CPU.
         return after.backlog_served == before.backlog_served
-                   ? std::optional(after.doorbells - before.doorbells - (after.credit_packets - before.credit_packets))
+                   ? std::optional(after.doorbells - before.doorbells -
+                                   (after.credit_packets - before.credit_packets))
                    : std::nullopt;
     };
     for (int round = 0; round < 4; ++round) {

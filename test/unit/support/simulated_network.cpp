@@ -60,7 +60,8 @@ public:
     }
     void add(const Entry& entry, bool is_solicited) {
         entries.push_back(entry);
-        if (arming() >= (is_solicited || entry.completion.status != 0 ? Arming::kSolicited : Arming::kAll)) {
+        if (arming() >=
+            (is_solicited || entry.completion.status != 0 ? Arming::kSolicited : Arming::kAll)) {
             arming_ = Arming::kNone;
             has_event = true;
         }
@@ -108,13 +109,16 @@ public:
         insist(std::exchange(remote_, remote.qpn) == 0, "a queue pair is connected once");
     }
     void aim(const PortAddress& /*port*/, uint32_t dc_target, uint64_t key) override {
-        insist(is_initiator_ && slots_in_use == 0 && !has_failed_, "only an idle initiator is aimed");
+        insist(is_initiator_ && slots_in_use == 0 && !has_failed_,
+               "only an idle initiator is aimed");
         remote_ = dc_target;
         key_ = key;
     }
     void disconnect() override { has_failed_ = true; }
     bool places_in_order() const override { return network_.config.places_in_order; }
-    bool retries_for_ever() const override { return network_.config.retries_for_ever && !is_initiator_; }
+    bool retries_for_ever() const override {
+        return network_.config.retries_for_ever && !is_initiator_;
+    }
     bool probe_on_keepalive_qp() override { return !has_failed_ && !has_timed_out(); }
 
     int post_chain(std::span<const WorkRequest> chain, uint32_t sequence, bool signalled) override {
@@ -183,10 +187,15 @@ private:
 
     Queues* peer() const {
         Queues* peer = nullptr;
-        if (const auto target = network_.dc_targets_.find(remote_); target != network_.dc_targets_.end()) {
-            peer = is_initiator_ && target->second->config.dc_key == key_ ? target->second : nullptr;
-        } else if (const auto pair = network_.queue_pairs_.find(remote_); pair != network_.queue_pairs_.end()) {
-            peer = pair->second->remote_ == address_.qpn && !pair->second->has_failed_ ? &pair->second->queues_ : nullptr;
+        if (const auto target = network_.dc_targets_.find(remote_);
+            target != network_.dc_targets_.end()) {
+            peer =
+                is_initiator_ && target->second->config.dc_key == key_ ? target->second : nullptr;
+        } else if (const auto pair = network_.queue_pairs_.find(remote_);
+                   pair != network_.queue_pairs_.end()) {
+            peer = pair->second->remote_ == address_.qpn && !pair->second->has_failed_
+                       ? &pair->second->queues_
+                       : nullptr;
         }
         return peer != nullptr && !network_.is_cut(peer->port) ? peer : nullptr;
     }
@@ -222,7 +231,8 @@ private:
             request.data = gather(request);
         }
         std::byte* remote = to_pointer(work.remote.address);
-        request.is_done = work.opcode == Opcode::kSend    ? to.receive(remote_, request.data, work.is_solicited)
+        request.is_done = work.opcode == Opcode::kSend
+                              ? to.receive(remote_, request.data, work.is_solicited)
                           : work.opcode == Opcode::kWrite ? place(request, remote)
                                                           : fetch(request, remote);
         request.needs_second_acknowledgement = network_.draw(4) == 0;
@@ -269,12 +279,13 @@ private:
         ++unreported_;
         if (request.is_signalled || has_failed_) {
             queues_.add({{false,
-                                        request.is_signalled,
-                                        static_cast<uint8_t>(status),
-                                        address_.qpn,
-                                        request.sequence,
-                                        {}},
-                                       std::exchange(unreported_, 0)}, false);
+                          request.is_signalled,
+                          static_cast<uint8_t>(status),
+                          address_.qpn,
+                          request.sequence,
+                          {}},
+                         std::exchange(unreported_, 0)},
+                        false);
         }
         requests_.pop_front();
     }
@@ -306,7 +317,8 @@ bool SimulatedNetwork::Queues::poll_one(WorkCompletion& completion) {
     const Entry entry = entries.front();
     entries.pop_front();
     completion = entry.completion;
-    if (const auto pair = network.queue_pairs_.find(completion.qpn); pair != network.queue_pairs_.end()) {
+    if (const auto pair = network.queue_pairs_.find(completion.qpn);
+        pair != network.queue_pairs_.end()) {
         pair->second->slots_in_use -= entry.slots;
     }
     slots_in_use -= entry.slots;
