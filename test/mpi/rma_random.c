@@ -12,6 +12,18 @@
 // RUN: name=adapters ranks=3 on=adversarial softhca='--adapters 2'
 //      MPIR_CVAR_CH4_IB_RMA_SEND_QUEUE_DEPTH=8
 // RUN: name=long ranks=5 layout=cliques on=adversarial args=300 timeout=600 full
+// RUN: name=closing ranks=5 on=ib except=connectx args=1 ours expect='connections_closed [1-9]'
+//      MPIR_CVAR_CH4_NUM_VCIS=1 MPIR_CVAR_CH4_IB_RMA_MAX_QUEUE_PAIRS=5
+//      MPIR_CVAR_CH4_IB_RMA_REPORT=1
+// RUN: name=dc ranks=5 on=connectx softhca='--max-qp 5' args=1 ours expect='dc_requests [1-9]'
+//      MPIR_CVAR_CH4_NUM_VCIS=1 MPIR_CVAR_CH4_IB_RMA_REPORT=1
+// RUN: name=max-qp ranks=8 on=adversarial softhca='--max-qp 8' ours timeout=600 full
+//      expect='(connections_closed|dc_requests) [1-9]'
+//      MPIR_CVAR_CH4_NUM_VCIS=1 MPIR_CVAR_CH4_IB_RMA_REPORT=1
+// RUN: name=guest-closing ranks=6 on=rxe args=1 ours timeout=300 full
+//      expect='connections_closed [1-9]'
+//      MPIR_CVAR_CH4_NUM_VCIS=1 MPIR_CVAR_CH4_IB_RMA_MAX_QUEUE_PAIRS=9
+//      MPIR_CVAR_CH4_IB_RMA_REPORT=1
 #include "check.h"
 #include "windows.h"
 
