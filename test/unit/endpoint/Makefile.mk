@@ -8,3 +8,9 @@ unit_tests_SOURCES += \
     test/unit/endpoint/silence_test.cpp \
     test/unit/endpoint/simulation_test.cpp \
     test/unit/endpoint/endpoint_test.cpp
+
+check_PROGRAMS += scale
+scale_SOURCES = test/bench/scale.cpp test/unit/support/simulated_network.cpp
+scale_CPPFLAGS = $(unit_tests_CPPFLAGS)
+scale_LDADD = libib_rma_core.la
+scale_LDFLAGS = -Wl,--wrap=getrlimit

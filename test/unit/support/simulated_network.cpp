@@ -225,7 +225,7 @@ private:
         request.is_done = work.opcode == Opcode::kSend    ? to.receive(remote_, request.data, work.is_solicited)
                           : work.opcode == Opcode::kWrite ? place(request, remote)
                                                           : fetch(request, remote);
-        request.needs_second_acknowledgement = network_.draw(4) == 0;
+        request.needs_second_acknowledgement = !network_.config.is_orderly && network_.draw(4) == 0;
     }
 
     bool place(Request& write, std::byte* remote) {
@@ -354,6 +354,9 @@ class SimulatedNetwork::Port final : public Transport {
 public:
     Port(SimulatedNetwork& network, const Adapter& adapter)
         : Transport(adapter), network_(network), number_(network.ports_++) {}
+    Port(const Port&) = delete;
+    Port& operator=(const Port&) = delete;
+    ~Port() override { network_.held_.erase(number_); }
 
     bool has_dc() const override { return network_.config.has_dc; }
     std::unique_ptr<Interface> open_interface(const InterfaceConfig& config) override {
@@ -393,7 +396,7 @@ void SimulatedNetwork::move_datagram() {
         to->second->arrived.push_back(datagram->bytes);
     }
     // One that stays comes again, perhaps after its connection has closed.
-    if (draw(4) != 0) {
+    if (config.is_orderly || draw(4) != 0) {
         datagrams_.erase(datagram);
     }
 }

@@ -20,6 +20,7 @@ struct NetworkConfig {
     uint32_t max_inline = 64;
     bool has_dc = false;
     uint32_t max_qp = 262144;  // that an adapter reports; a port is refused more than this
+    bool is_orderly = false;   // every step moves all that it can, once and in order
 };
 
 class SimulatedNetwork {
@@ -37,7 +38,9 @@ public:
     // Of any type.
     uint32_t peak_queue_pairs(int port) const { return held_.at(port).peak; }
     // From 0 to count - 1. Unlike the distributions of <random>, the same with every library.
-    uint32_t draw(size_t count) { return static_cast<uint32_t>(random_() % count); }
+    uint32_t draw(size_t count) {
+        return config.is_orderly ? 0 : static_cast<uint32_t>(random_() % count);
+    }
 
     NetworkConfig config;
     ManualClock clock;
