@@ -1,6 +1,7 @@
 unit_tests_SOURCES += \
     test/unit/endpoint/adaptive_routing_test.cpp \
     test/unit/endpoint/credit_test.cpp \
+    test/unit/endpoint/handover_stress_test.cpp \
     test/unit/endpoint/handover_test.cpp \
     test/unit/endpoint/limits_test.cpp \
     test/unit/endpoint/missing_routes_test.cpp \
