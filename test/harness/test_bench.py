@@ -12,8 +12,8 @@ from unittest import mock
 from xml.etree import ElementTree
 
 from harness import HarnessError, guest
-from harness.bench import (beds, checks, document, goals, instructions, libraries, plan, results,
-                           rows, timing, turns)
+from harness.bench import (beds, checks, document, goals, instructions, libraries, plan, progress,
+                           results, rows, timing, turns)
 
 # Prints the rows a, b and c, less those skipped, and does as its first argument says in b.
 PLAYER = r"""
@@ -195,6 +195,29 @@ class Reporting(WithScratch):
         self.assertRegex(document.Writer(None).text({"mlx5": section}, False),
                          r"(?s)not from\s+hardware.*`ping_pong` +\| +600 \| +1,000 \| +2,000 \| "
                          r"+0\.60 × \| +0\.6 × \| +yes.*0\.20 ×, not posted")
+
+    def test_progress_is_judged_by_its_worst_rows(self):
+        section = results.Section()
+        for row, figures in {"away/irecv": {"ns": 3e6, "transfer_ns": 1e6},
+                             "away/ialltoall": {"ns": 7e6, "transfer_ns": 2e6},
+                             "computing/sender/8": {"overlap": 0.9, "overlap_of_work": -0.2},
+                             "wakeups/stream/8": {"wakeups": 1},
+                             "unmatched/8": {"slowdown": 0.001, "wakeups": 0}}.items():
+            section.add(row, "ib-rma", figures)
+        section.add("away/irecv", "new:thread", {"ns": 100e6, "transfer_ns": 4e6})
+        section.failures = {"ib-rma": {"computing/receiver/8": "aborted"}}
+        self.assertEqual([goal.met for goal in progress.judge(section)],
+                         [False, True, False, False, True, True])
+        self.assertRegex(document.Writer(None).text({"progress-softhca": section}, False),
+                         r"(?s)7\.0 of 6\.0 ms in `away/ialltoall`.*`away/irecv` +\| +3\.0 / 1\.0 "
+                         r"\| +100\.0 / 4\.0.*90% / 0%")
+
+    def test_peers_also_run_with_a_progress_thread_if_they_have_one(self):
+        entrants = progress.entrants([libraries.Library(name, None, open_mpi=name == "open")
+                                      for name in ("ib-rma", "mpich", "open")])
+        self.assertEqual({each.name: each.env for each in entrants},
+                         {"ib-rma": {}, "mpich": {}, "open": {},
+                          "mpich:thread": {"MPIR_CVAR_ASYNC_PROGRESS": "1"}})
 
     def test_the_page_keeps_its_prose_and_the_sections_not_measured(self):
         page, data = self.scratch / "page.md", self.scratch / "page"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Optional, Sequence
 
 from harness import HarnessError, report
-from harness.bench import LOG, OURS, SOURCES, counts, instructions, plan, raw, rows
+from harness.bench import LOG, OURS, SOURCES, counts, instructions, plan, progress, raw, rows
 from harness.bench.beds import Bed
 from harness.bench.libraries import Library
 from harness.bench.results import Section
@@ -34,12 +34,18 @@ def run_task(bed: Bed, task: rows.Measurement, name: str, results: report.Report
 
 def check_programs(bed: Bed, ours: Library, peers: Sequence[Library], verbose: bool) -> int:
     results = report.Report(ours.installation.work, verbose)
-    for program in [*plan.FAMILIES, plan.OWN_RATIOS]:
+    for program in plan.PROGRAMS:
         for ranks in [2] if program in plan.TWO_RANKS else [2, 5]:
             run_task(bed, rows.Task(ours, program, ranks, ["--check"], 120, OVERSUBSCRIBED),
                      f"{program} on {ranks} ranks", results)
     run_task(bed, rows.Task(ours, "p2p", 2, ["--seconds", "0.01", "latency/8"], 60, OVERSUBSCRIBED),
              "a timed row", results, "ns")
+    # The program leaves these rows out if it finds no counter.
+    run_task(bed, rows.Task(ours, plan.PROGRESS, 2, ["--check", "wakeups/stream/8"], 60,
+                            OVERSUBSCRIBED), "a row of wake-ups", results)
+    for peer in progress.entrants([ours, *peers])[1:]:
+        run_task(bed, rows.Task(peer, plan.PROGRESS, 2, ["--check", "away/irecv"], 120),
+                 f"{plan.PROGRESS} of {peer.name}", results, "ns")
     # Counted verbs show that a peer's traffic really passes through the adapter.
     some_rows = {"p2p": ["latency/8", "latency/1048576"], "rma": ["put/8", "fetch_and_op"]}
     for peer in peers:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Callable, Iterator, Optional, Sequence
 
 from harness import ROOT, HarnessError
-from harness.bench import OURS, goals, layers, plan, plots, results, tables
+from harness.bench import OURS, goals, layers, plan, plots, progress, results, tables
 from harness.bench.beds import TITLES
 from harness.bench.results import Results, Section
 
@@ -48,7 +48,7 @@ def paragraph(text: str) -> str:
 
 def provenance(section: Section) -> str:
     peers = [f"{name} is {version}" for name, version in sorted(section.versions.items())
-             if not name.startswith(OURS)]
+             if not name.startswith(OURS) and ":" not in name]
     failed = [f"{name} in `{row}` ({why})" for name, rows in sorted(section.failures.items())
               for row, why in rows.items()]
     return " ".join([f"From `{section.command}`, on {section.machine}, {section.date}.",
@@ -126,6 +126,9 @@ class Writer:
         for bed in TITLES:
             if (section := measured.get(f"time-{bed}")) and section.rows:
                 parts += self._times(section, bed)
+        for bed in TITLES:
+            if (section := measured.get(f"progress-{bed}")) and section.rows:
+                parts += self._progress(section, bed)
         if (section := measured.get("layers")) and section.rows:
             parts += ["## Layers: CH3 and CH4 (Huang et al.)",
                       paragraph(f"{LAYERS} {provenance(section)}"), layers.table(section)]
@@ -172,6 +175,14 @@ class Writer:
                             "allreduce beside N unrelated receives, over one beside none.")
             yield tables.counts(replace(section, rows={row: section.rows[row] for row in own}),
                                 ["ratio"], 2)
+
+    def _progress(self, section: Section, bed: str) -> Iterator[str]:
+        yield f"## Progress outside MPI, on {TITLES[bed]}"
+        yield paragraph(f"{progress.MEANING} {provenance(section)}")
+        yield tables.goal_table(list(progress.judge(section)))
+        for family in progress.FAMILIES:
+            if table := progress.table(section, family):
+                yield from [paragraph(family.meaning), table]
 
     def _plot(self, section: Section, file: str, title: str, topic: str) -> Iterator[str]:
         if self._directory and (panels := panels_for(section, topic)):

@@ -39,6 +39,11 @@ class Library:
         return replace(self, name=f"{self.name}:{mode}",
                        env={**self.env, "MPIR_CVAR_CH4_IB_RMA_MODE": mode})
 
+    def with_progress_thread(self) -> "Library":
+        """For MPICH and its offspring. Open MPI has none for UCX."""
+        return replace(self, name=f"{self.name}:thread",
+                       env={**self.env, "MPIR_CVAR_ASYNC_PROGRESS": "1"})
+
 
 def ours(options: argparse.Namespace) -> Library:
     return Library(OURS, mpi.Installation(options, "bench"))

@@ -19,7 +19,10 @@ FAMILIES = {
 }
 # It compares ib-rma with itself, through settings that no peer has.
 OWN_RATIOS = "coll_ratios"
-TWO_RANKS = ["p2p", "rma", OWN_RATIOS]
+# It has a section of its own, in which peers also run with their progress threads.
+PROGRESS = "progress"
+PROGRAMS = [*FAMILIES, OWN_RATIOS, PROGRESS]
+TWO_RANKS = ["p2p", "rma", OWN_RATIOS, PROGRESS]
 STARTUP_RANKS = [2, 8, 32, 128]
 
 TIMED: Plan = {**{program: ["*"] for program in FAMILIES}, "halo": ["halo/*/4/*", "halo/*/128"]}

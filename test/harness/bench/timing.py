@@ -39,6 +39,8 @@ class Group:
     name: str
     tasks: list[rows.Measurement]
     seconds: float = 0  # when it last ran, less the jobs that failed
+    figures: Sequence[str] = ("ns", "ratio")
+    in_turns: bool = True
 
 
 def others_cpu_seconds() -> float:
@@ -84,7 +86,7 @@ def run_group(bed: Bed, group: Group, turn: int, deadline: float, settings: Sett
     # No library is always first.
     tasks = tasks[turn % len(tasks):] + tasks[:turn % len(tasks)]
     start, load = time.monotonic(), others_cpu_seconds()
-    finished = rows.run_through(bed, tasks, section, deadline, in_turns=True)
+    finished = rows.run_through(bed, tasks, section, deadline, group.in_turns)
     seconds = time.monotonic() - start
     # CPU time comes in ticks, which would swamp a very short group.
     load = (others_cpu_seconds() - load) / max(1, seconds)
@@ -102,7 +104,7 @@ def run_group(bed: Bed, group: Group, turn: int, deadline: float, settings: Sett
     print(f"{bed.name}, round {turn + 1}: {group.name}, {seconds:.1f} s", file=sys.stderr)
     for run in finished:
         for row, figures in run.output.rows.items():
-            section.add(row, run.name, {key: figures[key] for key in ("ns", "ratio")
+            section.add(row, run.name, {key: figures[key] for key in group.figures
                                         if key in figures})
 
 
