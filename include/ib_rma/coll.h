@@ -15,32 +15,35 @@ typedef enum {
     IB_RMA_COLLECTIVES
 } ib_rma_collective;
 
-/* What the host must do next. The core never waits, and calls the host only to look up a peer. */
+/* What the host must do next. The core never waits. */
 enum {
     IB_RMA_COLL_DONE,
-    /* Steps, which ib_rma_coll_resume follows. The host may let other threads use the VCI. */
+    /* Steps, after which the host resumes the call. It may let other threads use the VCI. */
     IB_RMA_COLL_POLL,
-    IB_RMA_COLL_TRANSFER, /* send `source` and receive `destination`, by its own messages */
-    IB_RMA_COLL_COMBINE,  /* destination = source op destination, on packed data */
-    /* Or the whole call, by one of its own algorithms. */
-    IB_RMA_COLL_HOSTS_CHOICE,
-    IB_RMA_COLL_DISSEMINATION,
-    IB_RMA_COLL_BINOMIAL,
-    IB_RMA_COLL_SCATTER_DOUBLING,
-    IB_RMA_COLL_SCATTER_RING,
-    IB_RMA_COLL_RABENSEIFNER,
-    IB_RMA_COLL_RECURSIVE_DOUBLING,
-    IB_RMA_COLL_RING,
-    IB_RMA_COLL_BRUCK,
-    IB_RMA_COLL_SCATTERED,
-    IB_RMA_COLL_PAIRWISE,
-    IB_RMA_COLL_ANSWERS
+    IB_RMA_COLL_TRANSFER,     /* send `source` and receive `destination`, by its own messages */
+    IB_RMA_COLL_COMBINE,      /* destination = source op destination, on packed data */
+    IB_RMA_COLL_HOSTS_CHOICE, /* the whole call, by an algorithm of its own */
+    IB_RMA_COLL_PENDING       /* nothing, until the request's `notify` */
 };
+
+/* Where a communicator's ranks are, so that the service thread finds them without the host. Rank r
+ * is the job's rank table[r * stride], or with no table offset + r / block * stride + r % block. */
+typedef struct {
+    const ib_rma_address* addresses; /* by rank in the job; null if the host moves all messages */
+    size_t address_stride;           /* in bytes */
+    const int* table;
+    int offset, stride, block;
+} ib_rma_rank_map;
 
 /* All that the core keeps for a communicator. It starts as zeros, and needs no clean-up. */
 typedef struct {
     int forced[IB_RMA_COLLECTIVES];
-    int bytes_ahead; /* broadcast or reduced since all ranks last waited for each other */
+    int bytes_ahead;     /* broadcast or reduced since all ranks last waited for each other */
+    ib_rma_rank_map map; /* the host sets it before the first request */
+    /* The window of non-blocking calls that run, and those that wait for a place in it. */
+    uint32_t submitted;
+    uint64_t places_taken;
+    struct ib_rma_coll_request *first_queued, *last_queued;
 } ib_rma_coll_state;
 
 enum { IB_RMA_COLL_NO_RANK = -1, IB_RMA_COLL_MOST_IN_FLIGHT = 31 };
@@ -54,11 +57,12 @@ typedef struct {
 
 /* It stays in place until the call is done. What the host does not set starts as zeros. */
 typedef struct ib_rma_coll_call {
-    /* Null if the rank is reached without the adapter. It must not poll. */
+    /* For a blocking call. Null if the rank is reached without the adapter. It must not poll. */
     ib_rma_endpoint* (*peer)(struct ib_rma_coll_call* call, int rank);
     ib_rma_coll_state* state;
     ib_rma_collective collective;
     uint32_t context; /* below 2^23 */
+    int tag;          /* which no other call under way on the communicator has */
     int rank;
     int ranks;
     int root;
@@ -75,6 +79,20 @@ typedef struct ib_rma_coll_call {
     ib_rma_coll_operand source, destination;
     void* team; /* the core's */
 } ib_rma_coll_call;
+
+/* A non-blocking or persistent call. It stays in place, too. */
+typedef struct ib_rma_coll_request {
+    ib_rma_coll_call* call;
+    /* Gives the host IB_RMA_COLL_DONE or a step, as the callbacks of ib_rma/host.h would. */
+    void (*notify)(struct ib_rma_coll_request* request, int step);
+    int vci;
+    bool is_persistent; /* so that ranks may submit it in different orders */
+
+    /* The core's. */
+    uint8_t algorithm;
+    uint32_t sequence;
+    struct ib_rma_coll_request* next;
+} ib_rma_coll_request;
 /* NOLINTEND(modernize-*) */
 
 /* After a mismatch the call goes on, so that no rank hangs. */
@@ -86,8 +104,9 @@ static inline void ib_rma_coll_check_size(ib_rma_coll_call* call, size_t found, 
     }
 }
 
-/* Loads the choice of algorithms from the settings and, unless `process` is null, prepares its
- * VCIs and marks its address. Messages whose context has one of `context_bits` are collectives'. */
+/* Loads the choice of algorithms from the settings, marks the address with it, and prepares the
+ * VCIs of `process`, if there is one. Messages whose context has one of `context_bits` are
+ * collectives'. */
 IB_RMA_FUNCTION int ib_rma_coll_open(ib_rma_process* process, int job_size, uint32_t context_bits,
                                      ib_rma_address* address);
 /* Takes the addresses of all ranks of the job, `stride` bytes apart. If they would not all choose
@@ -100,8 +119,18 @@ IB_RMA_FUNCTION int ib_rma_coll_set_hint(ib_rma_coll_state* state, const char* k
                                          const char* value);
 
 /* For 2 or more ranks, all of this job. Both go as far as they can, and return an IB_RMA_COLL_
- * value or IB_RMA_ERROR. `step` is the last such value, which the host has carried out. */
+ * value or IB_RMA_ERROR. `step` is the last such value, which the host has carried out.
+ * From the first step until the end, the call counts as a wait: see ib_rma_begin_wait. */
 IB_RMA_FUNCTION int ib_rma_coll_start(ib_rma_vci* vci, ib_rma_coll_call* call);
 IB_RMA_FUNCTION int ib_rma_coll_resume(ib_rma_vci* vci, ib_rma_coll_call* call, int step);
+
+/* For these three, `vci` is null in a job without adapters, though the host holds that VCI's lock.
+ * The first comes once, and returns IB_RMA_COLL_HOSTS_CHOICE unless the core runs the call. */
+IB_RMA_FUNCTION int ib_rma_coll_prepare(ib_rma_vci* vci, ib_rma_coll_request* request);
+/* These go as far as they can, as the two for blocking calls do. A persistent request may be
+ * submitted again once it is done. */
+IB_RMA_FUNCTION int ib_rma_coll_submit(ib_rma_vci* vci, ib_rma_coll_request* request);
+IB_RMA_FUNCTION int ib_rma_coll_resume_request(ib_rma_vci* vci, ib_rma_coll_request* request,
+                                               int step);
 
 #endif

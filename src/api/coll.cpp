@@ -3,12 +3,30 @@
 #include <optional>
 
 #include "api/boundary.hpp"
+#include "ib_rma/process.h"
 
 using namespace ib_rma;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
 std::optional<Choice> choice;
+
+// For each VCI of a job without adapters.
+std::array<std::optional<coll::Scheduler>, IB_RMA_MAX_VCIS> own_schedulers;
+std::array<Counters, IB_RMA_MAX_VCIS> own_counters;
+
+// NOLINTBEGIN(bugprone-unchecked-optional-access): a request needs ib_rma_coll_open
+template <class Body>
+int with_scheduler(ib_rma_vci* vci, const ib_rma_coll_request& request, Body body) {
+    if (vci != nullptr) {
+        return guarded(*vci, int{IB_RMA_ERROR}, [&] { return body(*vci->collectives); });
+    }
+    return guarded<int>(IB_RMA_ERROR, [&] {
+        std::optional<coll::Scheduler>& scheduler = own_schedulers[request.vci];
+        return body(scheduler ? *scheduler : scheduler.emplace(own_counters[request.vci]));
+    });
+}
+// NOLINTEND(bugprone-unchecked-optional-access)
 
 uint32_t digest_of(const ib_rma_address* addresses, size_t index, size_t stride) {
     ProcessAddress address{};
@@ -18,21 +36,31 @@ uint32_t digest_of(const ib_rma_address* addresses, size_t index, size_t stride)
 
 }  // namespace
 
+void ib_rma::add_counters_without_adapter(Counters& total) {
+    for (const Counters& counters : own_counters) {
+        total += counters;
+    }
+}
+
 int ib_rma_coll_open(ib_rma_process* process, int job_size, uint32_t context_bits,
                      ib_rma_address* address) {
     return guarded([&] {
         const Settings& settings = current_settings();
         const uint32_t digest = choice.emplace(settings).digest();
+        std::memcpy(to_pointer(address_of(address) + offsetof(ProcessAddress, coll_digest)),
+                    &digest, sizeof(digest));
         if (process == nullptr) {
             return;
         }
+        const coll::Scheduler::Config config{
+            .most_rings = static_cast<uint32_t>(settings.coll_slot_peers),
+            .context_bits = context_bits,
+            .failure_bits = ~process->host.matched_tag_bits};
         for (const auto& vci : process->vcis) {
-            vci->collectives.emplace(vci->engine, settings.coll_slot_peers);
+            vci->collectives.emplace(vci->engine, vci->sender, vci->receiver, config);
             vci->receiver.match_apart(context_bits, CollectiveMatcher::queue_limit_for(
                                                         job_size, settings.coll_queue_factor));
         }
-        std::memcpy(to_pointer(address_of(address) + offsetof(ProcessAddress, coll_digest)),
-                    &digest, sizeof(digest));
     });
 }
 
@@ -52,6 +80,9 @@ int ib_rma_coll_agree(const ib_rma_address* addresses, int count, size_t stride)
 
 void ib_rma_coll_close() {
     choice.reset();
+    for (std::optional<coll::Scheduler>& scheduler : own_schedulers) {
+        scheduler.reset();
+    }
 }
 
 int ib_rma_coll_set_hint(ib_rma_coll_state* state, const char* key, const char* value) {
@@ -63,11 +94,39 @@ int ib_rma_coll_start(ib_rma_vci* vci, ib_rma_coll_call* call) {
         if (!choice || !vci->collectives) [[unlikely]] {
             return IB_RMA_COLL_HOSTS_CHOICE;
         }
-        return vci->collectives->start(*call, *choice);
+        const int next = vci->collectives->start(*call, *choice);
+        if (next != IB_RMA_COLL_DONE && next != IB_RMA_COLL_HOSTS_CHOICE) {
+            vci->handover().begin_wait();  // before the guard would set the service thread's alarm
+        }
+        return next;
     });
 }
 
 int ib_rma_coll_resume(ib_rma_vci* vci, ib_rma_coll_call* call, int step) {
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the call has started
-    return guarded<int>(*vci, IB_RMA_ERROR, [&] { return vci->collectives->resume(*call, step); });
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
+        // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the call has started
+        const int next = vci->collectives->resume(*call, step);
+        if (next == IB_RMA_COLL_DONE) {
+            vci->handover().end_wait();
+        }
+        return next;
+    });
+}
+
+int ib_rma_coll_prepare(ib_rma_vci* vci, ib_rma_coll_request* request) {
+    return with_scheduler(vci, *request, [&](coll::Scheduler& scheduler) {
+        return scheduler.prepare(*request, choice.value());
+    });
+}
+
+int ib_rma_coll_submit(ib_rma_vci* vci, ib_rma_coll_request* request) {
+    return with_scheduler(vci, *request, [&](coll::Scheduler& scheduler) {
+        return scheduler.submit(*request, choice.value());
+    });
+}
+
+int ib_rma_coll_resume_request(ib_rma_vci* vci, ib_rma_coll_request* request, int step) {
+    return with_scheduler(vci, *request, [&](coll::Scheduler& scheduler) {
+        return scheduler.resume(*request, step);
+    });
 }

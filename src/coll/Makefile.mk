@@ -14,5 +14,7 @@ libib_rma_core_la_SOURCES += \
     src/coll/scheduler.hpp \
     src/coll/small_messages.cpp \
     src/coll/small_messages.hpp \
+    src/coll/tagged_messages.cpp \
+    src/coll/tagged_messages.hpp \
     src/coll/team.cpp \
     src/coll/team.hpp

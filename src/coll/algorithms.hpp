@@ -6,8 +6,8 @@
 // variable MPIR_CVAR_CH4_IB_RMA_<COLLECTIVE>_ALGORITHM does it for the whole job. Each call adds 1
 // to the counter ib_rma_coll_<collective>_<algorithm> of the algorithm that really ran.
 //
-// Where ranks share a node, MPICH runs most barriers, broadcasts and reductions in stages, and only
-// the stage among the nodes' first ranks comes here: `ranks` is then the number of nodes.
+// Where ranks share a node, MPICH runs most blocking barriers, broadcasts and reductions in stages,
+// and only the stage among the nodes' first ranks comes here: `ranks` is then the number of nodes.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +30,6 @@ inline constexpr std::array kCollectives{Collective::kBarrier,   Collective::kBc
                                          Collective::kAllgather, Collective::kAlltoall};
 
 enum class Algorithm : uint8_t {
-    // Those that MPICH has too, in the order of ib_rma/coll.h.
     kMpich,  // whatever MPICH would choose
     kDissemination,
     kBinomial,
@@ -54,6 +53,7 @@ enum class Algorithm : uint8_t {
 
 inline constexpr size_t kSlotPayload = 2040;  // the largest small message
 inline constexpr int kMostDirectRanks = 16;   // for which alltoall writes to every rank
+inline constexpr size_t kLongestShortBlock = size_t{8} << 10;
 inline constexpr int kKnomialRadix = 4;
 inline constexpr size_t kPipelinePiece = size_t{128} << 10;
 
@@ -144,10 +144,8 @@ constexpr bool applies(Collective collective, Algorithm algorithm, const CallSha
             return splits();
         case Algorithm::kRing:
             return collective == Collective::kAllgather || (splits() && !call.has_gaps);
-        case Algorithm::kBruck:
         case Algorithm::kScattered:
-        case Algorithm::kPairwise:
-            return collective != Collective::kAlltoall || !call.in_place;
+            return !call.in_place;  // which would take a copy of the whole buffer
         default:
             return true;
     }
@@ -158,21 +156,31 @@ constexpr bool mpich_uses_bruck(int ranks, size_t bytes) {
     return ranks > 8 && bytes <= 256;
 }
 
-// What runs in place of an algorithm that does not apply. MPICH's own recursive doubling is not
-// used, since it can leave ranks with different bits.
+// What runs in place of an algorithm that does not apply: few messages for a short call, and few
+// bytes for a long one.
 constexpr Algorithm fallback_for(Collective collective, const CallShape& call) {
+    using enum Algorithm;
+    const auto first_of = [&](Algorithm wanted, Algorithm general) {
+        return applies(collective, wanted, call) ? wanted : general;
+    };
     if (collective == Collective::kAlltoall && mpich_uses_bruck(call.ranks, call.bytes)) {
-        return applies(collective, Algorithm::kSlotsBruck, call) ? Algorithm::kSlotsBruck
-                                                                 : Algorithm::kMpich;
+        return first_of(kSlotsBruck, kBruck);
     }
-    if (applies(collective, Algorithm::kSlots, call)) {
-        return Algorithm::kSlots;
+    if (applies(collective, kSlots, call)) {
+        return kSlots;
     }
-    if (collective != Collective::kAllreduce) {
-        return Algorithm::kMpich;
+    switch (collective) {
+        case Collective::kBcast:
+            return call.bytes <= kPipelinePiece ? kBinomial : kPipelinedTree;
+        case Collective::kReduce:
+            return first_of(kRabenseifner, kBinomial);
+        case Collective::kAllreduce:
+            return first_of(kRabenseifner, kRecursiveDoubling);
+        case Collective::kAllgather:
+            return call.bytes <= kLongestShortBlock ? kBruck : kRing;
+        default:
+            return call.bytes <= kLongestShortBlock ? first_of(kScattered, kPairwise) : kPairwise;
     }
-    return applies(collective, Algorithm::kRabenseifner, call) ? Algorithm::kRabenseifner
-                                                               : Algorithm::kRecursiveDoubling;
 }
 
 }  // namespace ib_rma

@@ -77,9 +77,7 @@ Algorithm Choice::choose(Collective collective, const CallShape& shape,
                          const ib_rma_coll_state& state, Counters& counters) const {
     const auto index = static_cast<size_t>(collective);
     const int forced = state.forced[index] != 0 ? state.forced[index] : forced_[index];
-    const Algorithm algorithm = decide(collective, shape, forced, counters);
-    ++(counters.*calls_[index][static_cast<size_t>(algorithm)]);
-    return algorithm;
+    return decide(collective, shape, forced, counters);
 }
 
 void Choice::set_hint(ib_rma_coll_state& state, std::string_view key, std::string_view value) {

@@ -22,9 +22,11 @@ public:
     uint32_t digest() const;
     void leave_all_to_mpich() { is_enabled_ = false; }
 
-    // Counts the call too.
     Algorithm choose(Collective collective, const CallShape& shape, const ib_rma_coll_state& state,
                      Counters& counters) const;
+    void count(Collective collective, Algorithm algorithm, Counters& counters) const {
+        ++(counters.*calls_[static_cast<size_t>(collective)][static_cast<size_t>(algorithm)]);
+    }
 
     // Ignores keys that are not its own, and throws if the value is not an algorithm's name.
     static void set_hint(ib_rma_coll_state& state, std::string_view key, std::string_view value);

@@ -7,12 +7,20 @@ namespace ib_rma::coll {
 namespace {
 
 // An erroneous program may give an input that does not fit its output.
-void pack_input(Team& team, Bytes packed) {
-    if (team.input().size != packed.size()) [[unlikely]] {
-        ib_rma_coll_check_size(&team.call(), team.input().size, packed.size());
+Step pack_checked(Team& team, const Buffer& input, Bytes packed) {
+    if (input.size != packed.size()) [[unlikely]] {
+        ib_rma_coll_check_size(&team.call(), input.size, packed.size());
         std::ranges::fill(packed, std::byte{});
     }
-    pack(team.input().first(packed.size()), packed.data());
+    return team.pack(input.first(packed.size()), packed);
+}
+
+// One rank's block of a buffer that has one for each. It consists of whole elements.
+Buffer block_of(const Team& team, const Buffer& all, int rank) {
+    const size_t size = all.size / team.size();
+    const uintptr_t extent =
+        all.layout != nullptr ? size / all.layout->size() * all.layout->extent() : size;
+    return {all.address + rank * extent, size, all.layout};
 }
 
 void copy(ConstBytes from, Bytes to) {
@@ -35,12 +43,25 @@ private:
     size_t size_;
 };
 
-// The first round of an allgather.
-Schedule pass_on_input(Team& team, int to, int from, const Blocks& by_rank) {
-    co_await team.start_send(to, bytes_of(team.input()));
-    co_await team.start_receive(from, by_rank[from]);
-    copy(bytes_of(team.input()), by_rank[team.rank()]);
-    co_await team.wait();
+[[gnu::always_inline]] inline Step load_own_block(Team& team, Bytes packed) {
+    if (!team.call().in_place) {
+        return pack_checked(team, team.input(), packed);
+    }
+    const Buffer own = block_of(team, team.output(), team.rank());
+    return own.address != address_of(packed.data()) ? team.pack(own, packed) : kNoStep;
+}
+
+// The first round of an allgather. It sends from the input if it can, and copies meanwhile.
+Schedule pass_on_own_block(Team& team, int to, Bytes own, int from, Bytes incoming) {
+    const Buffer& input = team.input();
+    const bool is_plain =
+        !team.call().in_place && input.layout == nullptr && input.size == own.size();
+    co_await team.start_receive(from, incoming);
+    if (is_plain) {
+        co_await team.start_send(to, bytes_of(input));
+    }
+    co_await load_own_block(team, own);
+    co_await team.send(is_plain ? Team::kNobody : to, own);
 }
 
 }  // namespace
@@ -49,12 +70,7 @@ Schedule bruck_allgather(Team& team) {
     const Packed result(team, team.output());
     const Blocks by_rank(result.bytes(), team.size());
     const Blocks from_here(team.scratch(team.output().size), team.size());
-    if (team.call().in_place) {
-        result.load();
-        copy(by_rank[team.rank()], from_here[0]);
-    } else {
-        pack_input(team, from_here[0]);
-    }
+    co_await load_own_block(team, from_here[0]);
     for (int64_t known = 1; known < team.size(); known *= 2) {
         const int64_t count = std::min(known, team.size() - known);
         co_await team.exchange(partner_at(team, -known), from_here.run(0, count),
@@ -63,14 +79,14 @@ Schedule bruck_allgather(Team& team) {
     for (int index = 0; index < team.size(); ++index) {
         copy(from_here[index], by_rank[partner_at(team, index)]);
     }
-    result.store();
+    co_await result.store();
 }
 
 Schedule bruck_alltoall(Team& team) {
     // Block i has i places to go, and moves in the rounds of i's bits.
     const Blocks blocks(team.scratch(team.output().size), team.size());
     const Blocks moving(team.scratch(team.output().size), team.size());
-    pack_input(team, moving.all());
+    co_await pack_checked(team, team.input(), moving.all());
     for (int index = 0; index < team.size(); ++index) {
         copy(moving[partner_at(team, index)], blocks[index]);
     }
@@ -90,7 +106,7 @@ Schedule bruck_alltoall(Team& team) {
     for (int index = 0; index < team.size(); ++index) {
         copy(blocks[index], by_rank[partner_at(team, -index)]);
     }
-    result.store();
+    co_await result.store();
 }
 
 Schedule direct_alltoall(Team& team) {
@@ -99,7 +115,7 @@ Schedule direct_alltoall(Team& team) {
     const bool needs_copy = team.call().in_place || input.layout != nullptr || input.size != size;
     const Blocks outgoing(needs_copy ? team.scratch(size) : bytes_of(input), team.size());
     if (needs_copy) {
-        pack_input(team, outgoing.all());
+        co_await pack_checked(team, input, outgoing.all());
     }
     const Packed result(team, team.output());
     const Blocks incoming(result.bytes(), team.size());
@@ -114,28 +130,74 @@ Schedule direct_alltoall(Team& team) {
             co_await team.start_receive(team.neighbour(offset), incoming[team.neighbour(offset)]);
         }
     }
-    copy(outgoing[team.rank()], incoming[team.rank()]);
+    co_await team.copy(outgoing[team.rank()], incoming[team.rank()]);
     co_await team.wait();
-    result.store();
+    co_await result.store();
+}
+
+Schedule pairwise_alltoall(Team& team) {
+    const Buffer& input = team.input();
+    const Buffer& output = team.output();
+    const bool in_place = team.call().in_place;
+    const size_t size = output.size / team.size();
+    const bool packs = in_place || input.layout != nullptr || input.size != output.size;
+    const bool unpacks = output.layout != nullptr;
+    const Bytes packed_out = team.scratch(packs ? size : 0);
+    const Bytes packed_in = team.scratch(unpacks ? size : 0);
+
+    for (int step = 0; step < team.size(); ++step) {
+        // In place, a block can only give way to the one from the rank that it goes to.
+        const int to = in_place ? team.rank_from(step, -team.rank()) : partner_at(team, step);
+        const int from = in_place ? to : partner_at(team, -step);
+        const Buffer source = block_of(team, input, to);
+        const Buffer target = block_of(team, output, from);
+        const Bytes incoming = unpacks ? packed_in : bytes_of(target);
+        if (to != team.rank()) {
+            if (packs) {
+                co_await pack_checked(team, source, packed_out);
+            }
+            co_await team.exchange(to, packs ? packed_out : bytes_of(source), from, incoming);
+        } else if (in_place) {
+            continue;
+        } else {
+            co_await pack_checked(team, source, incoming);
+        }
+        if (unpacks) {
+            co_await team.unpack(incoming, target);
+        }
+    }
 }
 
 Schedule ring_allgather(Team& team) {
-    const Blocks by_rank(bytes_of(team.output()), team.size());
-    co_await pass_on_input(team, team.neighbour(1), team.neighbour(-1), by_rank);
-    for (int step = 1; step < team.size() - 1; ++step) {
-        co_await team.exchange(team.neighbour(1), by_rank[team.neighbour(-step)],
-                               team.neighbour(-1), by_rank[team.neighbour(-step - 1)]);
+    const Buffer& output = team.output();
+    const bool unpacks = output.layout != nullptr;
+    const Blocks packed(team.scratch(unpacks ? output.size / team.size() * 2 : 0), 2);
+    const auto block = [&](int step) { return block_of(team, output, team.neighbour(-step)); };
+    const auto place = [&](int step) { return unpacks ? packed[step % 2] : bytes_of(block(step)); };
+
+    co_await pass_on_own_block(team, team.neighbour(1), place(0), team.neighbour(-1), place(1));
+    for (int step = 0; step < team.size(); ++step) {
+        if (step != 0 && step != team.size() - 1) {
+            co_await team.exchange(team.neighbour(1), place(step), team.neighbour(-1),
+                                   place(step + 1));
+        }
+        if (unpacks) {
+            co_await team.unpack(place(step), block(step));
+        }
     }
 }
 
 Schedule recursive_doubling_allgather(Team& team) {
-    const Blocks by_rank(bytes_of(team.output()), team.size());
-    co_await pass_on_input(team, team.rank() ^ 1, team.rank() ^ 1, by_rank);
+    const Packed result(team, team.output());
+    const Blocks by_rank(result.bytes(), team.size());
+    const int first = team.rank() ^ 1;
+    co_await pass_on_own_block(team, first, by_rank[team.rank()], first, by_rank[first]);
     for (int known = 2; known < team.size(); known *= 2) {
         const int partner = team.rank() ^ known;
         co_await team.exchange(partner, by_rank.run(team.rank() & -known, known), partner,
                                by_rank.run(partner & -known, known));
     }
+    co_await result.store();
 }
 
 }  // namespace ib_rma::coll

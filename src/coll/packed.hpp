@@ -13,25 +13,20 @@ inline Bytes bytes_of(const Buffer& contiguous) {
 class Packed {
 public:
     Packed(Team& team, const Buffer& buffer)
-        : buffer_(buffer),
+        : team_(team),
+          buffer_(buffer),
           bytes_(buffer.layout != nullptr ? team.scratch(buffer.size) : bytes_of(buffer)) {}
 
     Bytes bytes() const { return bytes_; }
     // From the buffer.
-    Bytes load() const {
-        if (buffer_.layout != nullptr) {
-            pack(buffer_, bytes_.data());
-        }
-        return bytes_;
-    }
+    Step load() const { return buffer_.layout != nullptr ? team_.pack(buffer_, bytes_) : kNoStep; }
     // To the buffer.
-    void store() const {
-        if (buffer_.layout != nullptr) {
-            unpack(bytes_.data(), buffer_);
-        }
+    Step store() const {
+        return buffer_.layout != nullptr ? team_.unpack(bytes_, buffer_) : kNoStep;
     }
 
 private:
+    Team& team_;
     const Buffer& buffer_;
     Bytes bytes_;
 };

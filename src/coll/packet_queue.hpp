@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -20,23 +19,12 @@ public:
         std::memcpy(&words_[end], &packet, packet.padded_length());
     }
 
-    // The oldest packet that matches, if any.
-    const FrameHeader* find(auto matches) const {
-        for (size_t index = first_; index != words_.size(); index += words_of(at(index))) {
-            if (matches(at(index))) {
-                return &at(index);
-            }
-        }
-        return nullptr;
+    const FrameHeader& front() const {
+        return *reinterpret_cast<const FrameHeader*>(&words_[first_]);
     }
 
-    void erase(const FrameHeader& packet) {
-        const auto place =
-            words_.begin() + (reinterpret_cast<const uint64_t*>(&packet) - words_.data());
-        const auto words = static_cast<ptrdiff_t>(words_of(packet));
-        // The older packets, which a search has just passed, close the gap.
-        std::move_backward(words_.begin() + static_cast<ptrdiff_t>(first_), place, place + words);
-        first_ += words;
+    void pop_front() {
+        first_ += words_of(front());
         if (2 * first_ >= words_.size()) {
             words_.erase(words_.begin(), words_.begin() + static_cast<ptrdiff_t>(first_));
             first_ = 0;
@@ -51,9 +39,6 @@ private:
 
     static size_t words_of(const FrameHeader& packet) {
         return packet.padded_length() / sizeof(uint64_t);
-    }
-    const FrameHeader& at(size_t index) const {
-        return *reinterpret_cast<const FrameHeader*>(&words_[index]);
     }
 
     std::vector<uint64_t> words_;

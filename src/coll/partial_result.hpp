@@ -11,18 +11,21 @@ public:
     enum class Side : uint8_t { kLeft, kRight };  // of the value, on which a term stands
 
     // The output is null on a rank that gets no result.
-    [[gnu::always_inline]] PartialResult(Team& team, const Buffer& input, const Buffer* output)
-        : team_(team), output_(output), size_(input.size) {
+    [[gnu::always_inline]] PartialResult(Team& team, const Buffer* output)
+        : team_(team), output_(output), size_(team.input().size) {
+        const Buffer& input = team.input();
         // One block: malloc gives two huge ones back to the system, which ends their registration.
         const size_t stride = round_up(size_, alignof(std::max_align_t));
         spare_ = team.scratch(is_direct() ? size_ : stride + size_).data();
         home_ = is_direct() ? to_pointer(output->address) : spare_ + stride;
         value_ = input.layout == nullptr ? to_pointer(input.address) : home_;
-        if (input.layout != nullptr) {
-            pack(input, home_);
-        }
     }
 
+    // Comes first.
+    Step load() const {
+        const Buffer& input = team_.input();
+        return input.layout != nullptr ? team_.pack(input, {home_, size_}) : kNoStep;
+    }
     ConstBytes value() const { return {value_, size_}; }
     // For an operation that commutes: the side that copies less.
     Side best_side() const { return value_ == home_ ? Side::kLeft : Side::kRight; }
@@ -38,10 +41,7 @@ public:
             return team_.combine({std::exchange(value_, place.data()), size_}, place);
         }
         std::byte* const result = value_ == spare_ ? spare_ : home_;
-        if (value_ != result) {
-            copy_bytes(result, std::exchange(value_, result), size_);
-        }
-        return team_.combine(place, {result, size_});
+        return team_.combine(place, {result, size_}, std::exchange(value_, result));
     }
     // Where to receive what takes the value's place.
     Bytes replace() {
@@ -50,10 +50,8 @@ public:
     }
 
     // To the output.
-    void store() const {
-        if (!is_direct() || value_ != home_) {
-            unpack(value_, *output_);
-        }
+    [[gnu::always_inline]] Step store() const {
+        return !is_direct() || value_ != home_ ? team_.unpack(value(), *output_) : kNoStep;
     }
 
 private:

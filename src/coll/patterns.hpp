@@ -1,4 +1,4 @@
-// The algorithms that the core runs itself. All take any number of ranks from 2.
+// The algorithms. Each serves blocking, non-blocking and persistent calls of 2 or more ranks.
 #pragma once
 
 #include <cstdlib>
@@ -16,27 +16,30 @@ inline int partner_at(const Team& team, int64_t offset) {
 
 Schedule dissemination_barrier(Team& team);
 
+template <int Radix>
 Schedule knomial_bcast(Team& team);
 // `fan_out` is 1 or 2. Not for small messages.
 Schedule pipelined_bcast(Team& team, int fan_out);
+Schedule scatter_ring_bcast(Team& team);
+Schedule scatter_doubling_bcast(Team& team);
 
 // These two apply the operation in the order of the ranks where it does not commute, and the second
 // gives every rank the same bits.
 Schedule binomial_reduce(Team& team);
 Schedule recursive_doubling_allreduce(Team& team);
-// For contiguous elements of the call's element_size. Each is reduced on one rank only.
+// For elements of the call's element_size, each of which is reduced on one rank only. The ring
+// needs them contiguous.
 Schedule ring_reduce(Team& team);
 Schedule ring_allreduce(Team& team);
+Schedule rabenseifner_reduce(Team& team);
+Schedule rabenseifner_allreduce(Team& team);
 
 Schedule bruck_allgather(Team& team);
-Schedule bruck_alltoall(Team& team);
-
-// These send from the input itself, and copy the rank's own block meanwhile. Their messages are
-// those of MPICH's ring, recursive doubling and scattered algorithms, as binomial_reduce's are of
-// its binomial one, so a rank with other buffers may run MPICH's in the same call. The first two
-// are for contiguous buffers of matching sizes, and not in place.
-Schedule ring_allgather(Team& team);
 Schedule recursive_doubling_allgather(Team& team);
+Schedule bruck_alltoall(Team& team);
 Schedule direct_alltoall(Team& team);
+// These copy two blocks at most, whatever the datatypes, and in place too.
+Schedule ring_allgather(Team& team);
+Schedule pairwise_alltoall(Team& team);
 
 }  // namespace ib_rma::coll

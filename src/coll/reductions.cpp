@@ -37,6 +37,76 @@ Schedule ring_reduce_scatter(Team& team, Bytes result) {
     }
 }
 
+// Rabenseifner's arrangement. Beyond a power of two the first ranks pair up, and one of each pair
+// takes a place for both. In each round two places split what they have left between them.
+class Halving {
+public:
+    Halving(const Team& team, int root)
+        : team_(team),
+          root_(root),
+          places_(static_cast<int>(std::bit_floor(static_cast<unsigned>(team.size())))),
+          pairs_(team.size() - places_) {}
+
+    int places() const { return places_; }
+    int place_of(int rank) const { return rank < 2 * pairs_ ? rank / 2 : rank - pairs_; }
+    int rank_at(int place) const {
+        return place >= pairs_ ? place + pairs_ : 2 * place + (2 * place == root_ ? 0 : 1);
+    }
+    int place() const { return place_of(team_.rank()); }
+    bool is_paired() const { return team_.rank() < 2 * pairs_; }
+    bool sits_out() const { return rank_at(place()) != team_.rank(); }
+
+    // What a place has left after the round of this bit. Neighbours come first, when the parts are
+    // largest, since they are the likeliest to share a node.
+    Bytes part(Bytes data, int place, int last_bit) const {
+        const size_t element = team_.call().element_size;
+        for (int bit = 1; bit <= last_bit; bit *= 2) {
+            const size_t half = data.size() / element / 2 * element;
+            data = (place & bit) == 0 ? data.first(half) : data.subspan(half);
+        }
+        return data;
+    }
+
+private:
+    const Team& team_;
+    int root_;
+    int places_;
+    int pairs_;
+};
+
+// Leaves this rank's last part of `result` reduced, unless it sits out.
+Schedule halving_reduce_scatter(Team& team, const Halving& halving, Bytes result) {
+    const bool has_gaps = team.input().layout != nullptr;
+    if (has_gaps) {
+        co_await team.pack(team.input(), result);
+    }
+    Bytes value = has_gaps ? result : bytes_of(team.input());
+    if (halving.sits_out()) {
+        co_await team.send(team.rank() ^ 1, value);
+        co_return;
+    }
+    // Bit 0 stands for the round within a pair. The first term is read straight into its place,
+    // unless the value lies there, and each later one is smaller.
+    const int place = halving.place();
+    Bytes incoming;
+    for (int bit = halving.is_paired() ? 0 : 1; bit < halving.places();
+         bit = std::max(2 * bit, 1)) {
+        const int partner = bit == 0 ? team.rank() ^ 1 : halving.rank_at(place ^ bit);
+        const Bytes sum = halving.part(result, place, bit);
+        const bool is_in_place = value.data() == result.data();
+        if (is_in_place && incoming.empty()) {
+            incoming = team.scratch(sum.size());
+        }
+        const Bytes term =
+            is_in_place ? incoming.first(sum.size()) : halving.part(value, place, bit);
+        co_await team.exchange(bit == 0 ? Team::kNobody : partner,
+                               halving.part(value, place ^ bit, bit), partner,
+                               is_in_place ? term : sum);
+        co_await team.combine(term, sum);
+        value = result;
+    }
+}
+
 }  // namespace
 
 Schedule binomial_reduce(Team& team) {
@@ -44,7 +114,8 @@ Schedule binomial_reduce(Team& team) {
     const bool commutative = team.call().commutative;
     const int top = commutative ? root : 0;
     const int place = team.neighbour(-top);
-    PartialResult sum(team, team.input(), team.rank() == root ? &team.output() : nullptr);
+    PartialResult sum(team, team.rank() == root ? &team.output() : nullptr);
+    co_await sum.load();
     for (int64_t bit = 1; bit < team.size(); bit *= 2) {
         if ((place & bit) != 0) {
             co_await team.send(team.neighbour(-bit), sum.value());
@@ -60,14 +131,15 @@ Schedule binomial_reduce(Team& team) {
         if (top != root) {
             co_await team.receive(top, sum.replace());
         }
-        sum.store();
+        co_await sum.store();
     } else if (team.rank() == top) {
         co_await team.send(root, sum.value());
     }
 }
 
 Schedule recursive_doubling_allreduce(Team& team) {
-    PartialResult sum(team, team.input(), &team.output());
+    PartialResult sum(team, &team.output());
+    co_await sum.load();
 
     // Beyond a power of two, the first ranks pair up, and the odd one of a pair acts for both.
     const int rank = team.rank();
@@ -77,7 +149,7 @@ Schedule recursive_doubling_allreduce(Team& team) {
     if (paired && rank % 2 == 0) {
         co_await team.send(rank + 1, sum.value());
         co_await team.receive(rank + 1, sum.replace());
-        sum.store();
+        co_await sum.store();
         co_return;
     }
     if (paired) {
@@ -96,7 +168,7 @@ Schedule recursive_doubling_allreduce(Team& team) {
     if (paired) {
         co_await team.send(rank - 1, sum.value());
     }
-    sum.store();
+    co_await sum.store();
 }
 
 Schedule ring_reduce(Team& team) {
@@ -124,6 +196,47 @@ Schedule ring_allreduce(Team& team) {
                                team.neighbour(-1),
                                share_of(team, result, team.neighbour(-step - 1)));
     }
+}
+
+Schedule rabenseifner_reduce(Team& team) {
+    const int root = team.call().root;
+    const Halving halving(team, root);
+    const bool is_direct = team.rank() == root && team.output().layout == nullptr;
+    const Bytes result = is_direct ? bytes_of(team.output()) : team.scratch(team.input().size);
+    co_await halving_reduce_scatter(team, halving, result);
+
+    const int place = halving.place();
+    for (int bit = halving.places() / 2; bit != 0 && !halving.sits_out(); bit /= 2) {
+        const int partner = halving.rank_at(place ^ bit);
+        if (((place ^ halving.place_of(root)) & bit) != 0) {
+            co_await team.send(partner, halving.part(result, place, bit));
+            break;
+        }
+        co_await team.receive(partner, halving.part(result, place ^ bit, bit));
+    }
+    if (team.rank() == root && !is_direct) {
+        co_await team.unpack(result, team.output());
+    }
+}
+
+Schedule rabenseifner_allreduce(Team& team) {
+    const Halving halving(team, Team::kNobody);
+    const Packed packed(team, team.output());
+    const Bytes result = packed.bytes();
+    co_await halving_reduce_scatter(team, halving, result);
+
+    const int place = halving.place();
+    for (int bit = halving.places() / 2; bit != 0 && !halving.sits_out(); bit /= 2) {
+        const int partner = halving.rank_at(place ^ bit);
+        co_await team.exchange(partner, halving.part(result, place, bit), partner,
+                               halving.part(result, place ^ bit, bit));
+    }
+    if (halving.sits_out()) {
+        co_await team.receive(team.rank() ^ 1, result);
+    } else if (halving.is_paired()) {
+        co_await team.send(team.rank() ^ 1, result);
+    }
+    co_await packed.store();
 }
 
 }  // namespace ib_rma::coll

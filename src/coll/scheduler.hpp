@@ -1,6 +1,6 @@
 #pragma once
 
-#include <forward_list>
+#include <optional>
 
 #include "coll/choice.hpp"
 #include "coll/team.hpp"
@@ -10,26 +10,55 @@ namespace ib_rma::coll {
 // Starts the collectives of one VCI, and advances those that are under way.
 class Scheduler {
 public:
-    Scheduler(Engine& engine, uint32_t most_rings) : messages_(engine, most_rings) {}
+    // So many non-blocking calls of a communicator run at once, and the later ones wait their turn.
+    // That bounds their scratch memory and their receives. All ranks start them in one order, so
+    // the oldest can always end.
+    static constexpr uint32_t kWindow = 64;
+
+    struct Config {
+        uint32_t most_rings = 0;    // see SmallMessages
+        uint32_t context_bits = 0;  // and TaggedMessages
+        uint32_t failure_bits = 0;
+    };
+
+    Scheduler(Engine& engine, Sender& sender, Receiver& receiver, const Config& config);
+    // For a job without adapters. It takes no blocking calls, and needs no progress().
+    explicit Scheduler(Counters& counters) : counters_(counters) {}
     Scheduler(const Scheduler&) = delete;
     Scheduler& operator=(const Scheduler&) = delete;
-    ~Scheduler() = default;
+    ~Scheduler();
 
-    // As ib_rma_coll_start and ib_rma_coll_resume.
+    // As the functions of ib_rma/coll.h.
     int start(ib_rma_coll_call& call, const Choice& choice);
     int resume(ib_rma_coll_call& call, int step);
-    bool is_idle() const { return running_.empty(); }
-    // Follows a poll. Each call goes on until it ends, has to wait, or needs the host.
-    void progress() {
-        for (Team& team : running_) {
-            team.advance(1);
-        }
-    }
+    int prepare(ib_rma_coll_request& request, const Choice& choice);
+    int submit(ib_rma_coll_request& request, const Choice& choice);
+    int resume(ib_rma_coll_request& request, int step);
+
+    // Whether progress() has nothing to do, until a message ends.
+    bool is_idle() const { return blocking_.empty() && ready_.empty(); }
+    // Follows a poll, on either thread. True if a call went on.
+    bool progress();
 
 private:
-    SmallMessages messages_;
-    std::forward_list<Team> teams_;
-    boost::intrusive::list<Team, boost::intrusive::constant_time_size<false>> running_, idle_;
+    using Teams = boost::intrusive::list<Team, boost::intrusive::constant_time_size<false>>;
+
+    Team& idle_team();
+    void claim(Team& team, Teams& list);
+    void retire(Team& team, Teams& list);
+    Team& activate(ib_rma_coll_request& request);
+    int run(Team& team);
+    void run_ready();
+    void set_working(Team& team, bool is_working);
+    void watch_sources(const Endpoint* only) const;
+
+    Counters& counters_;
+    Engine* engine_ = nullptr;
+    std::optional<SmallMessages> small_;
+    std::optional<TaggedMessages> tagged_;
+    Teams blocking_, requested_, idle_;  // which own the teams
+    Waiter::List ready_;                 // some of requested_
+    size_t idle_bytes_ = 0;
 };
 
 }  // namespace ib_rma::coll

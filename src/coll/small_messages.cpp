@@ -47,7 +47,7 @@ bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
 }
 
 bool SmallMessages::try_receive(Endpoint& from, ib_rma_coll_call& call, int looks) {
-    for (; set_aside_count_ == 0 || !take_set_aside(from, call); --looks) {
+    for (; set_aside_.empty() || !take_set_aside(from, call); --looks) {
         const FrameHeader* next = RingSet::peek(from, looks);
         if (next == nullptr) {
             from.await();
@@ -64,21 +64,31 @@ bool SmallMessages::try_receive(Endpoint& from, ib_rma_coll_call& call, int look
 }
 
 [[gnu::noinline]] bool SmallMessages::take_set_aside(Endpoint& from, ib_rma_coll_call& call) {
-    PacketQueue& queue = set_aside_[&from];
-    const FrameHeader* message =
-        queue.find([&](const auto& packet) { return is_for(packet, call); });
-    if (message != nullptr) {
-        deliver(*message, call);
-        queue.erase(*message);
-        --set_aside_count_;
+    const auto found = set_aside_.find({&from, call.context});
+    if (found == set_aside_.end()) {
+        return false;
     }
-    return message != nullptr;
+    PacketQueue& queue = found->second;
+    deliver(queue.front(), call);
+    queue.pop_front();
+    if (queue.empty()) {
+        Queues::node_type node = set_aside_.extract(found);
+        if (spares_.size() < kMostSpares) {
+            spares_.push_back(std::move(node));
+        }
+    }
+    return true;
 }
 
 void SmallMessages::on_frame(Endpoint& from, const CollectiveFrame& frame) {
     engine_.rings().note_collective(from);
-    set_aside_[&from].push_back(frame.header);
-    ++set_aside_count_;
+    const Origin origin{&from, frame.header.word() >> 1};
+    if (!spares_.empty() && !set_aside_.contains(origin)) {
+        spares_.back().key() = origin;
+        set_aside_.insert(std::move(spares_.back()));
+        spares_.pop_back();
+    }
+    set_aside_[origin].push_back(frame.header);
     ++counters().coll_set_aside;
 }
 

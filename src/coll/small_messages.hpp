@@ -13,9 +13,10 @@ struct CollectiveFrame {
     FrameHeader header;  // its word is twice the context, plus 1 if the sender's call has failed
 };
 
-// The messages of a VCI's small collectives. Each is one frame, with no request and no tag: those
-// of one sender and communicator come in the order in which they are wanted. A busy sender gets a
-// ring, but ranks never have to agree on who has one, nor run other algorithms for want of one.
+// The messages of a VCI's small blocking collectives. Each is one frame, with no request and no
+// tag: those of one sender and communicator come in the order in which they are wanted. A busy
+// sender gets a ring, but ranks never have to agree on who has one, nor run other algorithms for
+// want of one.
 class SmallMessages {
 public:
     // Up to `most_rings` peers get a ring for the sake of these alone.
@@ -32,12 +33,16 @@ public:
     bool try_receive(Endpoint& from, ib_rma_coll_call& call, int looks);
 
 private:
+    using Origin = std::pair<const Endpoint*, uint32_t>;  // with the context
+    using Queues = std::unordered_map<Origin, PacketQueue, boost::hash<Origin>>;
+    static constexpr size_t kMostSpares = 32;
+
     void on_frame(Endpoint& from, const CollectiveFrame& frame);
     bool take_set_aside(Endpoint& from, ib_rma_coll_call& call);
 
     Engine& engine_;
-    std::unordered_map<const Endpoint*, PacketQueue> set_aside_;
-    size_t set_aside_count_ = 0;
+    Queues set_aside_;                       // none of them is empty
+    std::vector<Queues::node_type> spares_;  // so that a message seldom allocates
 };
 
 }  // namespace ib_rma::coll

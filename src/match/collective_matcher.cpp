@@ -48,6 +48,9 @@ void CollectiveMatcher::append(MatchQueue<Node>& queue, Node& node) {
 template <class Node>
 Node* CollectiveMatcher::search(Kind& kind, MatchQueue<Node> Bucket::*queue,
                                 const Envelope& envelope) {
+    if (added_ > limit_ && kind.nodes == 0 && kind.buckets.size() > 1) [[unlikely]] {
+        resize(kind, 1);
+    }
     size_t examined = 0;
     Node* found = (kind.bucket_of(envelope).*queue).find_if([&](const Node& node) {
         ++examined;
@@ -135,13 +138,15 @@ void CollectiveMatcher::review(Kind& kind) {
     }
     const size_t present = kind.buckets.size();
     const size_t wanted = present * mean / kWantedSearch;
+    // The ranks bound what one blocking call queues, but nothing bounds the calls of other forms.
+    const size_t limit = limit_ + (&kind == kinds_.data() ? kind.nodes / kWantedSearch : 0);
     // Kinds that are idle give theirs up, and earn them again when they next need them.
     for (Kind& other : kinds_) {
-        if (wanted - present > limit_ - added_ && other.nodes == 0 && other.buckets.size() > 1) {
+        if (added_ + wanted - present > limit && other.nodes == 0 && other.buckets.size() > 1) {
             resize(other, 1);
         }
     }
-    const size_t granted = std::min(wanted, present + limit_ - added_);
+    const size_t granted = std::min(wanted, present + limit - std::min(added_, limit));
     if (granted > present + present / 2) {
         resize(kind, granted);
         ++counters_.coll_match_resizes;

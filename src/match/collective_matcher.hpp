@@ -23,7 +23,8 @@ public:
 
     explicit CollectiveMatcher(Counters& counters) : counters_(counters) {}
 
-    // How many pairs of queues there may be, beyond the first of each kind.
+    // How many pairs of queues there may be, beyond the first of each kind. Non-blocking
+    // collectives may exceed that in proportion to their entries, until none is left.
     void set_queue_limit(size_t limit) { limit_ = limit; }
 
     // These do what Matcher's do.

@@ -1,10 +1,13 @@
 // Every algorithm, forced in turn, on every number of ranks up to the job's: exact results in place
-// and not, with types that differ between ranks, and with an operation that does not commute.
+// and not, with types that differ between ranks, and with an operation that does not commute. Calls
+// are blocking, non-blocking and persistent by turns, or with EVERY_FORM each is all three.
 //
 // RUN: ranks=17 on=adversarial timeout=300 needs=ch4
-// RUN: name=four ranks=4 on=ib,rxe ALL_RANKS_ONLY=1 timeout=120 needs=ch4
+// RUN: name=four ranks=4 on=ib,rxe ALL_RANKS_ONLY=1 EVERY_FORM=1 timeout=120 needs=ch4
 // RUN: name=shm ranks=6 layout=cliques on=ib needs=ch4
+// RUN: name=node ranks=3 layout=node on=ib ALL_RANKS_ONLY=1 needs=ch4
 // RUN: name=beyond-a-window ranks=35 on=ib ALL_RANKS_ONLY=1 full timeout=600 needs=ch4
+#include <math.h>
 #include <time.h>
 
 #include "coll.h"
@@ -15,13 +18,35 @@ static MPI_Comm comm;
 static int me, size;
 static MPI_Datatype spaced_word, map_type, spaced_map;
 static MPI_Op compose_op;
-static int calls;
+static int calls, requests;
 
 /* The case in hand. */
 static int root;
 static bool in_place;
 static int stride, send_stride; /* 2 on ranks that leave a gap after each word */
 static uint64_t seed;
+static enum { BLOCKING, NONBLOCKING, PERSISTENT, FORMS } form;
+
+static void finish(MPI_Request* request) {
+    if (form == PERSISTENT) {
+        MPI_Start(request);
+    }
+    MPI_Wait(request, MPI_STATUS_IGNORE);
+    if (form == PERSISTENT) {
+        MPI_Request_free(request);
+    }
+    requests += form != BLOCKING;
+    calls++;
+}
+
+#define CALL(Name, name, ...)                                                            \
+    do {                                                                                 \
+        MPI_Request request = MPI_REQUEST_NULL;                                          \
+        form == BLOCKING      ? MPI_##Name(__VA_ARGS__)                                  \
+        : form == NONBLOCKING ? MPI_I##name(__VA_ARGS__, &request)                       \
+                              : MPI_##Name##_init(__VA_ARGS__, MPI_INFO_NULL, &request); \
+        finish(&request);                                                                \
+    } while (0)
 
 static word value(int from, int index) {
     return (word)hash(seed * 1000003 + (uint64_t)from * 0x1000000 + (uint64_t)index);
@@ -57,7 +82,7 @@ static void barrier(int count) {
         MPI_Iprobe(MPI_ANY_SOURCE, TURN_TAG, comm, &has_left, MPI_STATUS_IGNORE);
         CHECK(!has_left);
     }
-    MPI_Barrier(comm);
+    CALL(Barrier, barrier, comm);
     if (me != root) {
         MPI_Ssend(NULL, 0, MPI_BYTE, root, TURN_TAG, comm);
     }
@@ -65,13 +90,11 @@ static void barrier(int count) {
         MPI_Recv(NULL, 0, MPI_BYTE, other != root ? other : MPI_PROC_NULL, TURN_TAG, comm,
                  MPI_STATUS_IGNORE);
     }
-    calls++;
 }
 
 static void bcast(int count) {
     word* buffer = me == root ? words_from(root, count, stride) : words(count, stride);
-    MPI_Bcast(buffer, count, word_type(stride), root, comm);
-    calls++;
+    CALL(Bcast, bcast, buffer, count, word_type(stride), root, comm);
     for (int i = 0; i < count; i++) {
         check_word(buffer, i, value(root, i));
     }
@@ -87,11 +110,10 @@ static bool reduce_to(int target, void* in, void** out, int count, MPI_Datatype 
         *out = in;
     }
     if (target < 0) {
-        MPI_Allreduce(from, *out, count, type, op, comm);
+        CALL(Allreduce, allreduce, from, *out, count, type, op, comm);
     } else {
-        MPI_Reduce(from, has_result ? *out : NULL, count, type, op, target, comm);
+        CALL(Reduce, reduce, from, has_result ? *out : NULL, count, type, op, target, comm);
     }
-    calls++;
     return has_result;
 }
 
@@ -174,18 +196,20 @@ static void allreduce(int count) {
     reduce_each_way(-1, count);
 }
 
-/* The maximum of 0.0 and -0.0 is whichever the comparison meets first, or last. */
+/* The maximum of 0.0 and -0.0, or of a NaN and anything, is whichever the comparison meets first,
+ * or last. */
 static void allreduce_zeros(int count) {
     const size_t bytes = count * sizeof(float);
     float *zeros = allocate(bytes), *first = allocate(bytes);
     MPI_Request request;
     for (int i = 0; i < count; i++) {
-        zeros[i] = value(me, i) % 2 ? 0.0F : -0.0F;
+        const word choice = value(me, i);
+        zeros[i] = copysignf(choice & 14 ? 0.0F : NAN, choice & 1 ? 1.0F : -1.0F);
     }
-    MPI_Allreduce(MPI_IN_PLACE, zeros, count, MPI_FLOAT, MPI_MAX, comm);
-    calls++;
+    CALL(Allreduce, allreduce, MPI_IN_PLACE, zeros, count, MPI_FLOAT, MPI_MAX, comm);
     MPI_Ibcast(memcpy(first, zeros, bytes), count, MPI_FLOAT, 0, comm, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
+    requests++;
     CHECK(on_peer() || memcmp((void*)first, (void*)zeros, bytes) == 0);
     free(zeros);
     free(first);
@@ -196,9 +220,8 @@ static void allgather(int count) {
     for (long i = 0; in_place && i < count; i++) {
         out[((long)me * count + i) * stride] = value(me, (int)i);
     }
-    MPI_Allgather(in_place ? MPI_IN_PLACE : in, count, word_type(send_stride), out, count,
-                  word_type(stride), comm);
-    calls++;
+    CALL(Allgather, allgather, in_place ? MPI_IN_PLACE : in, count, word_type(send_stride), out,
+         count, word_type(stride), comm);
     for (int i = 0; i < count * size; i++) {
         check_word(out, i, value(i / count, i % count));
     }
@@ -210,9 +233,8 @@ static void alltoall(int count) {
     const int all = count * size;
     word* in = words_from(me, all, send_stride);
     word* out = in_place ? words_from(me, all, stride) : words(all, stride);
-    MPI_Alltoall(in_place ? MPI_IN_PLACE : in, count, word_type(send_stride), out, count,
-                 word_type(stride), comm);
-    calls++;
+    CALL(Alltoall, alltoall, in_place ? MPI_IN_PLACE : in, count, word_type(send_stride), out,
+         count, word_type(stride), comm);
     for (int i = 0; i < all; i++) {
         check_word(out, i, value(i / count, me * count + i % count));
     }
@@ -263,21 +285,28 @@ static void check_algorithm(const struct collective* collective, const char* alg
 
     force(comm, collective->name, algorithm);
     mark_counters();
-    calls = 0;
-    for (int i = 0; i < LENGTH(cases); i++) {
+    calls = requests = 0;
+    const int forms = getenv("EVERY_FORM") != NULL ? FORMS : 1;
+    for (int turn = 0; turn < forms * LENGTH(cases); turn++) {
+        const int i = turn / forms;
         seed++;
+        form = (turn + size) % FORMS;
         root = (int)(hash(seed) % size);
         const int count = cases[i].count;
         const uint64_t gaps = cases[i].has_gaps ? hash(seed + me) : 0;
         in_place = cases[i].in_place;
         stride = 1 + (int)(gaps % 2);
         send_stride = 1 + (int)(gaps / 2 % 2);
-        describe("%s by %s, %d ranks, %d words, root %d, in place %d", collective->name, algorithm,
-                 size, count, root, in_place);
+        describe("%s by %s, %d ranks, %d words, root %d, in place %d, form %d", collective->name,
+                 algorithm, size, count, root, in_place, form);
         collective->check(count);
         if (collective->check == allreduce && strcmp(algorithm, "mpich") != 0) {
             allreduce_zeros(count);
         }
+    }
+    if (size > 1) {
+        CHECK_COUNTED("coll_nonblocking+coll_persistent",
+                      strcmp(algorithm, "mpich") != 0 ? requests : 0);
     }
     if (counts_calls && size > 1 && !on_peer()) {
         const long long ran = calls - counted("coll_refused");

@@ -1,13 +1,22 @@
 // Threads run small collectives at once on communicators of the same ranks, which share rings.
+// Non-blocking ones go on beside them, and any thread's poll may do their steps.
 //
 // RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=shm ranks=4 layout=cliques on=ib
+// RUN: name=vcis ranks=3 on=ib MPIR_CVAR_CH4_NUM_VCIS=3
+// RUN: name=node ranks=3 layout=node on=ib MPIR_CVAR_CH4_NUM_VCIS=2 ONE_NODE=1
 #include <pthread.h>
 
 #include "coll.h"
 
 enum { THREADS = 3, ROUNDS = 100 };
 static MPI_Comm comms[THREADS];
+static MPI_Op own_sum;
+
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI's signature
+static void add(void* left, void* right, int* count, MPI_Datatype* type) {
+    MPI_Reduce_local(left, right, *count, *type, MPI_SUM);
+}
 
 static void* work(void* argument) {
     const MPI_Comm* comm = argument;
@@ -15,12 +24,18 @@ static void* work(void* argument) {
     for (int round = 0; round < ROUNDS; round++) {
         char buffer[1000];
         const int seed = thread * ROUNDS + round;
+        int sum = seed;
+        MPI_Request request;
+        MPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, round % 2 ? own_sum : MPI_SUM, *comm,
+                       &request);
         rank == thread ? fill(buffer, sizeof buffer, seed) : (void)erase(buffer, sizeof buffer);
         MPI_Bcast(buffer, sizeof buffer, MPI_BYTE, thread, *comm);
         CHECK_PATTERN(buffer, sizeof buffer, seed);
         if (round % (1 + 20 * thread) == 0) {
             check_sum_of_ranks(*comm, seed);
         }
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK_EQ(sum, ranks * seed);
     }
     return NULL;
 }
@@ -65,7 +80,9 @@ int main(void) {
     for (int i = 0; i < THREADS; i++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
     }
-    overtake(ranks == 3);
+    const bool is_networked = getenv("ONE_NODE") == NULL;
+    MPI_Op_create(add, true, &own_sum);
+    overtake(ranks == 3 && is_networked);
     for (int i = 0; i < THREADS; i++) {
         CHECK_EQ(pthread_create(&threads[i], NULL, work, &comms[i]), 0);
     }
@@ -73,7 +90,9 @@ int main(void) {
         pthread_join(threads[i], NULL);
         MPI_Comm_free(&comms[i]);
     }
-    if (rank == 0) {
+    MPI_Op_free(&own_sum);
+    CHECK_COUNTED("coll_nonblocking", THREADS * ROUNDS);
+    if (rank == 0 && is_networked) {
         CHECK_COUNTED_AT_LEAST("coll_bcast_slots", THREADS * ROUNDS);
     }
     return test_end();

@@ -3,7 +3,8 @@
 
 typedef struct {
     ib_rma_coll_state core;
-    int is_eligible;
+    bool is_eligible;
+    bool has_map;
 } comm_state_t;
 
 /* Read at the start, since MPI_T_finalize frees the strings of control variables. */
@@ -32,7 +33,7 @@ int MPIDI_IB_RMA_coll_open(ib_rma_address* own_address) {
                          own_address) != 0) {
         return MPIDI_IB_RMA_report_error();
     }
-    return MPI_SUCCESS;
+    return MPIDI_IB_RMA_coll_open_requests();
 }
 
 static void warn(void) {
@@ -45,6 +46,10 @@ void MPIDI_IB_RMA_coll_agree(void) {
         MPIR_Process.rank == 0) {
         warn();
     }
+    /* On one node, a rank that opens its adapter later writes over its address. */
+    if (!MPIDI_IB_RMA_job.is_networked) {
+        MPIDU_Init_shm_barrier();
+    }
 }
 
 ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm) {
@@ -52,6 +57,67 @@ ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm) {
     const bool has_streams = comm->stream_comm_type != MPIR_STREAM_COMM_NONE;
     comm_state_t* state = STATE(comm);
     return state != NULL && state->is_eligible && !has_streams ? &state->core : NULL;
+}
+
+static bool spans_nodes(MPIR_Comm* comm) {
+#ifndef MPIDI_CH4_DIRECT_NETMOD
+    for (int rank = 0; rank < comm->local_size; rank++) {
+        if (rank != comm->rank && !MPIDI_rank_is_local(rank, comm)) {
+            return true;
+        }
+    }
+    return false;
+#else
+    return true;
+#endif
+}
+
+/* It points into MPICH's own tables, so it costs nothing for each rank. */
+static ib_rma_rank_map map_of(MPIR_Comm* comm) {
+    const MPIDI_rank_map_t* ranks = &MPIDI_COMM(comm, map);
+    ib_rma_rank_map map = {.addresses = &MPIDI_IB_RMA_job.ranks->address,
+                           .address_stride = sizeof(*MPIDI_IB_RMA_job.ranks),
+                           .stride = 1,
+                           .block = 1};
+    switch (ranks->mode) {
+        case MPIDI_RANK_MAP_OFFSET:
+        case MPIDI_RANK_MAP_OFFSET_INTRA:
+            map.offset = ranks->reg.offset;
+            break;
+        case MPIDI_RANK_MAP_STRIDE_BLOCK:
+        case MPIDI_RANK_MAP_STRIDE_BLOCK_INTRA:
+            map.block = ranks->reg.stride.blocksize;
+            __attribute__((fallthrough));
+        case MPIDI_RANK_MAP_STRIDE:
+        case MPIDI_RANK_MAP_STRIDE_INTRA:
+            map.offset = ranks->reg.stride.offset;
+            map.stride = ranks->reg.stride.stride;
+            break;
+        case MPIDI_RANK_MAP_LUT:
+        case MPIDI_RANK_MAP_LUT_INTRA:
+            map.table = ranks->irreg.lut.lpid;
+            break;
+        case MPIDI_RANK_MAP_MLUT:
+            map.table = &ranks->irreg.mlut.gpid->lpid;
+            map.stride = sizeof(*ranks->irreg.mlut.gpid) / sizeof(int);
+            break;
+        default:
+            break;
+    }
+    return map;
+}
+
+/* The service thread cannot drive MPICH's shared memory, so a communicator that spans nodes sends
+ * all of a request's messages through the adapter, within a node too. */
+ib_rma_coll_state* MPIDI_IB_RMA_coll_mapped_state(MPIR_Comm* comm) {
+    ib_rma_coll_state* state = MPIDI_IB_RMA_coll_state(comm);
+    if (state != NULL && !state_of(comm)->has_map) {
+        state_of(comm)->has_map = true;
+        if (MPIDI_IB_RMA_job.is_networked && spans_nodes(comm)) {
+            state->map = map_of(comm);
+        }
+    }
+    return state;
 }
 
 /* Another job's ranks may choose algorithms by other rules. */
@@ -76,7 +142,7 @@ static void pass_on_forced_algorithms(MPIR_Comm* comm) {
 }
 
 int MPIDI_IB_RMA_mpi_comm_commit_pre_hook(MPIR_Comm* comm) {
-    if (MPIDI_IB_RMA_job.is_networked && !has_mpichs_selection_file) {
+    if (MPIDI_IB_RMA_job.ranks != NULL && !has_mpichs_selection_file) {
         state_of(comm)->is_eligible = comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
                                       comm->local_size > 1 && !spans_jobs(comm);
     }

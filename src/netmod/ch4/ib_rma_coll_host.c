@@ -1,10 +1,10 @@
-/* The loop of a blocking collective, and the steps of its schedule that need MPICH. */
+/* The steps of a collective's schedule that need MPICH. */
 #include "ib_rma_coll_call.h"
 
 typedef MPIDI_IB_RMA_coll_call_t call_t;
+typedef MPIDI_IB_RMA_coll_queue_t queue_t;
 
-/* As in MPICH's own algorithms, a call that has failed goes on, and tells the ranks it sends to. */
-static void note(call_t* call, int mpi_errno) {
+void MPIDI_IB_RMA_coll_note(call_t* call, int mpi_errno) {
     if (unlikely(mpi_errno != MPI_SUCCESS)) {
         call->core.failed = true;
         if (MPIR_ERR_GET_CLASS(mpi_errno) == MPIX_ERR_PROC_FAILED) {
@@ -14,6 +14,24 @@ static void note(call_t* call, int mpi_errno) {
             call->mpi_errno = mpi_errno;
         }
     }
+}
+
+int MPIDI_IB_RMA_coll_error(const call_t* call) {
+    const size_t found = call->core.found_size;
+    const size_t expected = call->core.expected_size;
+    if (found != expected) {
+        return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
+                                    found > expected ? MPI_ERR_TRUNCATE : MPI_ERR_OTHER,
+                                    "**collective_size_mismatch",
+                                    "**collective_size_mismatch %d %d",
+                                    (int)MPL_MIN(found, INT_MAX), (int)MPL_MIN(expected, INT_MAX));
+    }
+    return call->mpi_errno != MPI_SUCCESS
+               ? call->mpi_errno
+               : MPIR_Err_create_code(
+                     MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
+                     call->errflag == MPIR_ERR_PROC_FAILED ? MPIX_ERR_PROC_FAILED : MPI_ERR_OTHER,
+                     "**coll_fail", NULL);
 }
 
 /* The operation expects both operands as the datatype lays them out. */
@@ -60,13 +78,11 @@ static int combine(const call_t* call) {
                              call->datatype, call->op);
 }
 
-/* The transfers of one direction that are in flight, oldest first. */
+void MPIDI_IB_RMA_coll_combine(call_t* call) {
+    MPIDI_IB_RMA_coll_note(call, combine(call));
+}
+
 enum { QUEUE_LENGTH = IB_RMA_COLL_MOST_IN_FLIGHT + 1 };
-typedef struct {
-    unsigned started, finished;
-    MPIR_Request* requests[QUEUE_LENGTH];
-    size_t sizes[QUEUE_LENGTH];
-} queue_t;
 
 static void enqueue(queue_t* queue, MPIR_Request* request, size_t size) {
     if (request != NULL) {
@@ -75,20 +91,26 @@ static void enqueue(queue_t* queue, MPIR_Request* request, size_t size) {
     }
 }
 
-static void finish_all_but(call_t* call, queue_t* queue, unsigned in_flight) {
-    while (queue->started - queue->finished > in_flight) {
-        const unsigned index = queue->finished++ % QUEUE_LENGTH;
+static bool finish_all_but(call_t* call, queue_t* queue, unsigned in_flight) {
+    for (; queue->started - queue->finished > in_flight; queue->finished++) {
+        const unsigned index = queue->finished % QUEUE_LENGTH;
         MPIR_Request* request = queue->requests[index];
-        note(call, MPIC_Wait(request));
+        if (!MPIR_Request_is_complete(request)) {
+            return false;
+        }
         if (request->kind == MPIR_REQUEST_KIND__RECV) {
+            MPIDI_IB_RMA_coll_note(call, MPIR_Process_status(&request->status));
             ib_rma_coll_check_size(&call->core, MPIR_STATUS_GET_COUNT(request->status),
                                    queue->sizes[index]);
+        } else {
+            MPIDI_IB_RMA_coll_note(call, request->status.MPI_ERROR);
         }
         MPIR_Request_free(request);
     }
+    return true;
 }
 
-static void transfer(call_t* call, queue_t* sends, queue_t* receives) {
+void MPIDI_IB_RMA_coll_start_transfers(call_t* call, MPIDI_IB_RMA_coll_transfers_t* transfers) {
     const ib_rma_coll_operand* out = &call->core.source;
     const ib_rma_coll_operand* in = &call->core.destination;
     if (unlikely(call->core.failed) && call->errflag == MPIR_ERR_NONE) {
@@ -96,40 +118,20 @@ static void transfer(call_t* call, queue_t* sends, queue_t* receives) {
     }
     if (out->rank != IB_RMA_COLL_NO_RANK) {
         MPIR_Request* request = NULL;
-        note(call, MPIC_Isend(out->data, (MPI_Aint)out->size, MPI_BYTE, out->rank, call->tag,
-                              call->comm, &request, call->errflag));
-        enqueue(sends, request, out->size);
+        MPIDI_IB_RMA_coll_note(
+            call, MPIC_Isend(out->data, (MPI_Aint)out->size, MPI_BYTE, out->rank, call->core.tag,
+                             call->comm, &request, call->errflag));
+        enqueue(&transfers->sends, request, out->size);
     }
     if (in->rank != IB_RMA_COLL_NO_RANK) {
         MPIR_Request* request = NULL;
-        note(call, MPIC_Irecv(in->data, (MPI_Aint)in->size, MPI_BYTE, in->rank, call->tag,
-                              call->comm, &request));
-        enqueue(receives, request, in->size);
+        MPIDI_IB_RMA_coll_note(call, MPIC_Irecv(in->data, (MPI_Aint)in->size, MPI_BYTE, in->rank,
+                                                call->core.tag, call->comm, &request));
+        enqueue(&transfers->receives, request, in->size);
     }
-    finish_all_but(call, receives, in->in_flight);
-    finish_all_but(call, sends, out->in_flight);
 }
 
-void MPIDI_IB_RMA_coll_complete(call_t* call, int step) {
-    queue_t sends;
-    queue_t receives;
-    sends.started = sends.finished = receives.started = receives.finished = 0;
-    do {
-        int mpi_errno = MPI_SUCCESS;
-        if (step == IB_RMA_COLL_COMBINE) {
-            mpi_errno = combine(call);
-        } else if (step == IB_RMA_COLL_TRANSFER) {
-            transfer(call, &sends, &receives);
-        } else {
-            /* Any thread's poll may advance the call, which is left alone until the lock is held.
-             */
-            mpi_errno = MPID_Progress_test(NULL);
-            MPID_THREAD_CS_YIELD(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
-        }
-        MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
-        note(call, mpi_errno);
-        step =
-            MPIDI_IB_RMA_must(ib_rma_coll_resume(MPIDI_IB_RMA_VCI(call->vci), &call->core, step));
-        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
-    } while (step != IB_RMA_COLL_DONE);
+bool MPIDI_IB_RMA_coll_test_transfers(call_t* call, MPIDI_IB_RMA_coll_transfers_t* transfers) {
+    return finish_all_but(call, &transfers->receives, call->core.destination.in_flight) &&
+           finish_all_but(call, &transfers->sends, call->core.source.in_flight);
 }

@@ -104,30 +104,36 @@ TEST_CASE("collectives match as two plain lists would, and search no user's queu
     CHECK(matcher.user().unexpected_size() == 0);
 }
 
-TEST_CASE("a packet queue keeps the order of each context", "[coll]") {
+TEST_CASE("non-blocking collectives get the queues that they need, for as long", "[coll]") {
+    constexpr int32_t kPending = 60000;
+    Counters counters;
+    CollectiveMatcher matcher(counters);
+    matcher.set_queue_limit(64);
+    gather(matcher, 1000, kPending);
+    CHECK(counters.coll_match_traversed < 6 * kPending);
+    CHECK(matcher.match_arrival({1, 0, 1000}) == nullptr);
+    CHECK(matcher.added_queues() == 0);
+}
+
+TEST_CASE("a packet queue keeps its order", "[coll]") {
     std::mt19937 random(GENERATE(1, 2));
     coll::PacketQueue queue;
-    std::array<std::deque<uint64_t>, 3> model;
+    std::deque<uint64_t> model;
     int wrong = 0;
     for (uint64_t step = 0; step < 3000; ++step) {
-        const auto context = static_cast<uint32_t>(random() % model.size());
         if (step < 2000 && random() % 5 < 3) {
             const struct {
                 FrameHeader header;
                 std::array<uint64_t, 4> words;
-            } packet{{FrameType::kCollective, 16 + step % 25, context}, {step}};
+            } packet{{FrameType::kCollective, 16 + step % 25, 0}, {step}};
             queue.push_back(packet.header);
-            model[context].push_back(step);
-            continue;
+            model.push_back(step);
+        } else if (!model.empty()) {
+            wrong += std::memcmp(&queue.front() + 1, &model.front(), 8) != 0 ? 1 : 0;
+            queue.pop_front();
+            model.pop_front();
         }
-        const FrameHeader* packet =
-            queue.find([&](const FrameHeader& header) { return header.word() == context; });
-        wrong += (packet == nullptr) != model[context].empty() ? 1 : 0;
-        if (packet != nullptr && wrong == 0) {
-            wrong += std::memcmp(packet + 1, &model[context].front(), 8) != 0 ? 1 : 0;
-            queue.erase(*packet);
-            model[context].pop_front();
-        }
+        wrong += queue.empty() != model.empty() ? 1 : 0;
     }
     CHECK(wrong == 0);
     CHECK(queue.empty());
@@ -159,7 +165,7 @@ TEST_CASE("a setting and an info key force the algorithm that they name", "[coll
     CHECK(counters.coll_refused == 0);
 }
 
-TEST_CASE("whatever is chosen applies", "[coll]") {
+TEST_CASE("whatever is chosen applies, and is a schedule of the core", "[coll]") {
     const Choice choice{Settings()};
     Counters counters;
     int wrong = 0;
@@ -169,13 +175,13 @@ TEST_CASE("whatever is chosen applies", "[coll]") {
                 for (const bool plain : {true, false}) {
                     const CallShape shape{ranks, bytes, plain ? 1U : 0U, !plain};
                     const Algorithm chosen = choice.choose(collective, shape, {}, counters);
-                    wrong += applies(collective, chosen, shape) ? 0 : 1;
+                    wrong +=
+                        applies(collective, chosen, shape) && chosen != Algorithm::kMpich ? 0 : 1;
                 }
             }
         }
     }
     CHECK(wrong == 0);
-    CHECK(counters.coll_allreduce_mpich == 0);
 }
 
 }  // namespace

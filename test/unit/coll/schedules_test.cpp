@@ -18,6 +18,8 @@ uint64_t compose(uint64_t left, uint64_t right) {
     return ((left >> 32) * factor) << 32 | static_cast<uint32_t>(left * factor + right);
 }
 
+enum class Form : uint8_t { kBlocking, kNonBlocking, kPersistent };
+
 // What all ranks of one call are asked to do.
 struct Plan {
     Collective collective = kBarrier;
@@ -26,6 +28,7 @@ struct Plan {
     int root = 0;
     bool commutes = true;
     bool in_place = false;
+    Form form = Form::kBlocking;
     uint64_t salt = 0;
 
     uint64_t word(int rank, size_t index) const {
@@ -54,7 +57,6 @@ struct Plan {
 // be: a send ends only once its receive has started.
 class Host {
     struct Transfer {
-        uint32_t context;
         int from, to;
         ib_rma_coll_operand operand;
         ib_rma_coll_call* call;
@@ -62,12 +64,13 @@ class Host {
     };
 
 public:
-    // A rank's calls on one communicator, as one thread of the program would make them.
+    // A rank's calls on one communicator, one after the other. Several may share a communicator.
     struct Thread : ib_rma_coll_call {
         bool is_idle() const { return step == IB_RMA_COLL_DONE && plans.empty(); }
 
         Host* host;
-        ib_rma_coll_state own_state;
+        size_t lane;
+        ib_rma_coll_request request;
         std::deque<Plan> plans;
         Plan plan;
         int step;
@@ -76,15 +79,24 @@ public:
         std::list<Transfer> sends, receives;
     };
 
-    Host(SimulatedJob& job, uint32_t most_rings, int communicators = 1) : job_(job) {
+    // Each lane has a thread on every rank, and a communicator unless all share one.
+    Host(SimulatedJob& job, uint32_t most_rings, int lanes = 1, bool share = false) : job_(job) {
         for (int rank = 0; rank < job.size(); ++rank) {
-            job.vci(rank)->collectives.emplace(job.vci(rank)->engine, most_rings);
+            ib_rma_vci& vci = *job.vci(rank);
+            vci.collectives.emplace(vci.engine, vci.sender, vci.receiver,
+                                    coll::Scheduler::Config{most_rings, 1, 0});
+            vci.receiver.match_apart(1, 64);
+            ib_rma_own_address(&job.process(rank), &addresses_.emplace_back());
         }
-        for (int index = 0; index < communicators * job.size(); ++index) {
+        for (int index = 0; index < lanes * job.size(); ++index) {
             Thread& thread = threads.emplace_back(Thread{});
             thread.host = this;
-            thread.state = &thread.own_state;
-            thread.context = index / job.size();
+            thread.lane = index / job.size();
+            states.emplace_back().map = {
+                addresses_.data(), sizeof(ib_rma_address), nullptr, 0, 1, 1};
+            thread.state = &states[share ? index % job.size() : index];
+            thread.context = share ? 0 : 2 * thread.lane;
+            thread.tag = 100 + static_cast<int>(thread.lane);
             thread.rank = index % job.size();
             thread.ranks = job.size();
             thread.peer = [](ib_rma_coll_call* call, int other) {
@@ -95,10 +107,10 @@ public:
         }
     }
 
-    void add(Plan plan, uint32_t context = 0) {
+    void add(Plan plan, size_t lane = 0) {
         plan.salt = ++salt_ << 8;
         for (Thread& thread : threads) {
-            if (thread.context == context) {
+            if (thread.lane == lane) {
                 thread.plans.push_back(plan);
             }
         }
@@ -120,13 +132,18 @@ public:
     }
 
     void take_turn(Thread& thread) {
-        if (thread.is_idle() || (thread.step == IB_RMA_COLL_TRANSFER && !may_go_on(thread))) {
+        if (thread.is_idle() || thread.step == IB_RMA_COLL_PENDING ||
+            (thread.step == IB_RMA_COLL_TRANSFER && !may_go_on(thread))) {
             return;
         }
         if (thread.step == IB_RMA_COLL_DONE) {
             start(thread);
+        } else if (thread.plan.form == Form::kBlocking) {
+            follow(thread,
+                   checked(ib_rma_coll_resume(job_.vci(thread.rank), &thread, thread.step)));
         } else {
-            follow(thread, scheduler_of(thread.rank).resume(thread, thread.step));
+            follow(thread, checked(ib_rma_coll_resume_request(job_.vci(thread.rank),
+                                                              &thread.request, thread.step)));
         }
     }
     void start(Thread& thread) {
@@ -153,20 +170,40 @@ public:
         thread.operation = IB_RMA_SUM;
         thread.failed = false;
         const std::span<const Algorithm> names = algorithms_of(plan.collective);
-        thread.own_state.forced[thread.collective] =
+        thread.state->forced[thread.collective] =
             static_cast<int>(std::ranges::find(names, plan.algorithm) - names.begin()) + 1;
-        follow(thread, scheduler_of(thread.rank).start(thread, choice_));
+        thread.request = {.call = &thread,
+                          .notify =
+                              [](ib_rma_coll_request* request, int step) {
+                                  auto& owner = *static_cast<Thread*>(request->call);
+                                  owner.host->follow(owner, step);
+                              },
+                          .vci = 0,
+                          .is_persistent = plan.form == Form::kPersistent,
+                          .algorithm = 0,
+                          .sequence = 0,
+                          .next = nullptr};
+        coll::Scheduler& scheduler = scheduler_of(thread.rank);
+        follow(thread, checked(guarded(*job_.vci(thread.rank), int{IB_RMA_ERROR}, [&] {
+                   if (plan.form == Form::kBlocking) {
+                       return scheduler.start(thread, choice_);
+                   }
+                   const int answer = scheduler.prepare(thread.request, choice_);
+                   return answer != IB_RMA_COLL_DONE ? answer
+                                                     : scheduler.submit(thread.request, choice_);
+               })));
     }
     coll::Scheduler& scheduler_of(int rank) { return job_.vci(rank)->collectives.value(); }
 
     std::deque<Thread> threads;
+    std::deque<ib_rma_coll_state> states;
     int node_size = 1;
 
 private:
     void follow(Thread& thread, int step) {
         thread.step = step;
         steps_ += step != IB_RMA_COLL_POLL ? 1 : 0;
-        if (step >= IB_RMA_COLL_HOSTS_CHOICE) {
+        if (step == IB_RMA_COLL_HOSTS_CHOICE) {
             FAIL("the core has left " << name_of(thread.plan.algorithm) << " to the host");
         } else if (step == IB_RMA_COLL_DONE) {
             check_result(thread);
@@ -178,17 +215,17 @@ private:
             }
         } else if (step == IB_RMA_COLL_TRANSFER) {
             if (const int to = thread.source.rank; to != IB_RMA_COLL_NO_RANK) {
-                thread.sends.push_back({thread.context, thread.rank, to, thread.source, &thread});
+                thread.sends.push_back({thread.rank, to, thread.source, &thread});
             }
             if (const int from = thread.destination.rank; from != IB_RMA_COLL_NO_RANK) {
-                thread.receives.push_back(
-                    {thread.context, from, thread.rank, thread.destination, &thread});
+                thread.receives.push_back({from, thread.rank, thread.destination, &thread});
             }
         }
     }
 
     void match(Transfer& receive) {
-        for (Transfer& send : threads[receive.context * job_.size() + receive.from].sends) {
+        const size_t lane = static_cast<Thread*>(receive.call)->lane;
+        for (Transfer& send : threads[lane * job_.size() + receive.from].sends) {
             if (!send.is_over && !receive.is_over && send.to == receive.to) {
                 ib_rma_coll_check_size(receive.call, send.operand.size, receive.operand.size);
                 copy_bytes(receive.operand.data, send.operand.data,
@@ -221,7 +258,7 @@ private:
         int wrong = thread.sends.empty() && thread.receives.empty() ? 0 : 1;
         for (const Thread& other : threads) {
             const int started = other.calls + (other.step != IB_RMA_COLL_DONE ? 1 : 0);
-            const bool is_behind = other.context == thread.context && started < thread.calls;
+            const bool is_behind = other.lane == thread.lane && started < thread.calls;
             wrong += plan.collective == kBarrier && is_behind ? 1 : 0;
         }
         if (!thread.failed && (plan.collective != kReduce || thread.rank == plan.root)) {
@@ -233,35 +270,22 @@ private:
     }
 
     SimulatedJob& job_;
+    std::vector<ib_rma_address> addresses_;
     Choice choice_{Settings()};
     uint64_t salt_ = 0;
     uint64_t steps_ = 0;
 };
 
-// One that the core runs itself.
 Plan random_plan(SimulatedJob& job) {
-    static constexpr std::array<std::pair<Collective, Algorithm>, 15> kOwn{
-        {{kBarrier, kSlots},
-         {kBcast, kSlots},
-         {kReduce, kSlots},
-         {kAllreduce, kSlots},
-         {kAllgather, kSlots},
-         {kAlltoall, kSlots},
-         {kAlltoall, kSlotsBruck},
-         {kBcast, kKnomial},
-         {kReduce, kBinomial},
-         {kReduce, kRing},
-         {kAllreduce, kRecursiveDoubling},
-         {kAllreduce, kRing},
-         {kAllgather, kRecursiveDoubling},
-         {kAllgather, kRing},
-         {kAlltoall, kScattered}}};
     for (;;) {
-        const auto [collective, algorithm] = kOwn[job.draw(job.draw(2) == 0 ? 7 : kOwn.size())];
+        const Collective collective = kCollectives[job.draw(kCollectives.size())];
+        const std::span<const Algorithm> own = algorithms_of(collective).subspan(1);
+        const Algorithm algorithm = job.draw(3) == 0 ? kSlots : own[job.draw(own.size())];
         const size_t words = collective == kBarrier ? 0 : 1 + job.draw(job.draw(4) == 0 ? 255 : 9);
         Plan plan{collective, algorithm, words, static_cast<int>(job.draw(job.size()))};
         plan.commutes = job.draw(2) == 0;
-        plan.in_place = job.draw(3) == 0 && (collective != kAllgather || algorithm == kSlots);
+        plan.in_place = job.draw(3) == 0;
+        plan.form = job.draw(2) == 0 ? Form::kBlocking : static_cast<Form>(1 + job.draw(2));
         if (applies(collective, algorithm,
                     {job.size(), 8 * words, plan.commutes ? 8U : 0U, plan.in_place})) {
             return plan;
@@ -284,6 +308,10 @@ TEST_CASE("collectives on two communicators give exact results", "[coll][simulat
                          {.places_in_order = seed % 2 == 0, .max_inline = seed % 5 * 16});
         Host host(job, seed % 4, 2);
         host.node_size = seed % 3 == 2 ? 2 : 1;
+        // The second communicator's requests are the host's to move, as on one node.
+        for (int rank = 0; rank < job.size() && seed % 2 == 0; ++rank) {
+            host.states[job.size() + rank].map = {};
+        }
         for (int batch = 0; batch < 3; ++batch) {
             for (int call = 0; call < 30; ++call) {
                 host.add(random_plan(job), job.draw(2));
@@ -300,7 +328,8 @@ TEST_CASE("collectives on two communicators give exact results", "[coll][simulat
     }
     CHECK(total.coll_refused == 0);
     CHECK(std::min({total.coll_slot_writes, total.coll_slot_bypassed, total.coll_set_aside,
-                    total.coll_slot_grants, total.ring_promotions}) > 10);
+                    total.coll_slot_grants, total.ring_promotions, total.coll_nonblocking,
+                    total.coll_persistent}) > 10);
 }
 
 TEST_CASE("long schedules keep a window of transfers", "[coll][simulation]") {
@@ -332,6 +361,79 @@ TEST_CASE("polls alone complete a collective that has started", "[coll][simulati
         });
     });
     host.run_all();
+}
+
+TEST_CASE("the service threads alone complete a request", "[coll][simulation]") {
+    const int ranks = GENERATE(3, 4);
+    SimulatedJob job(ranks, ranks);
+    Host host(job, 24);
+    int calls = 0;
+    for (const Collective collective : kCollectives) {
+        for (const Algorithm algorithm : algorithms_of(collective).subspan(1)) {
+            // One reduction is longer than a slice.
+            const size_t words = collective == kBarrier                            ? 0
+                                 : algorithm == kSlots || algorithm == kSlotsBruck ? 2
+                                 : algorithm == kBinomial ? coll::Team::kSlice / 8 + 9
+                                                          : 1500;
+            if (!applies(collective, algorithm, {ranks, 8 * words, 8})) {
+                continue;
+            }
+            CAPTURE(name_of(collective), name_of(algorithm));
+            const Form form = ++calls % 2 == 0 ? Form::kNonBlocking : Form::kPersistent;
+            host.add({collective, algorithm, words, calls % ranks, true, false, form});
+            // The last to start waits, and no other makes a call.
+            Host::Thread& waiter = host.threads[(calls + 1) % ranks];
+            for (Host::Thread& thread : host.threads) {
+                if (&thread != &waiter) {
+                    host.start(thread);
+                    job.computing.insert(thread.rank);
+                }
+            }
+            host.start(waiter);
+            job.run_until([&] {
+                return waiter.is_idle() && std::ranges::all_of(host.states, [](const auto& state) {
+                           return state.places_taken == 0;
+                       });
+            });
+            job.computing.clear();
+            host.run_all();
+        }
+    }
+    CHECK(job.counters(0).coll_served_steps > 10);
+}
+
+TEST_CASE("a reduction of the host's waits for the application", "[coll][simulation]") {
+    SimulatedJob job(2, GENERATE(1U, 2U));
+    Host host(job, 24);
+    host.add({kAllreduce, kSlots, 2, 0, false, false, Form::kNonBlocking});
+    host.start(host.threads[0]);
+    job.computing.insert(0);
+    job.run_until([&] { return host.take_turn(host.threads[1]), host.threads[1].is_idle(); });
+    job.run_for(50ms);
+    CHECK(host.threads[0].step == IB_RMA_COLL_PENDING);
+    job.computing.clear();
+    host.run_all();
+}
+
+TEST_CASE("many requests of one communicator are under way at once", "[coll][simulation]") {
+    constexpr int kLanes = 2 * coll::Scheduler::kWindow + 5;
+    const Form form = GENERATE(Form::kNonBlocking, Form::kPersistent);
+    SimulatedJob job(3, 1);
+    Host host(job, 24, kLanes, true);
+    for (int lane = 0; lane < kLanes; ++lane) {
+        Plan plan = random_plan(job);
+        plan.form = form;
+        host.add(plan, lane);
+    }
+    for (int rank = 0; rank < job.size(); ++rank) {
+        for (int turn = 0; turn < kLanes; ++turn) {
+            const int lane = form == Form::kPersistent && rank == 1 ? kLanes - 1 - turn : turn;
+            host.start(host.threads[lane * job.size() + rank]);
+        }
+    }
+    host.run_all();
+    CHECK(job.counters(0).coll_queued ==
+          (form == Form::kPersistent ? 0 : kLanes - coll::Scheduler::kWindow));
 }
 
 TEST_CASE("a peer's one ring is polled only while other messages need that", "[coll][simulation]") {
@@ -417,7 +519,8 @@ TEST_CASE("a collective that waits for a lost peer ends in an error", "[coll][si
     Host host(job, 24);
     host.run({}, 10);
     job.cut(1);
-    host.add({kBcast, kSlots, 1, 1});
+    const Algorithm algorithm = GENERATE(kSlots, kBinomial);
+    host.add({kBcast, algorithm, 1, 1, true, false, GENERATE(Form::kBlocking, Form::kNonBlocking)});
     CHECK_THROWS_WITH(job.run_until([&] { return host.take_turn(host.threads[0]), false; }),
                       Catch::Contains("rank 1"));
 }
