@@ -50,6 +50,8 @@ namespace ib_rma {
 Settings& current_settings();
 // Adds a closing process's counters to those that are read from now on.
 void retire_counters(const Counters& counters);
+// Those of the collectives in a job on one node.
+void add_counters_without_adapter(Counters& total);
 void count_idle_yield();
 ib_rma_loss to_loss(const LostPeer& loss);
 

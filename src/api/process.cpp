@@ -117,10 +117,8 @@ namespace {
     const int result = guarded<int>(IB_RMA_ERROR, [&] {
         const bool is_busy = vci->fabric.poll(vci->engine);
         vci->rma.tasks.progress();
-        if (vci->collectives) {
-            vci->collectives->progress();
-        }
-        return is_busy ? 1 : 0;
+        const bool has_moved = vci->collectives && vci->collectives->progress();
+        return is_busy || has_moved ? 1 : 0;
     });
     guard.leave_unless(
         [&] { return pending != nullptr && __atomic_load_n(pending, __ATOMIC_RELAXED) != 0; });

@@ -16,6 +16,7 @@ Counters read_counters(ib_rma_process* process) {
     if (process != nullptr) {
         total += process->fabric.counters();
     }
+    add_counters_without_adapter(total);
     total.idle_yields = idle_yields.load(std::memory_order_relaxed);
     return total;
 }

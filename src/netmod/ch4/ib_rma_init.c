@@ -142,9 +142,7 @@ int MPIDI_IB_RMA_init_world(void) {
     MPIR_ERR_CHECK(mpi_errno);
     mpi_errno = MPIDI_IB_RMA_exchange_addresses(&address);
     MPIR_ERR_CHECK(mpi_errno);
-    if (MPIDI_IB_RMA_job.is_networked) {
-        MPIDI_IB_RMA_coll_agree();
-    }
+    MPIDI_IB_RMA_coll_agree();
     MPIDI_IB_RMA_global.yields = MPIDI_IB_RMA_job.yields;
     for (int rank = 0; rank < MPIR_Process.size; rank++) {
         MPIDI_IB_RMA_AV(&MPIDIU_get_av(0, rank)).peer = NULL;
