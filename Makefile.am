@@ -3,8 +3,11 @@
 AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/src -iquote $(top_srcdir)
 common_flags = $(WARNING_FLAGS) -pthread -fvisibility=hidden
 AM_CFLAGS = $(common_flags) $(OPTIMIZE_FLAGS) $(SANITIZER_FLAGS)
+# g++ takes an included source for a header, in which private types would be a mistake.
+unified_flags = -Wno-unknown-warning-option -Wno-subobject-linkage
 # A preloaded library loads before the sanitizers' run time, so softhca takes these flags.
-UNSANITIZED_CXXFLAGS = -std=c++20 $(common_flags) -fvisibility-inlines-hidden $(OPTIMIZE_FLAGS)
+UNSANITIZED_CXXFLAGS = -std=c++20 $(common_flags) -fvisibility-inlines-hidden $(OPTIMIZE_FLAGS) \
+    $(unified_flags)
 AM_CXXFLAGS = $(UNSANITIZED_CXXFLAGS) $(SANITIZER_FLAGS)
 # Optimising Catch2's macros costs more time than the tests take to run.
 TEST_CXXFLAGS = $(AM_CXXFLAGS) -O0 -g1
@@ -23,8 +26,20 @@ BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh COPYRIGHT README.md CHANGELOG.md mypy.ini .clang-format .clang-tidy .flake8 .gitignore
 
-libib_rma_core_la_SOURCES =
-libib_rma_core_la_LIBADD = -libverbs
+# A directory is compiled as one unit, which takes a third of the time: its files share most headers.
+libib_rma_core_la_SOURCES = \
+    src/base/UnifiedSource.cpp \
+    src/verbs/UnifiedSource.cpp \
+    src/memory/UnifiedSource.cpp \
+    src/transport/UnifiedSource.cpp \
+    src/endpoint/UnifiedSource.cpp \
+    src/match/UnifiedSource.cpp \
+    src/p2p/UnifiedSource.cpp \
+    src/rma/UnifiedSource.cpp \
+    src/coll/UnifiedSource.cpp \
+    src/tuning/UnifiedSource.cpp \
+    src/api/UnifiedSource.cpp
+libib_rma_core_la_LIBADD = -libverbs -lm
 libib_rma_core_la_CXXFLAGS = $(AM_CXXFLAGS) -include src/precompiled.hpp
 
 # The compiler looks for the precompiled form in the build directory, and reads the header itself
@@ -37,17 +52,6 @@ $(libib_rma_core_la_OBJECTS): src/precompiled.hpp.gch
 src/precompiled.hpp.gch: src/precompiled.hpp
 	$(PRECOMPILE) $(AM_CXXFLAGS) $(CXXFLAGS) -fPIC -DPIC -o $@ $(srcdir)/src/precompiled.hpp
 
-include src/base/Makefile.mk
-include src/verbs/Makefile.mk
-include src/memory/Makefile.mk
-include src/transport/Makefile.mk
-include src/endpoint/Makefile.mk
-include src/match/Makefile.mk
-include src/p2p/Makefile.mk
-include src/rma/Makefile.mk
-include src/coll/Makefile.mk
-include src/tuning/Makefile.mk
-include src/api/Makefile.mk
 include src/softhca/Makefile.mk
 include src/tools/tune/Makefile.mk
 include src/tools/info/Makefile.mk
@@ -61,7 +65,19 @@ libcatch_main_la_CXXFLAGS = -std=c++20 -O0
 
 check_PROGRAMS += unit_tests
 TESTS += unit_tests
-unit_tests_SOURCES =
+unit_tests_SOURCES = \
+    test/unit/api/whole_job_test.cpp \
+    test/unit/base/base_test.cpp \
+    test/unit/coll/UnifiedSource.cpp \
+    test/unit/endpoint/UnifiedSource.cpp \
+    test/unit/match/matcher_test.cpp \
+    test/unit/memory/UnifiedSource.cpp \
+    test/unit/p2p/UnifiedSource.cpp \
+    test/unit/rma/UnifiedSource.cpp \
+    test/unit/support/simulated_network.cpp \
+    test/unit/transport/UnifiedSource.cpp \
+    test/unit/tuning/tuning_test.cpp \
+    test/unit/verbs/UnifiedSource.cpp
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/test/unit
 unit_tests_CXXFLAGS = $(TEST_CXXFLAGS) -include test/unit/precompiled.hpp
 unit_tests_LDADD = libcatch_main.la libib_rma_tune.la libib_rma_core.la
@@ -70,18 +86,11 @@ $(unit_tests_OBJECTS): test/unit/precompiled.hpp.gch
 test/unit/precompiled.hpp.gch: test/unit/precompiled.hpp src/precompiled.hpp
 	$(PRECOMPILE) $(TEST_CXXFLAGS) $(CXXFLAGS) -o $@ $(srcdir)/test/unit/precompiled.hpp
 
-include test/unit/support/Makefile.mk
-include test/unit/base/Makefile.mk
-include test/unit/verbs/Makefile.mk
 include test/unit/memory/Makefile.mk
-include test/unit/transport/Makefile.mk
 include test/unit/endpoint/Makefile.mk
 include test/unit/match/Makefile.mk
-include test/unit/p2p/Makefile.mk
-include test/unit/rma/Makefile.mk
 include test/unit/coll/Makefile.mk
 include test/unit/tuning/Makefile.mk
-include test/unit/api/Makefile.mk
 include test/fuzz/Makefile.mk
 include test/verbs/Makefile.mk
 endif

@@ -1,13 +1,12 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on the given files, skipping those that passed and have not changed since.
 
-Most of its time goes into the libraries' headers. So the C++ files of a directory are checked as
-one, and singly only if their private names clash.
+A file that a UnifiedSource.cpp includes is checked with that. Only under such a name does the
+analyzer look into included sources.
 """
 
 import functools
 import hashlib
-import itertools
 import os
 import re
 import shlex
@@ -104,42 +103,28 @@ def digest_of(source: Path, version: bytes) -> str:
     return digest.hexdigest()
 
 
-def join(sources: list[Path]) -> Path:
-    """The analyzer looks into included sources if the includer's name has 'UnifiedSource'."""
-    joined = PASSED / sources[0].parent / "UnifiedSource.cpp"
-    joined.write_text("".join(f'#include "{ROOT / source}"  // NOLINT(*-suspicious-include)\n'
-                              for source in sources))
-    return joined
+def unit_of(source: Path) -> Path:
+    """What the compiler is given."""
+    units = source.parent.glob("UnifiedSource*.cpp")
+    return next((unit for unit in units if f'"{source.name}"' in unit.read_text()), source)
 
 
-def check(sources: list[Path], digests: dict[Path, str]) -> list[Path]:
-    """Takes files of one directory, and returns those that fail."""
-    (PASSED / sources[0].parent).mkdir(parents=True, exist_ok=True)
-    command = command_for(sources[0])
-    if len(sources) > 1:
-        command[command.index(str(sources[0]))] = str(join(sources))
-    name = " ".join([str(sources[0]), *(source.name for source in sources[1:])])
+def passes(source: Path, digest: str) -> bool:
     start = time.monotonic()
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if len(sources) > 1 and (clash := re.search(r".*\[clang-diagnostic-error\]", result.stdout)):
-        print(f"singly, after {clash[0]}\n", end="", flush=True)
-        return [failure for source in sources for failure in check([source], digests)]
+    result = subprocess.run(command_for(source), stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                            text=True)
     if result.returncode != 0:
         messages = re.sub(r"(?m)^\d+ warnings? generated\.\n", "", result.stdout)
-        print(f"{messages}FAIL  {name}\n", end="", flush=True)
-        return sources
-    print(f"ok    {time.monotonic() - start:5.1f} s  {name}\n", end="", flush=True)
-    for source in sources:
-        (PASSED / source).write_text(digests[source])
-    return []
+        print(f"{messages}FAIL  {source}\n", end="", flush=True)
+        return False
+    print(f"ok    {time.monotonic() - start:5.1f} s  {source}\n", end="", flush=True)
+    (PASSED / source.parent).mkdir(parents=True, exist_ok=True)
+    (PASSED / source).write_text(digest)
+    return True
 
 
 def has_passed(source: Path, digest: str) -> bool:
     return (PASSED / source).exists() and (PASSED / source).read_text() == digest
-
-
-def group_of(source: Path) -> Path:
-    return source.parent if source.suffix == ".cpp" else source
 
 
 def main() -> int:
@@ -148,13 +133,12 @@ def main() -> int:
         sys.exit("Usage: maint/lib/tidy.py FILE...")
     os.chdir(ROOT)
     version = subprocess.check_output(["clang-tidy", "--version"])
-    digests = {source: digest_of(source, version) for source in sources}
-    due = sorted((each for each in sources if not has_passed(each, digests[each])), key=group_of)
-    groups = sorted((list(group) for _, group in itertools.groupby(due, group_of)), key=len,
-                    reverse=True)
+    digests = {unit: digest_of(unit, version) for unit in set(map(unit_of, sources))}
+    due = [unit for unit, digest in digests.items() if not has_passed(unit, digest)]
+    due.sort(key=lambda unit: (unit.suffix != ".cpp", unit))  # the slow ones first
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(functools.partial(check, digests=digests), groups))
-    failures = [str(source) for result in results for source in result]
+        results = list(pool.map(passes, due, [digests[unit] for unit in due]))
+    failures = [str(unit) for unit, has in zip(due, results) if not has]
     if failures:
         print("clang-tidy objects to:", *failures)
     return 1 if failures else 0

@@ -261,6 +261,7 @@ int Scheduler::submit(ib_rma_coll_request& request, const Choice& choice) {
     choice.count(collective_of(*request.call), static_cast<Algorithm>(request.algorithm),
                  counters_);
     ++(request.is_persistent ? counters_.coll_persistent : counters_.coll_nonblocking);
+    fegetmode(&floating_point_mode_);
     if (!request.is_persistent) {
         request.sequence = state.submitted++;
         if (state.first_queued != nullptr || (state.places_taken & place_of(request)) != 0) {
@@ -369,6 +370,9 @@ void Scheduler::set_working(Team& team, bool is_working) {
 bool Scheduler::progress() {
     bool has_moved = !ready_.empty();
     if (has_moved) {
+        if (engine_->is_served()) {
+            fesetmode(&floating_point_mode_);
+        }
         run_ready();
     }
     // A blocking call asks the host for its peers, and has a caller to take it further.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfenv>
 #include <optional>
 
 #include "coll/choice.hpp"
@@ -59,6 +60,8 @@ private:
     Teams blocking_, requested_, idle_;  // which own the teams
     Waiter::List ready_;                 // some of requested_
     size_t idle_bytes_ = 0;
+    // The program's at its last request. The service thread must round as the other ranks do.
+    femode_t floating_point_mode_{};
 };
 
 }  // namespace ib_rma::coll

@@ -3,61 +3,13 @@ softhca_flags = $(UNSANITIZED_CXXFLAGS) -fvisibility=default -fno-semantic-inter
 
 noinst_LTLIBRARIES += libsofthca_fabric.la
 libsofthca_fabric_la_CXXFLAGS = $(softhca_flags)
-libsofthca_fabric_la_SOURCES = \
-    src/softhca/config.cpp \
-    src/softhca/config.hpp \
-    src/softhca/descriptor.hpp \
-    src/softhca/fabric.cpp \
-    src/softhca/fabric.hpp \
-    src/softhca/failing_calls.cpp \
-    src/softhca/failing_calls.hpp \
-    src/softhca/layout.hpp \
-    src/softhca/parse.hpp \
-    src/softhca/report.cpp \
-    src/softhca/report.hpp \
-    src/softhca/sync.cpp \
-    src/softhca/sync.hpp
+libsofthca_fabric_la_SOURCES = src/softhca/UnifiedSourceFabric.cpp
 
 # The adapter's objects and rules, which both models have.
 noinst_LTLIBRARIES += libsofthca_adapter.la
 libsofthca_adapter_la_CXXFLAGS = $(softhca_flags)
 libsofthca_adapter_la_LIBADD = libsofthca_fabric.la
-libsofthca_adapter_la_SOURCES = \
-    src/softhca/api_common.cpp \
-    src/softhca/api_names.cpp \
-    src/softhca/completion_queue.cpp \
-    src/softhca/completion_queue.hpp \
-    src/softhca/context.cpp \
-    src/softhca/context.hpp \
-    src/softhca/delivery.cpp \
-    src/softhca/delivery.hpp \
-    src/softhca/device_node.cpp \
-    src/softhca/device_node.hpp \
-    src/softhca/engine.cpp \
-    src/softhca/engine.hpp \
-    src/softhca/entry_point.hpp \
-    src/softhca/event_queue.cpp \
-    src/softhca/event_queue.hpp \
-    src/softhca/faults.cpp \
-    src/softhca/faults.hpp \
-    src/softhca/memory_region.cpp \
-    src/softhca/memory_region.hpp \
-    src/softhca/mlx5_queues.cpp \
-    src/softhca/mlx5_queues.hpp \
-    src/softhca/port.cpp \
-    src/softhca/port.hpp \
-    src/softhca/queue_pair.cpp \
-    src/softhca/queue_pair.hpp \
-    src/softhca/random.hpp \
-    src/softhca/receive_queue.cpp \
-    src/softhca/receive_queue.hpp \
-    src/softhca/request.hpp \
-    src/softhca/send_queue.cpp \
-    src/softhca/send_queue.hpp \
-    src/softhca/transfer.cpp \
-    src/softhca/transfer.hpp \
-    src/softhca/transitions.cpp \
-    src/softhca/transitions.hpp
+libsofthca_adapter_la_SOURCES = src/softhca/UnifiedSourceAdapter.cpp
 
 pkglib_LTLIBRARIES += libsofthca.la
 libsofthca_la_CXXFLAGS = $(softhca_flags)
@@ -86,17 +38,7 @@ libsofthca_connectx_la_LDFLAGS = -module -avoid-version -shared \
     -Wl,--version-script=$(top_srcdir)/src/softhca/connectx/exports.map
 libsofthca_connectx_la_LIBADD = libsofthca_adapter.la -ldl
 EXTRA_libsofthca_connectx_la_DEPENDENCIES = src/softhca/connectx/exports.map connectx-sysfs.stamp
-libsofthca_connectx_la_SOURCES = \
-    src/softhca/connectx/commands.cpp \
-    src/softhca/connectx/doorbells.cpp \
-    src/softhca/connectx/doorbells.hpp \
-    src/softhca/connectx/driver.cpp \
-    src/softhca/connectx/driver.hpp \
-    src/softhca/connectx/sysfs.cpp \
-    src/softhca/connectx/sysfs.hpp \
-    src/softhca/connectx/system_calls.cpp \
-    src/softhca/connectx/wqe.cpp \
-    src/softhca/connectx/wqe.hpp
+libsofthca_connectx_la_SOURCES = src/softhca/connectx/UnifiedSource.cpp src/softhca/connectx/system_calls.cpp
 EXTRA_softhca_DEPENDENCIES += libsofthca-connectx.la
 
 # The launcher looks for this tree beside the library.

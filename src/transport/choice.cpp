@@ -37,8 +37,8 @@ Mlx5Library find_mlx5([[maybe_unused]] const Adapter& adapter) {
 }
 
 constexpr uint32_t kLong = 160;
-constexpr uint32_t kSends = 2;
-constexpr InterfaceConfig kSelfTest{.receive_buffers = 2 * kSends,
+constexpr uint32_t kTrialSends = 2;
+constexpr InterfaceConfig kSelfTest{.receive_buffers = 2 * kTrialSends,
                                     .buffer_size = kLong,
                                     .send_depth = 8,
                                     .send_completions = 8,
@@ -78,7 +78,7 @@ void test_loopback(const PinnedBuffer& memory, Mlx5Interface& interface, Initiat
     bool is_whole = true;
     // Turns, not time: a process that was stopped meanwhile must not give up.
     constexpr auto kPause = 50us;
-    for (auto turns = kPatience / kPause; received != kSends || !is_read; --turns) {
+    for (auto turns = kPatience / kPause; received != kTrialSends || !is_read; --turns) {
         if (turns == 0) {
             fail("its self-test got no completion");
         }

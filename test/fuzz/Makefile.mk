@@ -1,10 +1,4 @@
-fuzz_targets = \
-    test/fuzz/files.cpp \
-    test/fuzz/frame_examples.cpp \
-    test/fuzz/frames.cpp \
-    test/fuzz/frames.hpp \
-    test/fuzz/handshakes.cpp \
-    test/fuzz/targets.hpp
+fuzz_targets = test/fuzz/UnifiedSource.cpp
 unit_tests_SOURCES += $(fuzz_targets) test/fuzz/replay_test.cpp
 
 # Made only on request, in a build by clang with the sanitizer fuzzer-no-link.

@@ -5,6 +5,8 @@
 // RUN: name=shm ranks=5 layout=cliques on=ib needs=ch4 ours
 // RUN: name=node ranks=3 layout=node on=ib ONE_NODE=1 needs=ch4 ours
 // RUN: name=60000 ranks=4 on=ib PENDING=60000 full timeout=300 needs=ch4 ours
+#include <fenv.h>
+
 #include "absence.h"
 #include "coll.h"
 
@@ -81,6 +83,31 @@ static void while_first_computes(int count) {
     MPI_Comm_free(&others);
     free(in);
     free(out);
+}
+
+/* Rank 0's sums are the service thread's, which began before the program chose this mode. */
+static void rounding_up(void) {
+    enum { COUNT = MIB / sizeof(double) };
+    double* sums = allocate(COUNT * sizeof(double));
+    MPI_Comm others;
+    MPI_Request request;
+    describe("rounding up");
+    MPI_Comm_split(MPI_COMM_WORLD, rank == 0, rank, &others);
+    for (int i = 0; i < COUNT; i++) {
+        sums[i] = rank == 0 ? 1 : rank == 1 ? 1e-30 : 0;
+    }
+    if (rank != 0) {
+        await_turn(0);
+    }
+    fesetround(FE_UPWARD);
+    MPI_Iallreduce(MPI_IN_PLACE, sums, COUNT, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &request);
+    wait_without_first(others, &request);
+    fesetround(FE_TONEAREST);
+    for (int i = 0; i < COUNT; i++) {
+        CHECK(sums[i] > 1);
+    }
+    MPI_Comm_free(&others);
+    free(sums);
 }
 
 /* Rank 1 starts none of them until rank 0 has started all. */
@@ -210,6 +237,71 @@ static void freed_while_pending(void) {
     MPI_Op_free(&other_op);
 }
 
+/* Each type takes the place of the last one. */
+static void types_come_and_go(void) {
+    for (int stride = 4; stride >= 2; stride--) {
+        int numbers[16];
+        MPI_Datatype type;
+        MPI_Request request;
+        describe("a new type with stride %d", stride);
+        for (int i = 0; i < LENGTH(numbers); i++) {
+            numbers[i] = rank == 0 ? i : -1;
+        }
+        MPI_Type_vector(4, 1, stride, MPI_INT, &type);
+        MPI_Type_commit(&type);
+        MPI_Ibcast(numbers, 1, type, 0, MPI_COMM_WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Type_free(&type);
+        for (int i = 0; i < LENGTH(numbers); i++) {
+            CHECK_EQ(numbers[i], rank == 0 || (i % stride == 0 && i < 4 * stride) ? i : -1);
+        }
+    }
+}
+
+/* Rank 1 ends its epoch only after a reduction that needs rank 0's own thread. */
+static void during_an_epoch(void) {
+    const int other = 1 - rank;
+    int sums[2][4] = {{1}, {1}};
+    MPI_Datatype spaced;
+    MPI_Group all, partner;
+    MPI_Op op;
+    MPI_Request requests[2];
+    MPI_Win window;
+    describe("during an epoch");
+    MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spaced);
+    MPI_Type_commit(&spaced);
+    MPI_Op_create(add_even_ones, true, &op);
+    MPI_Win_create(NULL, 0, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_get_group(window, &all);
+    MPI_Group_incl(all, rank < 2 ? 1 : 0, &other, &partner);
+    if (rank != 0) {
+        await_turn(0);
+    }
+    /* The second is MPICH's own schedule. */
+    MPI_Iallreduce(MPI_IN_PLACE, sums[0], 1, spaced, op, MPI_COMM_WORLD, &requests[0]);
+    MPI_Iscan(MPI_IN_PLACE, sums[1], 1, spaced, op, MPI_COMM_WORLD, &requests[1]);
+    if (rank == 0) {
+        MPI_Win_post(partner, 0, window);
+        for (int next = 1; next < ranks; next++) {
+            give_turn(next);
+        }
+        MPI_Win_wait(window);
+    }
+    MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    if (rank == 1) {
+        MPI_Win_start(partner, 0, window);
+        MPI_Win_complete(window);
+    }
+    CHECK_EQ(sums[0][0], ranks);
+    CHECK_EQ(sums[1][0], rank + 1);
+    MPI_Win_free(&window);
+    MPI_Group_free(&all);
+    MPI_Group_free(&partner);
+    MPI_Op_free(&op);
+    MPI_Type_free(&spaced);
+}
+
 /* The last rank has too little room. All hear of it, and the next call is sound. */
 static void wrong_size(void) {
     int numbers[2] = {0};
@@ -234,10 +326,13 @@ int main(void) {
     if (getenv("ONE_NODE") == NULL) {
         while_first_computes(ranks);
         while_first_computes(4 * MIB / sizeof(int));
+        rounding_up();
     }
     many_pending(pending != NULL ? (int)strtol(pending, NULL, 10) : 600);
     ranks_in_other_orders();
     freed_while_pending();
+    types_come_and_go();
+    during_an_epoch();
     wrong_size();
     return test_end();
 }

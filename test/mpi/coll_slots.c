@@ -91,7 +91,8 @@ static void many_communicators(void) {
     CHECK_COUNTED("coll_allreduce_slots", count);
     CHECK_COUNTED("coll_slot_grants", 0);
     if (all_have_slots()) {
-        CHECK_COUNTED("coll_slot_bypassed", 0);
+        /* After each quarter of a ring, one message settles it by way of the receive queue. */
+        CHECK_COUNTED_WITHIN("coll_slot_bypassed", 0, 2 * (1 + count * 16 / (8 * KIB)));
     }
     for (int i = 0; i < count; i++) {
         MPI_Comm_free(&comms[i]);

@@ -1,12 +1,5 @@
 check_PROGRAMS += verbs_tests
-verbs_tests_SOURCES = \
-    test/verbs/adapters_test.cpp \
-    test/verbs/faults_test.cpp \
-    test/verbs/refusal_test.cpp \
-    test/verbs/rig.cpp \
-    test/verbs/rig.hpp \
-    test/verbs/softhca_test.cpp \
-    test/verbs/transfer_test.cpp
+verbs_tests_SOURCES = test/verbs/UnifiedSource.cpp
 verbs_tests_CXXFLAGS = $(TEST_CXXFLAGS)
 verbs_tests_LDADD = libcatch_main.la -libverbs
 if BUILD_CONNECTX

@@ -267,8 +267,12 @@ static bool issue(operation_t* operation, MPI_Datatype input_type, MPI_Datatype 
         MPL_free(operation);
         return false;
     }
-    /* It fails only if one of MPICH's own schedules has stayed pending over 2^27 later ones. */
-    MPIDI_IB_RMA_coll_note(call, MPIR_Sched_next_tag(call->comm, &call->core.tag));
+    if (operation->core.is_persistent) {
+        call->core.tag = MPIR_Comm_next_persistent_tag(call->comm);
+    } else {
+        /* It fails only if one of MPICH's own schedules has stayed pending over 2^26 later ones. */
+        MPIDI_IB_RMA_coll_note(call, MPIR_Sched_next_tag(call->comm, &call->core.tag));
+    }
     /* The program may free these now. A type that describes no data need not be valid. */
     operation->types[0] = call->core.input.size != 0 ? input_type : MPI_BYTE;
     operation->types[1] = call->core.output.size != 0 ? output_type : MPI_BYTE;

@@ -41,7 +41,8 @@ int MPIDI_IB_RMA_mpi_type_commit_hook(MPIR_Datatype* datatype_p) {
 }
 
 int MPIDI_IB_RMA_mpi_type_free_hook(MPIR_Datatype* datatype_p) {
-    if (MPIDI_IB_RMA_global.process == NULL) {
+    /* Collectives use layouts without an adapter too. Outside the job there is no mutex. */
+    if (MPIDI_IB_RMA_job.ranks == NULL) {
         return MPI_SUCCESS;
     }
     MPID_THREAD_CS_ENTER(VCI, MPIDIU_THREAD_UTIL_MUTEX);

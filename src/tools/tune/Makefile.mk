@@ -2,23 +2,7 @@
 # program once libmpi exists. None of this is timed, and optimising CLI11 takes a minute.
 noinst_LTLIBRARIES += libib_rma_tune.la
 libib_rma_tune_la_CXXFLAGS = $(AM_CXXFLAGS) -O0 -g1
-libib_rma_tune_la_SOURCES = \
-    src/tools/tune/assessment.cpp \
-    src/tools/tune/assessment.hpp \
-    src/tools/tune/c_text.cpp \
-    src/tools/tune/command_line.cpp \
-    src/tools/tune/commands.cpp \
-    src/tools/tune/commands.hpp \
-    src/tools/tune/file_text.cpp \
-    src/tools/tune/job.h \
-    src/tools/tune/measurements.cpp \
-    src/tools/tune/measurements.hpp \
-    src/tools/tune/output.hpp \
-    src/tools/tune/report.cpp \
-    src/tools/tune/save.cpp \
-    src/tools/tune/svg_text.cpp \
-    src/tools/tune/sweep.cpp \
-    src/tools/tune/sweep.hpp
+libib_rma_tune_la_SOURCES = src/tools/tune/UnifiedSource.cpp
 
 dist_man_MANS += src/tools/tune/ib-rma-tune.1
 EXTRA_DIST += src/tools/tune/with_mpi.c

@@ -9,9 +9,9 @@
 namespace ib_rma {
 namespace {
 
-constexpr int kMessages = 240;
-constexpr int kUnmatchedTag = kMessages;
-constexpr size_t kLong = 72000;
+constexpr int kStressMessages = 240;
+constexpr int kUnmatchedTag = kStressMessages;
+constexpr size_t kStressLong = 72000;
 constexpr size_t kBlock = 8;
 
 struct Message {
@@ -25,11 +25,11 @@ struct Message {
 };
 
 std::vector<Message> draw_messages(int ranks, bool with_active, unsigned seed) {
-    constexpr std::array<size_t, 8> kSizes{0, 8, 8, 200, 3000, 8000, 20000, kLong};
+    constexpr std::array<size_t, 8> kSizes{0, 8, 8, 200, 3000, 8000, 20000, kStressLong};
     std::mt19937 random(seed);
     const auto one_in = [&](unsigned count) { return random() % count == 0; };
     std::vector<Message> messages;
-    for (int index = 0; index < kMessages; ++index) {
+    for (int index = 0; index < kStressMessages; ++index) {
         const auto from = static_cast<int>(random() % ranks);
         const auto to = static_cast<int>((from + 1 + random() % (ranks - 1)) % ranks);
         const size_t size = kSizes[random() % kSizes.size()];
@@ -54,7 +54,7 @@ public:
     void run(FakeJob& job) {
         job_ = &job;
         size_t active = 0;
-        for (int tag = 0; tag < kMessages; ++tag) {
+        for (int tag = 0; tag < kStressMessages; ++tag) {
             const Message& message = messages_[tag];
             if (message.from == rank_) {
                 send(message, tag);
@@ -177,7 +177,7 @@ private:
     boost::intrusive_ptr<Layout> every_other_block_{new Layout(2 * kBlock)};
     std::deque<FakeRequest> requests_;
     std::vector<std::pair<const FakeRequest*, int>> receives_;
-    FakeRequest unmatched_{.data = Bytes(kLong)};
+    FakeRequest unmatched_{.data = Bytes(kStressLong)};
 };
 
 TEST_CASE("threads that come and go share their engines with the service thread",

@@ -1,5 +1,3 @@
-unit_tests_SOURCES += test/unit/match/matcher_test.cpp
-
 # Optimised and without sanitizers in every build, since its instructions are counted.
 check_PROGRAMS += match_workload
 match_workload_SOURCES = test/unit/match/workload.cpp src/match/matcher.cpp

@@ -1,14 +1,3 @@
-unit_tests_SOURCES += \
-    test/unit/memory/cache_test.cpp \
-    test/unit/memory/fake_registrar.hpp \
-    test/unit/memory/invalidation_test.cpp \
-    test/unit/memory/page.hpp \
-    test/unit/memory/pinning_test.cpp \
-    test/unit/memory/transparency_test.cpp \
-    test/unit/memory/uncached_test.cpp \
-    test/unit/memory/unreported_test.cpp \
-    test/unit/memory/ways_to_release.hpp
-
 # One library with imports that are bound at their first call, and one with read-only ones.
 check_LTLIBRARIES += late_lazy.la late_relro.la
 late_lazy_la_SOURCES = test/unit/memory/late_library.c

@@ -9,8 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kAll = IB_RMA_ALL_RANKS;
-
 // The words of a window on two nodes. Each access takes a random time, on a clock of its own.
 struct Words final : Clock {
     explicit Words(unsigned seed) : random(seed) {}
@@ -57,7 +55,7 @@ private:
         co_return old;
     }
     Task release(int rank, uint64_t amount) override {
-        return rank == kAll ? travel() : add(rank, amount);
+        return rank == IB_RMA_ALL_RANKS ? travel() : add(rank, amount);
     }
 
     Words& words_;
@@ -65,8 +63,8 @@ private:
     int ticket_ = 0;
 };
 
-struct Scene {
-    explicit Scene(unsigned seed) : words(seed) {
+struct LockScene {
+    explicit LockScene(unsigned seed) : words(seed) {
         for (int rank = 0; rank < 6; ++rank) {
             ranks.emplace_back(words, rank % 2);
         }
@@ -96,7 +94,7 @@ struct Scene {
 };
 
 TEST_CASE("a free lock is taken without waiting, also when its tickets wrap around", "[rma]") {
-    Scene scene(1);
+    LockScene scene(1);
     scene.words.longest_access = 0ms;
     bool has_waited = false;
     for (int round = 0; round < 70000; ++round) {
@@ -111,7 +109,7 @@ TEST_CASE("a free lock is taken without waiting, also when its tickets wrap arou
 
 TEST_CASE("a reader passes a waiting writer only if it holds other locks", "[rma]") {
     const bool holds_others = GENERATE(false, true);
-    Scene scene(GENERATE(range(1U, 6U)));
+    LockScene scene(GENERATE(range(1U, 6U)));
     REQUIRE(scene.locks(0, 0, false));
     REQUIRE(!scene.locks(1, 0, true));
     REQUIRE((!holds_others || scene.locks(2, 1, false)));
@@ -128,34 +126,34 @@ TEST_CASE("a reader passes a waiting writer only if it holds other locks", "[rma
 
 TEST_CASE("gates that cannot empty let their own kind in again, and no other", "[rma]") {
     const bool exclusive = GENERATE(false, true);
-    Scene scene(GENERATE(range(1U, 6U)));
-    REQUIRE(scene.locks(0, exclusive ? 0 : kAll, exclusive));
-    REQUIRE(!scene.locks(1, exclusive ? kAll : 0, !exclusive, 40ms));
+    LockScene scene(GENERATE(range(1U, 6U)));
+    REQUIRE(scene.locks(0, exclusive ? 0 : IB_RMA_ALL_RANKS, exclusive));
+    REQUIRE(!scene.locks(1, exclusive ? IB_RMA_ALL_RANKS : 0, !exclusive, 40ms));
 
-    CHECK(!scene.locks(3, exclusive ? 1 : kAll, exclusive, 10ms));
+    CHECK(!scene.locks(3, exclusive ? 1 : IB_RMA_ALL_RANKS, exclusive, 10ms));
     CHECK(scene.ends(3));
-    REQUIRE(scene.unlocks(0, exclusive ? 0 : kAll));
+    REQUIRE(scene.unlocks(0, exclusive ? 0 : IB_RMA_ALL_RANKS));
     CHECK(!scene.ends(1));
-    REQUIRE(scene.unlocks(3, exclusive ? 1 : kAll));
+    REQUIRE(scene.unlocks(3, exclusive ? 1 : IB_RMA_ALL_RANKS));
     CHECK(scene.ends(1));
 }
 
 TEST_CASE("a writer that waits for a reader does not keep lock_all out", "[rma]") {
-    Scene scene(GENERATE(range(1U, 6U)));
+    LockScene scene(GENERATE(range(1U, 6U)));
     REQUIRE(scene.locks(0, 0, false));
     REQUIRE(!scene.locks(1, 0, true));
 
-    CHECK(scene.locks(2, kAll, false));
+    CHECK(scene.locks(2, IB_RMA_ALL_RANKS, false));
     REQUIRE(scene.unlocks(0, 0));
     CHECK(!scene.ends(1));
-    REQUIRE(scene.unlocks(2, kAll));
+    REQUIRE(scene.unlocks(2, IB_RMA_ALL_RANKS));
     CHECK(scene.ends(1));
 }
 
 TEST_CASE("lock_all gets past a rank that takes exclusive locks one after another", "[rma]") {
-    Scene scene(GENERATE(range(1U, 6U)));
+    LockScene scene(GENERATE(range(1U, 6U)));
     REQUIRE(scene.locks(0, 0, true));
-    REQUIRE(!scene.locks(1, kAll, false, 40ms));
+    REQUIRE(!scene.locks(1, IB_RMA_ALL_RANKS, false, 40ms));
 
     CHECK(scene.locks(0, 1, true));
     REQUIRE((scene.unlocks(0, 1) && scene.unlocks(0, 0)));
@@ -171,7 +169,7 @@ TEST_CASE("locks that conflict are never held at once, and all get in", "[rma]")
     };
     const unsigned seed = GENERATE(range(1U, 41U));
     CAPTURE(seed);
-    Scene scene(seed);
+    LockScene scene(seed);
     std::array<Wish, 6> wishes;
     const auto holds = [&](int rank) {
         return wishes[rank].is_locking && !scene.ranks[rank].is_waiting();
@@ -184,7 +182,7 @@ TEST_CASE("locks that conflict are never held at once, and all get in", "[rma]")
         Wish& wish = wishes[rank];
         for (int other = 0; other < 6 && holds(rank) && wish.exclusive; ++other) {
             const int target = wishes[other].target;
-            conflicts += other != rank && holds(other) && (target == kAll || target == wish.target);
+            conflicts += other != rank && holds(other) && (target == IB_RMA_ALL_RANKS || target == wish.target);
         }
         if (scene.ranks[rank].is_waiting() || is_over(wish) || scene.words.random() % 8 != 0) {
             continue;
@@ -194,7 +192,7 @@ TEST_CASE("locks that conflict are never held at once, and all get in", "[rma]")
             ++wish.rounds;
         } else {
             wish.target = static_cast<int>(scene.words.random() % 3) - 1;
-            wish.exclusive = wish.target != kAll && scene.words.random() % 2 == 0;
+            wish.exclusive = wish.target != IB_RMA_ALL_RANKS && scene.words.random() % 2 == 0;
             scene.ranks[rank].begin_lock(wish.target, wish.exclusive);
         }
     }
@@ -213,7 +211,7 @@ TEST_CASE("lock_all sends nothing, and only a turn asks one rank of each node", 
     windows.create(job);
     const auto sent_by = [&](int rank, int target) {
         const Counters before = job.counters(rank);
-        windows.call(rank, ib_rma_lock, target, target != kAll, false);
+        windows.call(rank, ib_rma_lock, target, target != IB_RMA_ALL_RANKS, false);
         windows.call(rank, ib_rma_unlock, target);
         const Counters after = job.counters(rank);
         return std::pair(after.rma_packets - before.rma_packets,
@@ -221,12 +219,12 @@ TEST_CASE("lock_all sends nothing, and only a turn asks one rank of each node", 
     };
     using Sent = std::pair<uint64_t, uint64_t>;
     constexpr uint64_t kTurn = 2 + 2 * 2;  // twice the first gate, and twice all
-    CHECK(sent_by(1, kAll) == Sent(0, 0));
+    CHECK(sent_by(1, IB_RMA_ALL_RANKS) == Sent(0, 0));
     CHECK(sent_by(1, 3) == Sent(kTurn, 2));
     CHECK(sent_by(1, 3) == Sent(0, 2));
     CHECK(sent_by(3, 3) == Sent(0, 2));
-    CHECK(sent_by(3, kAll) == Sent(kTurn, 0));
-    CHECK(sent_by(0, kAll) == Sent(0, 0));
+    CHECK(sent_by(3, IB_RMA_ALL_RANKS) == Sent(kTurn, 0));
+    CHECK(sent_by(0, IB_RMA_ALL_RANKS) == Sent(0, 0));
     windows.free();
 }
 

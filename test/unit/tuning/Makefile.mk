@@ -1,5 +1,3 @@
-unit_tests_SOURCES += test/unit/tuning/tuning_test.cpp
-
 check_PROGRAMS += tuning_lookup
 tuning_lookup_SOURCES = test/unit/tuning/lookup.cpp
 tuning_lookup_LDADD = libib_rma_core.la

@@ -1,0 +1,8 @@
+#include "coll.cpp"
+#include "ending.cpp"
+#include "p2p.cpp"
+#include "process.cpp"
+#include "rma.cpp"
+#include "settings.cpp"
+#include "starting.cpp"
+#include "types.cpp"

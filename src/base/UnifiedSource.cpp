@@ -1,0 +1,4 @@
+#include "error.cpp"
+#include "layout.cpp"
+#include "placement.cpp"
+#include "settings.cpp"

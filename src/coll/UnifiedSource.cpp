@@ -1,0 +1,8 @@
+#include "broadcasts.cpp"
+#include "choice.cpp"
+#include "exchanges.cpp"
+#include "reductions.cpp"
+#include "scheduler.cpp"
+#include "small_messages.cpp"
+#include "tagged_messages.cpp"
+#include "team.cpp"

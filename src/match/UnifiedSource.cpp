@@ -1,0 +1,2 @@
+#include "collective_matcher.cpp"
+#include "matcher.cpp"

@@ -1,0 +1,5 @@
+#include "config.cpp"
+#include "fabric.cpp"
+#include "failing_calls.cpp"
+#include "report.cpp"
+#include "sync.cpp"

@@ -1,0 +1,5 @@
+#include "commands.cpp"
+#include "doorbells.cpp"
+#include "driver.cpp"
+#include "sysfs.cpp"
+#include "wqe.cpp"

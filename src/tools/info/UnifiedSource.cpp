@@ -1,0 +1,4 @@
+#include "main.cpp"
+#include "report.cpp"
+#include "self_test.cpp"
+#include "survey.cpp"

@@ -1,0 +1,8 @@
+#include "choice.cpp"
+#include "completion_queue.cpp"
+#include "mlx5_dc_initiator.cpp"
+#include "mlx5_transport.cpp"
+#include "receive_queue.cpp"
+#include "verbs_datagram_port.cpp"
+#include "verbs_queue_pair.cpp"
+#include "verbs_transport.cpp"

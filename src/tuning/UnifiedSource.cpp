@@ -1,0 +1,7 @@
+#include "cost_model.cpp"
+#include "decision_map.cpp"
+#include "decision_table.cpp"
+#include "json.cpp"
+#include "quadtree.cpp"
+#include "selector.cpp"
+#include "tuning_file.cpp"

@@ -1,2 +1,0 @@
-unit_tests_SOURCES += \
-    test/unit/api/whole_job_test.cpp

@@ -1,2 +1,0 @@
-unit_tests_SOURCES += \
-    test/unit/base/base_test.cpp

@@ -1,0 +1,2 @@
+#include "collectives_test.cpp"
+#include "schedules_test.cpp"

@@ -1,0 +1,6 @@
+#include "cache_test.cpp"
+#include "invalidation_test.cpp"
+#include "pinning_test.cpp"
+#include "transparency_test.cpp"
+#include "uncached_test.cpp"
+#include "unreported_test.cpp"

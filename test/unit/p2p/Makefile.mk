@@ -1,3 +1,0 @@
-unit_tests_SOURCES += \
-    test/unit/p2p/absence_test.cpp \
-    test/unit/p2p/protocols_test.cpp

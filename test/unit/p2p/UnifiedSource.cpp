@@ -1,0 +1,2 @@
+#include "absence_test.cpp"
+#include "protocols_test.cpp"

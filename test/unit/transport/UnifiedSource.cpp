@@ -1,0 +1,2 @@
+#include "interface_test.cpp"
+#include "mlx5_test.cpp"

@@ -1,0 +1,6 @@
+#include "adapters_test.cpp"
+#include "faults_test.cpp"
+#include "refusal_test.cpp"
+#include "rig.cpp"
+#include "softhca_test.cpp"
+#include "transfer_test.cpp"
