@@ -18,6 +18,7 @@ struct ib_rma_vci {
     ib_rma_vci(ib_rma_process& owner, int index, const ib_rma::Settings& settings);
 
     ib_rma::Handover& handover() const { return engine.own_handover(); }
+    bool has_collectives() const { return collectives && !collectives->is_idle(); }
 
     ib_rma::Fabric& fabric;
     ib_rma::Engine& engine;

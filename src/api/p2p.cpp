@@ -24,12 +24,10 @@ namespace {
 // `message` is a copy of `data`, whose size the compiler may know.
 inline int try_inline(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffer& message,
                       const ib_rma_buffer* data, const ib_rma_envelope* envelope) {
-    {
-        const EngineGuard guard(vci->handover());
-        if (Sender::fits_inline(endpoint_of(peer), message)) [[likely]] {
-            static_assert(IB_RMA_SENT == 0);
-            return guarded([&] { Sender::send_inline(endpoint_of(peer), message, *envelope); });
-        }
+    if (const TentativeGuard guard(vci->handover());
+        guard.has_engine() && Sender::fits_inline(endpoint_of(peer), message)) [[likely]] {
+        static_assert(IB_RMA_SENT == 0);
+        return guarded([&] { Sender::send_inline(endpoint_of(peer), message, *envelope); });
     }
     return send(vci, peer, data, envelope, false, nullptr);
 }
@@ -39,6 +37,16 @@ inline int try_inline(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffe
                                                const ib_rma_buffer* data,
                                                const ib_rma_envelope* envelope) {
     return try_inline(vci, peer, *data, data, envelope);
+}
+
+[[gnu::noinline]] int post(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,
+                           uint32_t context, int32_t source, int32_t tag) {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
+        return vci->receiver.post(Receive::start(receive, to_buffer(*buffer)),
+                                  {context, source, tag})
+                   ? IB_RMA_MATCHED
+                   : IB_RMA_POSTED;
+    });
 }
 
 [[gnu::noinline]] int search(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
@@ -81,21 +89,21 @@ int ib_rma_cancel_send(ib_rma_vci* vci, const void* request) {
 
 int ib_rma_post_receive(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,
                         uint32_t context, int32_t source, int32_t tag) {
-    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
-        return vci->receiver.post(Receive::start(receive, to_buffer(*buffer)),
-                                  {context, source, tag})
-                   ? IB_RMA_MATCHED
-                   : IB_RMA_POSTED;
-    });
+    if (const TentativeGuard guard(vci->handover());
+        guard.has_engine() && vci->receiver.post_plain(receive, *buffer, {context, source, tag}))
+        [[likely]] {
+        return IB_RMA_POSTED;
+    }
+    return post(vci, receive, buffer, context, source, tag);
 }
 
 [[gnu::flatten]] int ib_rma_try_receive(ib_rma_vci* vci, ib_rma_endpoint* peer, void* data,
                                         size_t capacity, const ib_rma_envelope* pattern,
                                         ib_rma_status* status) {
     return guarded<int>(*vci, IB_RMA_ERROR, [&] {
-        return vci->receiver.take_from_ring(endpoint_of(peer), {address_of(data), capacity},
-                                            {pattern->context, pattern->source, pattern->tag},
-                                            *status)
+        return vci->receiver.take_arrived(endpoint_of(peer), {address_of(data), capacity},
+                                          {pattern->context, pattern->source, pattern->tag},
+                                          *status)
                    ? 1
                    : 0;
     });
@@ -140,7 +148,8 @@ uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci) {
 
 int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                  ib_rma_message** claimed) {
-    if (const EngineGuard guard(vci->handover()); vci->receiver.has_nothing_for(pattern->context)) {
+    if (const TentativeGuard guard(vci->handover());
+        guard.has_engine() && vci->receiver.has_nothing_for(pattern->context)) {
         return 0;
     }
     return search(vci, pattern, status, claimed);

@@ -117,7 +117,7 @@ namespace {
     const int result = guarded<int>(IB_RMA_ERROR, [&] {
         const bool is_busy = vci->fabric.poll(vci->engine);
         vci->rma.tasks.progress();
-        const bool has_moved = vci->collectives && vci->collectives->progress();
+        const bool has_moved = vci->has_collectives() && vci->collectives->progress();
         return is_busy || has_moved ? 1 : 0;
     });
     guard.leave_unless(
@@ -127,8 +127,8 @@ namespace {
 
 // Most polls find nothing, and then save no register.
 [[gnu::always_inline]] inline int poll_once(ib_rma_vci* vci, const int* pending) {
-    if (const EngineGuard guard(vci->handover());
-        vci->rma.tasks.is_idle() && (!vci->collectives || vci->collectives->is_idle()) &&
+    if (const TentativeGuard guard(vci->handover());
+        guard.has_engine() && vci->rma.tasks.is_idle() && !vci->has_collectives() &&
         vci->engine.skip_idle_poll()) {
         return 0;
     }

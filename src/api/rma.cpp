@@ -66,8 +66,8 @@ template <Call::Kind Kind>
 [[gnu::noinline, gnu::flatten]] int post_word(Window& window, void* origin, Target& target,
                                               int rank, int64_t displacement) {
     try {
-        if (const EngineGuard guard(*window.handover);
-            target.post_alone<Kind>(origin, kWord, displacement)) {
+        if (const TentativeGuard guard(*window.handover);
+            guard.has_engine() && target.post_alone<Kind>(origin, kWord, displacement)) {
             return 0;
         }
     } catch (...) {
@@ -85,8 +85,8 @@ int transfer(Window& window, void* origin, size_t size, int rank, int64_t displa
     if (target == nullptr) {
         return transfer_any<Kind>(window, origin, size, rank, displacement, layouts);
     }
-    if (const EngineGuard guard(*window.handover);
-        target->append<Kind>(origin, kWord, displacement)) {
+    if (const TentativeGuard guard(*window.handover);
+        guard.has_engine() && target->append<Kind>(origin, kWord, displacement)) {
         return 0;
     }
     return post_word<Kind>(window, origin, *target, rank, displacement);
@@ -116,7 +116,7 @@ int ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
 }
 
 void ib_rma_window_open(ib_rma_window* window) {
-    window_of(window).open();
+    on_window(locks_of(window), [&] { return window_of(window).open(), 0; });
 }
 
 int ib_rma_shared_locks_create(uint64_t* words, ib_rma_window** window) {
@@ -130,7 +130,7 @@ uint64_t* ib_rma_window_free(ib_rma_window* window) {
 }
 
 void ib_rma_set_same_operation(ib_rma_window* window, bool is_same) {
-    window_of(window).set_same_operation(is_same);
+    on_window(locks_of(window), [&] { return window_of(window).set_same_operation(is_same), 0; });
 }
 
 int ib_rma_attach(ib_rma_window* window, const void* base, size_t size) {

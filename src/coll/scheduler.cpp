@@ -179,11 +179,13 @@ inline void Scheduler::claim(Team& team, Teams& list) {
     idle_.pop_front();
     idle_bytes_ -= team.idle_bytes_;
     list.push_back(team);
+    ++claimed_;
     team.call_->team = &team;
 }
 
 inline void Scheduler::retire(Team& team, Teams& list) {
     list.erase(list.iterator_to(team));
+    --claimed_;
     if (team.scratch_bytes_ > kLargestKeptBlock) [[unlikely]] {
         for (Team::ScratchBlock& block : team.blocks_) {
             if (block.size > kLargestKeptBlock) {

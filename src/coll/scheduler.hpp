@@ -36,8 +36,7 @@ public:
     int submit(ib_rma_coll_request& request, const Choice& choice);
     int resume(ib_rma_coll_request& request, int step);
 
-    // Whether progress() has nothing to do, until a message ends.
-    bool is_idle() const { return blocking_.empty() && ready_.empty(); }
+    bool is_idle() const { return claimed_ == 0; }
     // Follows a poll, on either thread. True if a call went on.
     bool progress();
 
@@ -59,6 +58,7 @@ private:
     std::optional<TaggedMessages> tagged_;
     Teams blocking_, requested_, idle_;  // which own the teams
     Waiter::List ready_;                 // some of requested_
+    size_t claimed_ = 0;                 // teams that are not idle
     size_t idle_bytes_ = 0;
     // The program's at its last request. The service thread must round as the other ranks do.
     femode_t floating_point_mode_{};

@@ -222,7 +222,9 @@ void Endpoint::resume_queue(Fifo<Operation>& queue) {
                 return;
             }
         } catch (...) {
-            queue.pop_front();  // it may be among the completions, and must be abandoned once
+            // Any other may be among the completions, and must be abandoned once.
+            queue.pop_front();
+            delete dynamic_cast<FrameCopy*>(&operation);
             throw;
         }
         queue.pop_front();

@@ -166,6 +166,8 @@ public:
             *interface_, [](auto& each) { return each.may_have_completions(); });
         return (may_have && poll_completions()) || busy || arrived;
     }
+    // The part of poll() that takes from the completion queue.
+    bool poll_completions();
     // Takes every completion that is there, where poll() takes a few.
     void poll_all_arrived();
     // Gives the next packet in the peer's ring to its handlers, and looks nowhere else.
@@ -231,7 +233,6 @@ private:
     bool resume_enlisted();
     bool review_rings();
     bool drain_ring(Ring& ring, size_t most);
-    bool poll_completions();
     void take(const WorkCompletion& completion);
     void take_unusual(WorkCompletion completion);
     void take_from(Endpoint& endpoint, const WorkCompletion& completion);

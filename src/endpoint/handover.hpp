@@ -101,6 +101,7 @@ public:
 
 private:
     friend class EngineGuard;
+    friend class TentativeGuard;
 
     [[gnu::cold]] void take_back() noexcept;
     [[gnu::cold]] void defer(std::function<void()> call, size_t kept_bytes);
@@ -113,7 +114,7 @@ private:
     bool without_host(const std::function<void()>& step) noexcept;
     bool serve();
 
-    std::atomic<bool> is_inside_{false};
+    std::atomic<uint8_t> is_inside_{0};  // a guard saves and restores a bool more slowly
     std::atomic<bool> is_taken_{false};
     bool is_deferring_ = false;
     bool wants_watch_ = false;
@@ -142,20 +143,34 @@ private:
     Clock::duration retry_after_{};
 };
 
-// The application's thread has the engine while this lives. Guards nest, and span no wait.
-class EngineGuard {
+// For the shortest paths, which then call nothing and save no register. Unless it has_engine(), the
+// caller must go the way of an EngineGuard.
+class TentativeGuard {
 public:
-    explicit EngineGuard(Handover& handover)
+    explicit TentativeGuard(Handover& handover)
         : handover_(handover), was_inside_(handover.is_inside_.load(std::memory_order_relaxed)) {
-        handover.is_inside_.store(true, std::memory_order_relaxed);
+        handover.is_inside_.store(1, std::memory_order_relaxed);
         std::atomic_signal_fence(std::memory_order_seq_cst);
-        if (handover.is_taken_.load(std::memory_order_acquire)) [[unlikely]] {
+    }
+    TentativeGuard(const TentativeGuard&) = delete;
+    TentativeGuard& operator=(const TentativeGuard&) = delete;
+    ~TentativeGuard() { handover_.is_inside_.store(was_inside_, std::memory_order_release); }
+
+    bool has_engine() const { return !handover_.is_taken_.load(std::memory_order_acquire); }
+
+protected:
+    Handover& handover_;
+    uint8_t was_inside_;
+};
+
+// The application's thread has the engine while this lives. Guards nest, and span no wait.
+class EngineGuard : TentativeGuard {
+public:
+    explicit EngineGuard(Handover& handover) : TentativeGuard(handover) {
+        if (!has_engine()) [[unlikely]] {
             handover.take_back();
         }
     }
-    EngineGuard(const EngineGuard&) = delete;
-    EngineGuard& operator=(const EngineGuard&) = delete;
-    ~EngineGuard() { handover_.is_inside_.store(was_inside_, std::memory_order_release); }
 
     // Ends a call that may have left something for the service thread.
     void leave() const {
@@ -163,14 +178,10 @@ public:
     }
     template <class Test>
     void leave_unless(Test comes_back_at_once) const {
-        if (handover_.wants_watch_ && !was_inside_ && !comes_back_at_once()) [[unlikely]] {
+        if (handover_.wants_watch_ && was_inside_ == 0 && !comes_back_at_once()) [[unlikely]] {
             handover_.keep_watch();
         }
     }
-
-private:
-    Handover& handover_;
-    bool was_inside_;
 };
 
 // It takes milliseconds once the process has a second thread, and so comes first.

@@ -23,7 +23,8 @@ Receiver::~Receiver() {
     matcher_.for_each_posted([this](PostedNode& node) { cancel(static_cast<Receive&>(node)); });
 }
 
-bool Receiver::search_and_post(Receive& receive) {
+bool Receiver::post(Receive& receive, Envelope pattern) {
+    receive.envelope = masked(pattern);
     if (UnexpectedMessage* message = probe(receive.envelope)) {
         claim(*message);
         deliver(*message, receive);
@@ -74,6 +75,13 @@ inline void Receiver::deliver_eager(Endpoint& from, Receive& receive, const ib_r
 
 // The usual case, in which nothing is searched and few registers need saving.
 [[gnu::always_inline]] inline void Receiver::on_eager(Endpoint& from, const EagerFrame& frame) {
+    // A message that has been kept meanwhile may be the one that the receive must get.
+    if (direct_ != nullptr && has_nothing_for(direct_->pattern.context) &&
+        try_deliver(from, frame, *direct_)) {
+        direct_ = nullptr;
+        ++from.counters().recv_from_queue;
+        return;
+    }
     auto* receive = static_cast<Receive*>(matcher_.user().find_oldest_posted(envelope_of(frame)));
     const std::span<const std::byte> data = payload_of(frame);
     if (receive == nullptr || receive->kind != Receive::Kind::kPlain ||

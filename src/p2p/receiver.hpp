@@ -38,40 +38,41 @@ public:
     }
 
     // True if a message was waiting, in which case the receive may be complete already.
-    bool post(Receive& receive, Envelope pattern) {
-        receive.envelope = masked(pattern);
-        if (!has_nothing_for(pattern.context) || receive.kind != Receive::Kind::kPlain)
-            [[unlikely]] {
-            return search_and_post(receive);
+    bool post(Receive& receive, Envelope pattern);
+    // The commonest case of that, if it is one: a short, contiguous buffer and no message at all.
+    bool post_plain(ib_rma_receive* storage, const ib_rma_buffer& buffer, Envelope pattern) {
+        if (buffer.layout != nullptr || buffer.size >= kLeastOverlapped ||
+            !has_nothing_for(pattern.context)) [[unlikely]] {
+            return false;
         }
+        Receive& receive = Receive::start(storage, Buffer{buffer.address, buffer.size});
+        receive.envelope = masked(pattern);
         receive.is_posted = true;
         matcher_.user().add_posted(receive);
-        return false;
+        return true;
     }
     bool cancel(Receive& receive);
-    // Takes the next packet in the sender's ring, if that is the eager message which this receive
-    // would get. Now and then it declines anyway, so that the caller polls.
-    bool take_from_ring(Endpoint& from, const Buffer& buffer, Envelope pattern,
-                        ib_rma_status& status) {
+    // For a blocking receive, with no request: takes the eager message that it would get, if that
+    // has arrived. Now and then it declines anyway, so that the caller polls.
+    bool take_arrived(Endpoint& from, const Buffer& buffer, Envelope pattern,
+                      ib_rma_status& status) {
         constexpr uint32_t kReceivesPerPoll = 16;
-        const FrameHeader* next = RingSet::peek(from, 1);
-        if (next == nullptr || next->type() != static_cast<uint8_t>(EagerFrame::kType) ||
-            !has_nothing_for(pattern.context) || matcher_.user().posted_size() != 0 ||
-            ++ring_receives_ % kReceivesPerPoll == 0) {
+        if (matcher_.user().posted_size() != 0 || !has_nothing_for(pattern.context) ||
+            ++direct_receives_ % kReceivesPerPoll == 0) {
             return false;
         }
-        // A frame that is too short makes the size too large.
-        const auto& frame = reinterpret_cast<const EagerFrame&>(*next);
-        const size_t size = next->length - sizeof(EagerFrame);
-        if (size > buffer.size || !matches(masked(pattern), envelope_of(frame))) {
-            return false;
+        const DirectReceive receive{buffer.address, buffer.size, masked(pattern), &status};
+        if (const FrameHeader* next = RingSet::peek(from, 1)) {
+            if (next->type() != static_cast<uint8_t>(EagerFrame::kType) ||
+                !try_deliver(from, reinterpret_cast<const EagerFrame&>(*next), receive)) {
+                return false;
+            }
+            ++from.counters().recv_from_ring;
+            RingSet::consume_message(from, *next);
+            return true;
         }
-        status = {frame.source, frame.tag, size};
-        copy_bytes(to_pointer(buffer.address), &frame + 1, size);
-        ++from.counters().recv_expected;
-        ++from.counters().recv_from_ring;
-        RingSet::consume_message(from, *next);
-        return true;
+        const Ring* ring = from.incoming_ring();
+        return (ring == nullptr || !ring->is_polled) && take_from_queue(receive);
     }
     // `visit` may cancel the receive that it is given.
     template <class Visit>
@@ -87,6 +88,34 @@ public:
     void deliver(UnexpectedMessage& claimed, Receive& receive);
 
 private:
+    struct DirectReceive {
+        uintptr_t address;
+        size_t capacity;
+        Envelope pattern;
+        ib_rma_status* status;
+    };
+
+    // A frame that is too short makes the size too large.
+    bool try_deliver(Endpoint& from, const EagerFrame& frame, const DirectReceive& receive) const {
+        const size_t size = frame.header.length - sizeof(EagerFrame);
+        if (size > receive.capacity || !matches(receive.pattern, envelope_of(frame))) {
+            return false;
+        }
+        *receive.status = {frame.source, frame.tag, size};
+        copy_bytes(to_pointer(receive.address), &frame + 1, size);
+        ++from.counters().recv_expected;
+        return true;
+    }
+    bool take_from_queue(DirectReceive receive) {
+        direct_ = &receive;
+        try {
+            engine_.poll_completions();
+        } catch (...) {
+            direct_ = nullptr;
+            throw;
+        }
+        return std::exchange(direct_, nullptr) == nullptr;
+    }
     Envelope masked(Envelope envelope) const {
         if (envelope.tag != kAnyTag) {
             envelope.tag &= static_cast<int32_t>(host_.matched_tag_bits);
@@ -105,7 +134,6 @@ private:
         return receive.kind == Receive::Kind::kHosts && receive.buffer.size >= kLeastOverlapped;
     }
     void unpost(Receive& receive);
-    bool search_and_post(Receive& receive);
     Receive* match(Endpoint& from, Envelope envelope);
     UnexpectedMessage& keep(Endpoint& from, Envelope envelope, const ib_rma_status& status,
                             uint64_t sender);
@@ -126,7 +154,8 @@ private:
     SplitMatcher matcher_;
     ObjectPool<UnexpectedMessage> messages_;
     Fetcher fetcher_;
-    uint32_t ring_receives_ = 0;
+    uint32_t direct_receives_ = 0;
+    const DirectReceive* direct_ = nullptr;  // during its poll, until it has its message
 };
 
 }  // namespace ib_rma

@@ -250,6 +250,10 @@ static inline const char* counters_for(const char* names) {
 #define CHECK_COUNTED(names, expected) CHECK_COUNTED_WITHIN(names, expected, expected)
 #define CHECK_COUNTED_AT_LEAST(names, least) CHECK_COUNTED_WITHIN(names, least, INT64_MAX)
 
+static inline bool has_used_dc(void) {
+    return !on_peer() && counted("dc_requests") != 0;
+}
+
 /* ---- Start and end. */
 
 static inline void test_start(int least_ranks) {

@@ -103,6 +103,7 @@ static void replies_carry_acknowledgements(void) {
 int main(void) {
     /* Polled rings come and go by the clock, and the packets for that would blur the counts. */
     setenv(CVAR("RINGS"), "0", 1);
+    setenv(CVAR("DC"), "0", 1); /* and so would those with which a pair moves on to RC */
     test_start(3);
     CHECK(ranks <= MOST_RANKS);
     for (int collective = 0; collective < LENGTH(names) && !on_peer(); collective++) {

@@ -1,5 +1,5 @@
 // Neighbours connect at the start. Others do when they first exchange a message, once, even if both
-// start at the same time.
+// start at the same time. With DC they need not.
 //
 // RUN: ranks=6
 #include "check.h"
@@ -31,6 +31,6 @@ int main(void) {
     for (int distance = 2; distance < ranks; distance++) {
         exchange(distance);
     }
-    CHECK_COUNTED("connections", ranks - 3);
+    CHECK_COUNTED("connections", has_used_dc() ? 0 : ranks - 3);
     return test_end();
 }

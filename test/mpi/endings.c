@@ -11,7 +11,9 @@
 // RUN: name=far-stranger ranks=7 on=ib args=far-stranger fails ours
 //      expect='from rank [05] .* to rank 6'
 // RUN: name=dead-stranger ranks=4 on=ib launcher=-disable-auto-cleanup args=dead-stranger fails ours
-//      needs=ch4 expect='from rank 0 .* to rank 2.*the launcher reports'
+//      needs=ch4 expect='from rank 0 .* to rank 2.*the launcher reports' MPIR_CVAR_CH4_IB_RMA_DC=0
+// RUN: name=dead-stranger-dc ranks=4 on=connectx launcher=-disable-auto-cleanup args=dead-stranger
+//      fails ours needs=ch4 expect='from rank 0 .* to rank 2.*(launcher reports|has died)'
 // RUN: name=one-node layout=node on=ib,none launcher=-disable-auto-cleanup args=one-node fails ours
 //      needs=ch4 timeout=20 expect='rank 1 is lost: .* A job on one node'
 #include "faults.h"

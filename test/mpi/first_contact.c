@@ -20,7 +20,7 @@ static void send_and_leave(int receiver) {
     (receiver == BUFFERED ? MPI_Ibsend : MPI_Isend)(message, bytes_for(receiver), MPI_BYTE,
                                                     receiver, 0, MPI_COMM_WORLD, &request);
     stay_away();
-    CHECK_COUNTED("connections", 1);
+    CHECK_COUNTED("connections", has_used_dc() ? 0 : 1);
     CHECK_COUNTED("backlog_served", counted("backlogged"));
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }

@@ -1,5 +1,6 @@
 // What a job costs as it grows: connections, pinned memory, heap and idle polls. It checks the
-// formula of docs/memory.md, and prints its figures. The direct mlx5 path has no poll to count.
+// formula of docs/memory.md without DC, and prints its figures. The direct mlx5 path has no poll to
+// count.
 //
 // RUN: name=silent ranks=4 cflags=-rdynamic on=ib,rxe args=silent ours MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=other-buffers cflags=-rdynamic on=ib args=silent ours MPIR_CVAR_CH4_NUM_VCIS=1
@@ -172,11 +173,12 @@ static void grow(void) {
     lap();
 
     describe("rank 0 meets all");
+    greet(2); /* the first to come after a pause brings what is allocated once */
     const long long heap_before = own_heap();
-    for (int other = 2; other < ranks - 1; other++) {
+    for (int other = 3; other < ranks - 1; other++) {
         greet(other);
     }
-    const long long heap_for_peer = (own_heap() - heap_before) / (ranks - 3);
+    const long long heap_for_peer = (own_heap() - heap_before) / (ranks - 4);
     if (rank == 0) {
         CHECK_COUNTED("connections", ranks - 1);
         describe("%lld bytes for a peer", heap_for_peer);
@@ -222,6 +224,7 @@ static void exchange_with_all(void) {
 int main(int argc, char** argv) {
     /* A rank that has waited long for a peer connects to it, and the cache pins what it likes. */
     setenv(CVAR("PROBE_INTERVAL"), "0", 1);
+    setenv(CVAR("DC"), "0", 1);
     setenv(CVAR("REG_CACHE"), argc > 1 ? "1" : "0", 1);
     test_start(2);
     count_from_the_start();

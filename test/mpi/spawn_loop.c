@@ -51,8 +51,7 @@ int main(int argc, char** argv) {
     long kept_objects;
     long long bytes_each;
     do {
-        int flag;
-        MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
+        MPIX_Stream_progress(MPIX_STREAM_NULL);
         kept_objects = objects() - first_objects;
         bytes_each = (whole_heap() - first_heap) / WORKERS;
     } while ((kept_objects > 0 || bytes_each > MOST_BYTES_EACH) && time(NULL) - start < PATIENCE);

@@ -4,6 +4,8 @@
 // RUN: name=breakpoint ranks=4 on=ib,rxe except=pair,lossy args=breakpoint ours
 //      MPIR_CVAR_CH4_IB_RMA_RINGS=0 MPIR_CVAR_CH4_IB_RMA_RECEIVE_BUFFERS=32
 //      expect='rank 0: still waiting for rank 2' reject='(?s)rank 0: still.*rank 0: still'
+//      MPIR_CVAR_CH4_IB_RMA_DC=0
+// RUN: name=breakpoint-dc ranks=4 on=connectx args=breakpoint ours expect='^No Errors$'
 // RUN: name=suspended ranks=4 on=ib args=suspended ours MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=2
 //      MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=0 expect='^No Errors$'
 #include <unistd.h>
@@ -47,7 +49,7 @@ static void send_to_stranger(bool is_suspended) {
         /* Longer than anything but a wait for a stopped peer may last. */
         int done = 0;
         for (const double end = MPI_Wtime() + 4;
-             MPI_Wtime() < end || counted("peers_silent") == 0;) {
+             MPI_Wtime() < end || counted("peers_silent+dc_requests") == 0;) {
             MPI_Test(&request, &done, MPI_STATUS_IGNORE);
             CHECK(!done);
             usleep(1000);

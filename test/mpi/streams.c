@@ -86,7 +86,7 @@ int main(void) {
     MPI_Sendrecv(NULL, 0, MPI_BYTE, partner, 0, NULL, 0, MPI_BYTE, partner, 0, MPI_COMM_WORLD,
                  MPI_STATUS_IGNORE);
     check_messages(comm);
-    CHECK_COUNTED_AT_LEAST("connections", 1);
+    CHECK_COUNTED_AT_LEAST("connections+dc_requests", 1);
     CHECK_COUNTED_AT_LEAST("send_rendezvous", is_native() ? 2 : 0);
     check_window(comm);
     MPI_Comm_free(&comm);

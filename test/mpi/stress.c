@@ -2,7 +2,7 @@
 // Each message is checked for its place in MPI's order, its contents and the bytes around them.
 // Arguments: [SECONDS [SEED]]. It goes on until every protocol has run.
 //
-// RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=256K expect='^checked'
+// RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=32K expect='^checked'
 // RUN: name=cramped ranks=3 on=adversarial softhca='--no-srq --ud-loss 0.3 --max-msg-size 8192'
 //      except=connectx
 //      MPIR_CVAR_CH4_IB_RMA_SEND_QUEUE_DEPTH=8 MPIR_CVAR_CH4_IB_RMA_RINGS=1
@@ -11,7 +11,7 @@
 //      MPIR_CVAR_CH4_IB_RMA_RING_SIZE=16K expect='^checked'
 // RUN: name=shm ranks=4 layout=cliques on=ib expect='^checked'
 // RUN: name=pinned ranks=2 on=rxe args=3 expect='^checked'
-// RUN: name=long ranks=3 on=adversarial full args=20 MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=256K
+// RUN: name=long ranks=3 on=adversarial full args=20 MPIR_CVAR_CH4_IB_RMA_UNEXPECTED_LIMIT=32K
 //      expect='^checked'
 #include "check.h"
 

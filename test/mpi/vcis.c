@@ -113,7 +113,7 @@ static void check_messages(int vcis) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
     }
     run_threads(exchange_messages);
-    CHECK_COUNTED("connections", vcis);
+    CHECK_COUNTED_WITHIN("connections", has_used_dc() ? 0 : vcis, vcis);
     CHECK_EQ(completion_queues_in_use(), vcis);
     for (int i = 0; i < THREADS; i++) {
         MPI_Comm_free(&comms[i]);
@@ -132,7 +132,7 @@ static void check_windows(int vcis) {
     /* Each VCI has one for messages and one to the peer's service VCI, and the service VCI has
      * one from each of the peer's. Two more are the loop on which the adapter's atomics are tried.
      */
-    CHECK_COUNTED("connections", 3L * vcis + 2);
+    CHECK_COUNTED_WITHIN("connections", has_used_dc() ? 0 : 3L * vcis + 2, 3L * vcis + 2);
     CHECK_EQ(completion_queues_in_use(), vcis + 1);
     CHECK_COUNTED("put_rdma", 1L * THREADS * ROUNDS);
     CHECK_COUNTED("rma_am_fallback", 0);

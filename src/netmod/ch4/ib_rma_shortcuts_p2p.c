@@ -255,7 +255,7 @@ SHORTCUT result_t shortcut_send(form_t form, const void* buf, int count, MPI_Dat
     return MPI_SUCCESS;
 }
 
-/* Ends a blocking receive whose message lies in a ring, and gives up the lock. */
+/* Ends a blocking receive whose message has arrived, and gives up the lock. */
 SHORTCUT bool receive_at_once(form_t form, const route_t* route, void* buf, size_t size,
                               MPI_Status* status) {
     const ib_rma_envelope pattern = {route->comm->recvcontext_id, route->rank, route->tag};

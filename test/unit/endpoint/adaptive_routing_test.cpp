@@ -38,6 +38,8 @@ TEST_CASE_METHOD(RepeatingFabric, "a ring delivers no repeated write", "[endpoin
 
 TEST_CASE_METHOD(RepeatingFabric, "nor does an unpolled ring", "[transport][ring][coll]") {
     FakeJob job(2, {});
+    const EngineGuard first(job.vci(0)->handover());
+    const EngineGuard second(job.vci(1)->handover());
     std::deque<coll::SmallMessages> messages;
     for (const int rank : {0, 1}) {
         messages.emplace_back(job.vci(rank)->engine, 1);

@@ -275,7 +275,7 @@ private:
     void complete(ibv_wc_status status) {
         const Request& request = requests_.front();
         has_failed_ = status != IBV_WC_SUCCESS;
-        network_.lost_acknowledgements += request.is_done && status == IBV_WC_RETRY_EXC_ERR ? 1 : 0;
+        network_.lost_acknowledgements += request.is_done && has_failed_ ? 1 : 0;
         ++unreported_;
         if (request.is_signalled || has_failed_) {
             queues_.add({{false,
