@@ -6,6 +6,8 @@
 //      expect='rank 0: still waiting for rank 2' reject='(?s)rank 0: still.*rank 0: still'
 //      MPIR_CVAR_CH4_IB_RMA_DC=0
 // RUN: name=breakpoint-dc ranks=4 on=connectx args=breakpoint ours expect='^No Errors$'
+// RUN: name=others-go-on ranks=8 on=ib args=others ours MPIR_CVAR_CH4_NUM_VCIS=1
+//      MPIR_CVAR_CH4_IB_RMA_MAX_QUEUE_PAIRS=5 MPIR_CVAR_CH4_IB_RMA_DC=0
 // RUN: name=suspended ranks=4 on=ib args=suspended ours MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=2
 //      MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=0 expect='^No Errors$'
 #include <unistd.h>
@@ -59,13 +61,39 @@ static void send_to_stranger(bool is_suspended) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+/* The only handshake that rank 0 has room for goes to the stopped rank, and must make way. */
+static void others_go_on(void) {
+    enum { LIVING = 4 };
+    int pid = getpid();
+    if (rank == STOPPED) {
+        MPI_Ssend(&pid, 1, MPI_INT, RELAY, 1, MPI_COMM_WORLD);
+        raise(SIGSTOP);
+    } else if (rank == RELAY) {
+        pid = await_stop();
+        MPI_Send(&pid, 1, MPI_INT, STRANGER, 1, MPI_COMM_WORLD);
+    }
+    if (rank == STRANGER) {
+        MPI_Request request;
+        pid = await_stop();
+        MPI_Issend(buffer, KIB, MPI_BYTE, STOPPED, 0, MPI_COMM_WORLD, &request);
+        MPI_Ssend(buffer, KIB, MPI_BYTE, LIVING, 0, MPI_COMM_WORLD);
+        CHECK_COUNTED_AT_LEAST("connections_queued", 1);
+        CHECK_EQ(kill(pid, SIGCONT), 0);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    } else if (rank == STOPPED || rank == LIVING) {
+        MPI_Recv(buffer, KIB, MPI_BYTE, STRANGER, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
 int main(int argc, char** argv) {
     CHECK_EQ(argc, 2);
     setenv(CVAR("PEER_TIMEOUT"), "1", false);
     setenv(CVAR("PROBE_INTERVAL"), "1", false);
     test_start(4);
     int pid = getpid();
-    if (rank == STRANGER) {
+    if (strcmp(argv[1], "others") == 0) {
+        others_go_on();
+    } else if (rank == STRANGER) {
         send_to_stranger(strcmp(argv[1], "suspended") == 0);
     } else if (rank == RELAY) {
         pid = await_stop();

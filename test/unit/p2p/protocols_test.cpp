@@ -184,7 +184,7 @@ TEST_CASE("a send that has not left is cancelled at once", "[p2p][cancel]") {
     Settings settings;
     settings.receive_buffers = 32;
     settings.send_queue_depth = 8;
-    FakeJob job(2, settings);
+    FakeJob job(2, settings, 1, {.open_transport = {}, .has_service_thread = false});
     for (int i = 0; i < 50; ++i) {
         job.send(0, 1, 0, pattern(8, i));
     }
