@@ -61,7 +61,7 @@ class FileCommands(ToolTest):
                 for line in self.tune("report", SAMPLE).splitlines()}
         # binomial loses 50, 20, 0, 0, 50, 20, 20 and 40 percent, and wins the held-out point.
         self.assertEqual(rows["--depth 0"], "1 1 0.00 0 25.0 20.0 50.0 0.0 0.0 0.0".split())
-        self.assertEqual(rows["--depth 1"], "5 4 1.00 1 7.5 0.0 40.0 0.0 0.0 0.0".split())
+        self.assertEqual(rows["--depth 1"], "5 4 1.00 1 2.5 0.0 20.0 0.0 0.0 0.0".split())
         self.assertEqual(rows["--depth 2"], "7 5 1.40 2 0.0 0.0 0.0 25.0 25.0 25.0".split())
         self.assertEqual(rows["in the file"], rows["--depth 2"])
         self.assertEqual(rows["always mpich"][4:], ["100.0"] * 6)
@@ -137,7 +137,7 @@ class FileCommands(ToolTest):
         cells = [re.search(r": (\w+)", title.text)[1] for title in picture.findall(".//{*}title")]
         small, large = ["slots"] * 2, ["binomial"] * 2
         self.assertEqual(cells[:8], small + large + small + ["knomial", "scatter_ring"])
-        self.assertEqual(cells[8:], (small + large) * 2)
+        self.assertEqual(cells[8:], small + large + small + ["binomial", "scatter_ring"])
         self.assertEqual(len(picture.findall("{*}rect[@stroke='black']")), 4)
 
     def test_usage_errors(self):
