@@ -57,6 +57,7 @@ int ib_rma_coll_open(ib_rma_process* process, int job_size, uint32_t context_bit
             .context_bits = context_bits,
             .failure_bits = ~process->host.matched_tag_bits};
         for (const auto& vci : process->vcis) {
+            const EngineGuard guard(vci->handover());
             vci->collectives.emplace(vci->engine, vci->sender, vci->receiver, config);
             vci->receiver.match_apart(context_bits, CollectiveMatcher::queue_limit_for(
                                                         job_size, settings.coll_queue_factor));

@@ -44,6 +44,7 @@ ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& serv
                                const Job& job)
     : host(services), fabric(settings, job), zero_copy(fabric.cache(), fabric.adapter(), settings) {
     for (int index = 0; index < job.vcis; ++index) {
+        const EngineGuard guard(fabric.engine(index).handover());
         vcis.push_back(std::make_unique<ib_rma_vci>(*this, index, settings));
     }
 }

@@ -235,13 +235,14 @@
           (MPIR_Request* request, int partition, int* flag),                                      \
           (request, partition, flag))
 
-/* clang-format on */
+#define MPIDI_IB_RMA_NATIVE_ENTRIES(ENTRY)       \
+    MPIDI_IB_RMA_P2P_ENTRIES(ENTRY)              \
+    MPIDI_IB_RMA_RMA_ENTRIES(ENTRY)              \
+    MPIDI_IB_RMA_COLL_ENTRIES(ENTRY)             \
+    MPIDI_IB_RMA_NONBLOCKING_COLL_ENTRIES(ENTRY) \
+    MPIDI_IB_RMA_PARTITIONED_ENTRIES(ENTRY)
 
-#define MPIDI_IB_RMA_NATIVE_ENTRIES(ENTRY)                                        \
-    MPIDI_IB_RMA_P2P_ENTRIES(ENTRY)                                               \
-    MPIDI_IB_RMA_RMA_ENTRIES(ENTRY)                                               \
-    MPIDI_IB_RMA_COLL_ENTRIES(ENTRY) MPIDI_IB_RMA_NONBLOCKING_COLL_ENTRIES(ENTRY) \
-        MPIDI_IB_RMA_PARTITIONED_ENTRIES(ENTRY)
+/* clang-format on */
 
 #define MPIDI_IB_RMA_DECLARE(type, name, parameters, arguments) \
     __attribute__((visibility("hidden"))) type MPIDI_IB_RMA_##name parameters;

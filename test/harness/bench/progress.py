@@ -65,10 +65,11 @@ FAMILIES = [
            lambda own: f"{own['ns'] / 1e6:.1f} / {own['transfer_ns'] / 1e6:.1f}"),
     Family("computing/", "Overlap with computing for a fixed time / with a fixed amount of work.",
            lambda own: f"{percent(own['overlap'])} / {percent(own['overlap_of_work'])}"),
-    Family("wakeups/", "Wake-ups of the service thread for 1,000 operations, at the rank with more.",
+    Family("wakeups/", "Wake-ups of the service thread for 1,000 operations, at the rank with "
+           "more.",
            lambda own: f"{own['wakeups']:.2f}"),
-    Family("unmatched/", "Slowdown of 100 ms of work, with 16 receives posted that nothing matches.",
-           slowdown),
+    Family("unmatched/", "Slowdown of 100 ms of work, with 16 receives posted that nothing "
+           "matches.", slowdown),
     Family("stencil/", "A step of the stencil, in ms, with its halo exchanged before or during the "
            "interior.", lambda own: f"{own['ns'] / 1e6:.2f}"),
 ]

@@ -201,6 +201,7 @@ TEST_CASE("threads that come and go share their engines with the service thread"
     }
     FakeJob job(ranks, settings, vcis);
     std::vector<std::future<void>> threads;
+    threads.reserve(applications.size());
     for (Application& application : applications) {
         threads.push_back(std::async(std::launch::async, [&] { application.run(job); }));
     }

@@ -182,7 +182,8 @@ TEST_CASE("locks that conflict are never held at once, and all get in", "[rma]")
         Wish& wish = wishes[rank];
         for (int other = 0; other < 6 && holds(rank) && wish.exclusive; ++other) {
             const int target = wishes[other].target;
-            conflicts += other != rank && holds(other) && (target == IB_RMA_ALL_RANKS || target == wish.target);
+            conflicts += other != rank && holds(other) &&
+                         (target == IB_RMA_ALL_RANKS || target == wish.target);
         }
         if (scene.ranks[rank].is_waiting() || is_over(wish) || scene.words.random() % 8 != 0) {
             continue;
