@@ -41,8 +41,6 @@ typedef struct {
     void (*send_done)(void* request);
     /* Comes instead, if ib_rma_cancel_send has succeeded. A host that never asks leaves it null. */
     void (*send_cancelled)(void* request);
-    /* A posted receive can no longer be cancelled. Only those that do not end at once get this. */
-    void (*receive_matched)(ib_rma_receive* receive);
     void (*receive_done)(ib_rma_receive* receive, const ib_rma_status* status, size_t received);
 
     void (*am_sent)(void* request, int handler);

@@ -1,4 +1,4 @@
-/* Opening the adapter, finding peers and making progress. */
+/* Opening the core, finding peers and making progress. */
 #ifndef IB_RMA_PROCESS_H
 #define IB_RMA_PROCESS_H
 
@@ -10,6 +10,17 @@ typedef struct {
     uint32_t machine;
     uint32_t cores;
 } ib_rma_placement;
+
+typedef struct {
+    int rank, size;
+    int index_on_node, ranks_on_node;
+    int vcis;
+    int most_vcis_on_node;
+    /* ib_rma_node_bytes that the node's ranks share, zero at first and aligned to 4096. No rank may
+     * use a peer until all of them have opened. If null, the adapter reaches them too. */
+    void* node_memory;
+    bool needs_adapter; /* at once */
+} ib_rma_job;
 
 /* The launcher's barrier at the end of a job. */
 typedef struct {
@@ -33,9 +44,12 @@ enum { IB_RMA_NO_ADAPTER = -2, IB_RMA_MAX_VCIS = 64 };
 IB_RMA_FUNCTION void ib_rma_set_node_cache(void* memory, size_t size);
 /* Any usable port will do, whichever the settings name. */
 IB_RMA_FUNCTION ib_rma_readiness ib_rma_check_host(void);
-/* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if the host has none. */
-IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int ranks_on_node,
-                                int vcis, ib_rma_process** process);
+IB_RMA_FUNCTION size_t ib_rma_node_bytes(int ranks_on_node, int most_vcis);
+/* Uses the current settings. Returns IB_RMA_NO_ADAPTER, with a reason, if it needs one in vain. */
+IB_RMA_FUNCTION int ib_rma_open(const ib_rma_host* host, const ib_rma_job* job,
+                                ib_rma_process** process);
+/* For a job that did not need one at first. It uses all VCIs, and changes the address. */
+IB_RMA_FUNCTION int ib_rma_open_adapter(ib_rma_process* process);
 /* Drops whatever is still queued: the caller makes sure that no peer needs it. */
 IB_RMA_FUNCTION void ib_rma_close(ib_rma_process* process);
 
@@ -87,7 +101,8 @@ IB_RMA_FUNCTION int ib_rma_finish_sends(ib_rma_process* process,
 IB_RMA_FUNCTION int ib_rma_say_goodbye(ib_rma_process* process,
                                        bool (*concerns)(const ib_rma_address* address, int rank));
 
-/* Keeps memory registered until it is unpinned, if it can be pinned at all. */
+/* Keeps memory registered until it is unpinned, if it can be pinned at all. These need an adapter.
+ */
 IB_RMA_FUNCTION void ib_rma_pin(ib_rma_process* process, const void* address, size_t size);
 IB_RMA_FUNCTION void ib_rma_unpin(ib_rma_process* process, const void* address);
 

@@ -18,7 +18,7 @@
 
 enum { IB_RMA_ERROR = -1, IB_RMA_ANY_SOURCE = -2, IB_RMA_ANY_TAG = -1 };
 
-typedef struct ib_rma_process ib_rma_process;   /* the open adapter */
+typedef struct ib_rma_process ib_rma_process;   /* all of the core */
 typedef struct ib_rma_vci ib_rma_vci;           /* queues that one thread at a time drives */
 typedef struct ib_rma_endpoint ib_rma_endpoint; /* a VCI's endpoint to a VCI of some process */
 typedef struct ib_rma_layout ib_rma_layout;     /* where the bytes of a derived datatype lie */
@@ -45,6 +45,7 @@ IB_RMA_FUNCTION const char* ib_rma_error(void);
 IB_RMA_FUNCTION ib_rma_layout* ib_rma_layout_create(int64_t extent);
 IB_RMA_FUNCTION int ib_rma_layout_append(ib_rma_layout* layout, int64_t offset, size_t length);
 IB_RMA_FUNCTION int ib_rma_layout_finish(ib_rma_layout* layout);
+IB_RMA_FUNCTION void ib_rma_layout_hold(const ib_rma_layout* layout); /* until a further release */
 IB_RMA_FUNCTION void ib_rma_layout_release(const ib_rma_layout* layout);
 
 #endif

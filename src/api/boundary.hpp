@@ -15,9 +15,10 @@
 
 // NOLINTBEGIN(readability-identifier-naming): C names these
 struct ib_rma_vci {
-    ib_rma_vci(ib_rma_process& owner, int index, const ib_rma::Settings& settings);
+    ib_rma_vci(ib_rma_process& owner, int index);
 
     ib_rma::Handover& handover() const { return engine.own_handover(); }
+    bool has_rma_tasks() const { return rma && !rma->tasks.is_idle(); }
     bool has_collectives() const { return collectives && !collectives->is_idle(); }
 
     ib_rma::Fabric& fabric;
@@ -26,7 +27,7 @@ struct ib_rma_vci {
     ib_rma::Sender sender;
     ib_rma::Receiver receiver;
     ib_rma::ActiveMessages active_messages;
-    ib_rma::rma::Origin rma;
+    std::optional<ib_rma::rma::Origin> rma;  // once there is an adapter
     std::optional<ib_rma::coll::Scheduler> collectives;
 };
 
@@ -37,10 +38,13 @@ struct ib_rma_process {
     ib_rma_process& operator=(const ib_rma_process&) = delete;
     ~ib_rma_process() { fabric.shut_down(); }
 
+    // Follows the opening of the adapter.
+    void attach(const ib_rma::Settings& settings);
+
     ib_rma_host host;
     ib_rma::Fabric fabric;
     ib_rma::ZeroCopy zero_copy;
-    ib_rma::rma::Server rma_server{fabric};
+    std::unique_ptr<ib_rma::rma::Server> rma_server;
     std::vector<std::unique_ptr<ib_rma_vci>> vcis;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -51,8 +55,6 @@ namespace ib_rma {
 Settings& current_settings();
 // Adds a closing process's counters to those that are read from now on.
 void retire_counters(const Counters& counters);
-// Those of the collectives in a job on one node.
-void add_counters_without_adapter(Counters& total);
 void count_idle_yield();
 ib_rma_loss to_loss(const LostPeer& loss);
 

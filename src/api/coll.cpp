@@ -11,22 +11,11 @@ namespace {
 
 std::optional<Choice> choice;
 
-// For each VCI of a job without adapters.
-std::array<std::optional<coll::Scheduler>, IB_RMA_MAX_VCIS> own_schedulers;
-std::array<Counters, IB_RMA_MAX_VCIS> own_counters;
-
-// NOLINTBEGIN(bugprone-unchecked-optional-access): a request needs ib_rma_coll_open
 template <class Body>
-int with_scheduler(ib_rma_vci* vci, const ib_rma_coll_request& request, Body body) {
-    if (vci != nullptr) {
-        return guarded(*vci, int{IB_RMA_ERROR}, [&] { return body(*vci->collectives); });
-    }
-    return guarded<int>(IB_RMA_ERROR, [&] {
-        std::optional<coll::Scheduler>& scheduler = own_schedulers[request.vci];
-        return body(scheduler ? *scheduler : scheduler.emplace(own_counters[request.vci]));
-    });
+int with_scheduler(ib_rma_vci* vci, Body body) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a request needs ib_rma_coll_open
+    return guarded(*vci, int{IB_RMA_ERROR}, [&] { return body(*vci->collectives); });
 }
-// NOLINTEND(bugprone-unchecked-optional-access)
 
 uint32_t digest_of(const ib_rma_address* addresses, size_t index, size_t stride) {
     ProcessAddress address{};
@@ -36,12 +25,6 @@ uint32_t digest_of(const ib_rma_address* addresses, size_t index, size_t stride)
 
 }  // namespace
 
-void ib_rma::add_counters_without_adapter(Counters& total) {
-    for (const Counters& counters : own_counters) {
-        total += counters;
-    }
-}
-
 int ib_rma_coll_open(ib_rma_process* process, int job_size, uint32_t context_bits,
                      ib_rma_address* address) {
     return guarded([&] {
@@ -49,9 +32,6 @@ int ib_rma_coll_open(ib_rma_process* process, int job_size, uint32_t context_bit
         const uint32_t digest = choice.emplace(settings).digest();
         std::memcpy(to_pointer(address_of(address) + offsetof(ProcessAddress, coll_digest)),
                     &digest, sizeof(digest));
-        if (process == nullptr) {
-            return;
-        }
         const coll::Scheduler::Config config{
             .most_rings = static_cast<uint32_t>(settings.coll_slot_peers),
             .context_bits = context_bits,
@@ -81,9 +61,6 @@ int ib_rma_coll_agree(const ib_rma_address* addresses, int count, size_t stride)
 
 void ib_rma_coll_close() {
     choice.reset();
-    for (std::optional<coll::Scheduler>& scheduler : own_schedulers) {
-        scheduler.reset();
-    }
 }
 
 int ib_rma_coll_set_hint(ib_rma_coll_state* state, const char* key, const char* value) {
@@ -115,19 +92,18 @@ int ib_rma_coll_resume(ib_rma_vci* vci, ib_rma_coll_call* call, int step) {
 }
 
 int ib_rma_coll_prepare(ib_rma_vci* vci, ib_rma_coll_request* request) {
-    return with_scheduler(vci, *request, [&](coll::Scheduler& scheduler) {
+    return with_scheduler(vci, [&](coll::Scheduler& scheduler) {
         return scheduler.prepare(*request, choice.value());
     });
 }
 
 int ib_rma_coll_submit(ib_rma_vci* vci, ib_rma_coll_request* request) {
-    return with_scheduler(vci, *request, [&](coll::Scheduler& scheduler) {
+    return with_scheduler(vci, [&](coll::Scheduler& scheduler) {
         return scheduler.submit(*request, choice.value());
     });
 }
 
-int ib_rma_coll_resume_request(ib_rma_vci* vci, ib_rma_coll_request* request, int step) {
-    return with_scheduler(vci, *request, [&](coll::Scheduler& scheduler) {
-        return scheduler.resume(*request, step);
-    });
+int ib_rma_coll_resume_request(ib_rma_vci* vci, ib_rma_coll_request* request) {
+    return with_scheduler(vci,
+                          [&](coll::Scheduler& scheduler) { return scheduler.resume(*request); });
 }

@@ -16,14 +16,13 @@ ib_rma_loss ib_rma::to_loss(const LostPeer& loss) {
             loss.has_left};
 }
 
-ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index, const Settings& settings)
+ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index)
     : fabric(owner.fabric),
       engine(fabric.engine(index)),
       zero_copy(owner.zero_copy),
       sender(engine, owner.zero_copy, owner.host),
       receiver(engine, owner.zero_copy, owner.host),
-      active_messages(engine, owner.host),
-      rma(fabric, engine, owner.rma_server, owner.zero_copy, settings) {
+      active_messages(engine, owner.host) {
     Keepalive& keepalive = engine.keepalive();
     const ib_rma_host& host = owner.host;
     keepalive.on_lost = [&host, index](const LostPeer& lost) {
@@ -42,10 +41,22 @@ ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index, const Settings& setting
 
 ib_rma_process::ib_rma_process(const Settings& settings, const ib_rma_host& services,
                                const Job& job)
-    : host(services), fabric(settings, job), zero_copy(fabric.cache(), fabric.adapter(), settings) {
+    : host(services), fabric(settings, job), zero_copy(settings) {
     for (int index = 0; index < job.vcis; ++index) {
         const EngineGuard guard(fabric.engine(index).handover());
-        vcis.push_back(std::make_unique<ib_rma_vci>(*this, index, settings));
+        vcis.push_back(std::make_unique<ib_rma_vci>(*this, index));
+    }
+    if (fabric.has_adapter()) {
+        attach(settings);
+    }
+}
+
+void ib_rma_process::attach(const Settings& settings) {
+    zero_copy.attach(fabric.cache(), fabric.adapter());
+    rma_server = std::make_unique<rma::Server>(fabric);
+    for (const auto& vci : vcis) {
+        const EngineGuard guard(vci->handover());
+        vci->rma.emplace(fabric, vci->engine, *rma_server, zero_copy, settings);
     }
 }
 
@@ -65,23 +76,37 @@ ib_rma_readiness ib_rma_check_host() {
                : IB_RMA_HOST_CRAMPED;
 }
 
-int ib_rma_open(const ib_rma_host* host, int rank, int job_size, int ranks_on_node, int vcis,
-                ib_rma_process** process) {
+size_t ib_rma_node_bytes(int ranks_on_node, int most_vcis) {
+    return SharedMemory::bytes_for(ranks_on_node, most_vcis);
+}
+
+int ib_rma_open(const ib_rma_host* host, const ib_rma_job* job, ib_rma_process** process) {
     return guarded<int>(IB_RMA_ERROR, [&]() -> int {
-        if (vcis < 1 || vcis > IB_RMA_MAX_VCIS) {
-            fail(vcis, " VCIs are not supported: set MPIR_CVAR_CH4_NUM_VCIS from 1 to ",
+        if (job->vcis < 1 || job->vcis > IB_RMA_MAX_VCIS) {
+            fail(job->vcis, " VCIs are not supported: set MPIR_CVAR_CH4_NUM_VCIS from 1 to ",
                  int{IB_RMA_MAX_VCIS}, ".");
         }
         try {
-            *process = new ib_rma_process(
-                current_settings(), *host,
-                {.rank = rank, .size = job_size, .vcis = vcis, .ranks_on_node = ranks_on_node});
+            *process = new ib_rma_process(current_settings(), *host,
+                                          {.rank = job->rank,
+                                           .size = job->size,
+                                           .vcis = job->vcis,
+                                           .ranks_on_node = job->ranks_on_node,
+                                           .index_on_node = job->index_on_node,
+                                           .most_vcis_on_node = job->most_vcis_on_node,
+                                           .node_memory = job->node_memory,
+                                           .needs_adapter = job->needs_adapter});
         } catch (const NoAdapter&) {
             record_error();
             return IB_RMA_NO_ADAPTER;
         }
         return 0;
     });
+}
+
+int ib_rma_open_adapter(ib_rma_process* process) {
+    return guarded(
+        [&] { process->fabric.open_adapter([&] { process->attach(current_settings()); }); });
 }
 
 void ib_rma_close(ib_rma_process* process) {
@@ -117,7 +142,9 @@ namespace {
     const EngineGuard guard(vci->handover());
     const int result = guarded<int>(IB_RMA_ERROR, [&] {
         const bool is_busy = vci->fabric.poll(vci->engine);
-        vci->rma.tasks.progress();
+        if (vci->rma) {
+            vci->rma->tasks.progress();
+        }
         const bool has_moved = vci->has_collectives() && vci->collectives->progress();
         return is_busy || has_moved ? 1 : 0;
     });
@@ -128,9 +155,9 @@ namespace {
 
 // Most polls find nothing, and then save no register.
 [[gnu::always_inline]] inline int poll_once(ib_rma_vci* vci, const int* pending) {
-    if (const TentativeGuard guard(vci->handover());
-        guard.has_engine() && vci->rma.tasks.is_idle() && !vci->has_collectives() &&
-        vci->engine.skip_idle_poll()) {
+    if (const TentativeGuard guard(vci->handover()); guard.has_engine() && !vci->has_rma_tasks() &&
+                                                     !vci->has_collectives() &&
+                                                     vci->engine.skip_idle_poll()) {
         return 0;
     }
     return poll_all_layers(vci, pending);

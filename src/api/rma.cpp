@@ -108,7 +108,8 @@ int ib_rma_window_create(ib_rma_vci* vci, const ib_rma_window_spec* spec,
                          const ib_rma_window_host* host, ib_rma_window** window,
                          ib_rma_descriptors* descriptors) {
     return guarded<int>(*vci, IB_RMA_ERROR, [&] {
-        Window& created = vci->rma.create_window(*spec, *host);
+        // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a native window needs an adapter
+        Window& created = vci->rma->create_window(*spec, *host);
         *window = handle_of(created);
         *descriptors = created.descriptors();
         return start(created, &Window::describe);

@@ -16,7 +16,6 @@ Counters read_counters(ib_rma_process* process) {
     if (process != nullptr) {
         total += process->fabric.counters();
     }
-    add_counters_without_adapter(total);
     total.idle_yields = idle_yields.load(std::memory_order_relaxed);
     return total;
 }
@@ -130,11 +129,12 @@ void ib_rma_counters_report(ib_rma_process* process, int rank) {
                 lines += concat("ib-rma: rank ", rank, ": ", name, " ", value, "\n");
             }
         }
-        if (process != nullptr) {
+        const bool has_adapter = process != nullptr && process->fabric.has_adapter();
+        if (has_adapter) {
             lines += concat("ib-rma: rank ", rank, ": transport ", process->fabric.transport_name(),
                             "\n");
         }
-        if (process != nullptr && !process->fabric.cache().caching()) {
+        if (has_adapter && !process->fabric.cache().caching()) {
             lines += concat("ib-rma: rank ", rank, ": no registration is cached: ",
                             process->fabric.cache().why_not_caching(), "\n");
         }

@@ -53,6 +53,10 @@ int ib_rma_layout_finish(ib_rma_layout* layout) {
     return guarded([&] { layout_of(layout).finish(); });
 }
 
+void ib_rma_layout_hold(const ib_rma_layout* layout) {
+    intrusive_ptr_add_ref(reinterpret_cast<const Layout*>(layout));
+}
+
 void ib_rma_layout_release(const ib_rma_layout* layout) {
     intrusive_ptr_release(reinterpret_cast<const Layout*>(layout));
 }

@@ -6,8 +6,8 @@
 // variable MPIR_CVAR_CH4_IB_RMA_<COLLECTIVE>_ALGORITHM does it for the whole job. Each call adds 1
 // to the counter ib_rma_coll_<collective>_<algorithm> of the algorithm that really ran.
 //
-// Where ranks share a node, MPICH runs most blocking barriers, broadcasts and reductions in stages,
-// and only the stage among the nodes' first ranks comes here: `ranks` is then the number of nodes.
+// Where ranks share nodes, a barrier, broadcast or reduction runs `by_node`. Any other algorithm
+// that is forced or tuned is then that of its stage among the nodes, and `ranks` is their number.
 #pragma once
 
 #include <algorithm>
@@ -21,13 +21,28 @@
 
 namespace ib_rma {
 
-// A call's size in bytes is 0 for a barrier; the whole buffer for bcast, reduce and allreduce; what
-// one rank contributes for allgather; and what one rank sends to one other for alltoall.
-enum class Collective : uint8_t { kBarrier, kBcast, kReduce, kAllreduce, kAllgather, kAlltoall };
+// A call's size in bytes is 0 for a barrier, and the whole buffer for bcast, reduce, allreduce and
+// scan. For the others it is one block, or their mean: what one rank contributes or gets, and for
+// alltoall what one rank sends to one other.
+enum class Collective : uint8_t {
+    kBarrier,
+    kBcast,
+    kReduce,
+    kAllreduce,
+    kAllgather,
+    kAlltoall,
+    kGather,
+    kScatter,
+    kAllgatherv,
+    kReduceScatter,
+    kScan,
+};
 
-inline constexpr std::array kCollectives{Collective::kBarrier,   Collective::kBcast,
-                                         Collective::kReduce,    Collective::kAllreduce,
-                                         Collective::kAllgather, Collective::kAlltoall};
+inline constexpr std::array kCollectives{
+    Collective::kBarrier,       Collective::kBcast,     Collective::kReduce,
+    Collective::kAllreduce,     Collective::kAllgather, Collective::kAlltoall,
+    Collective::kGather,        Collective::kScatter,   Collective::kAllgatherv,
+    Collective::kReduceScatter, Collective::kScan};
 
 enum class Algorithm : uint8_t {
     kMpich,  // whatever MPICH would choose
@@ -41,33 +56,42 @@ enum class Algorithm : uint8_t {
     kBruck,
     kScattered,  // all sends and receives at once
     kPairwise,
-    // Small messages, by dissemination (barrier), down a k-nomial tree (bcast), up a binomial one
-    // (reduce), by recursive doubling (allreduce), by Bruck's (allgather), and to every other rank
-    // (alltoall). "Slots" is the settings' word for SmallMessages.
+    // The collective's pattern for short data, with SmallMessages, for which "slots" is the
+    // settings' word.
     kSlots,
     kSlotsBruck,
     kKnomial,         // of radix kKnomialRadix
     kPipelinedTree,   // pieces of kPipelinePiece bytes down a binary tree
     kPipelinedChain,  // and down a chain
+    kHalving,
+    kByNode,
 };
+
+constexpr bool is_small(Algorithm algorithm) {
+    return algorithm == Algorithm::kSlots || algorithm == Algorithm::kSlotsBruck;
+}
 
 inline constexpr size_t kSlotPayload = 2040;  // the largest small message
 inline constexpr int kMostDirectRanks = 16;   // for which alltoall writes to every rank
 inline constexpr size_t kLongestShortBlock = size_t{8} << 10;
+// That a leader of an alltoall by node may have to hold, twice.
+inline constexpr size_t kMostLeadersBytes = size_t{4} << 20;
 inline constexpr int kKnomialRadix = 4;
 inline constexpr size_t kPipelinePiece = size_t{128} << 10;
 
 constexpr std::string_view name_of(Collective collective) {
     constexpr std::array<std::string_view, kCollectives.size()> kNames{
-        "barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall"};
+        "barrier", "bcast",   "reduce",     "allreduce",      "allgather", "alltoall",
+        "gather",  "scatter", "allgatherv", "reduce_scatter", "scan"};
     return kNames[static_cast<size_t>(collective)];
 }
 
-inline constexpr std::array<std::string_view, 16> kAlgorithmNames{
+inline constexpr std::array<std::string_view, 18> kAlgorithmNames{
     "mpich",        "dissemination", "binomial",           "scatter_doubling",
     "scatter_ring", "rabenseifner",  "recursive_doubling", "ring",
     "bruck",        "scattered",     "pairwise",           "slots",
-    "slots_bruck",  "knomial",       "pipelined_tree",     "pipelined_chain"};
+    "slots_bruck",  "knomial",       "pipelined_tree",     "pipelined_chain",
+    "halving",      "by_node"};
 
 constexpr std::string_view name_of(Algorithm algorithm) {
     return kAlgorithmNames[static_cast<size_t>(algorithm)];
@@ -75,15 +99,23 @@ constexpr std::string_view name_of(Algorithm algorithm) {
 
 namespace algorithm_lists {
 using enum Algorithm;
-inline constexpr std::array kBarrier{kMpich, kSlots, kDissemination};
-inline constexpr std::array kBcast{kMpich,         kSlots,          kBinomial,        kKnomial,
-                                   kPipelinedTree, kPipelinedChain, kScatterDoubling, kScatterRing};
-inline constexpr std::array kReduce{kMpich, kSlots, kBinomial, kRabenseifner, kRing};
-inline constexpr std::array kAllreduce{kMpich, kSlots, kRecursiveDoubling, kRabenseifner, kRing};
-inline constexpr std::array kAllgather{kMpich, kSlots, kBruck, kRecursiveDoubling, kRing};
-inline constexpr std::array kAlltoall{kMpich, kSlots, kSlotsBruck, kBruck, kScattered, kPairwise};
+inline constexpr std::array kBarrier{kMpich, kSlots, kDissemination, kByNode};
+inline constexpr std::array kBcast{kMpich,           kSlots,         kBinomial,
+                                   kKnomial,         kPipelinedTree, kPipelinedChain,
+                                   kScatterDoubling, kScatterRing,   kByNode};
+inline constexpr std::array kReduce{kMpich, kSlots, kBinomial, kRabenseifner, kRing, kByNode};
+inline constexpr std::array kAllreduce{kMpich,        kSlots, kRecursiveDoubling,
+                                       kRabenseifner, kRing,  kByNode};
+inline constexpr std::array kAllgather{kMpich, kSlots, kBruck, kRecursiveDoubling, kRing, kByNode};
+inline constexpr std::array kAlltoall{kMpich,     kSlots,    kSlotsBruck, kBruck,
+                                      kScattered, kPairwise, kByNode};
+inline constexpr std::array kGather{kMpich, kSlots, kBinomial, kScattered};
+inline constexpr std::array kAllgatherv{kMpich, kSlots, kBruck, kRing};
+inline constexpr std::array kReduceScatter{kMpich, kSlots, kHalving, kPairwise};
+inline constexpr std::array kScan{kMpich, kSlots, kRecursiveDoubling};
 inline constexpr std::array<std::span<const Algorithm>, kCollectives.size()> kAll{
-    kBarrier, kBcast, kReduce, kAllreduce, kAllgather, kAlltoall};
+    kBarrier, kBcast,  kReduce,     kAllreduce,     kAllgather, kAlltoall,
+    kGather,  kGather, kAllgatherv, kReduceScatter, kScan};
 }  // namespace algorithm_lists
 
 constexpr std::span<const Algorithm> algorithms_of(Collective collective) {
@@ -116,6 +148,13 @@ struct CallShape {
     size_t element_size = 1;
     bool in_place = false;  // of an alltoall
     bool has_gaps = false;  // the type of a reduction that can be split
+    bool commutes = true;   // a reduction
+    // Where some nodes, but not just one, have several of the ranks.
+    int nodes = 0;
+    int most_on_node = 1;
+    int fewest_on_node = 1;
+    bool is_in_node_order = true;
+    size_t longest_block = 0;  // of an allgatherv
 };
 
 // `algorithm` must be one of the collective's.
@@ -129,23 +168,43 @@ constexpr bool applies(Collective collective, Algorithm algorithm, const CallSha
     };
     switch (algorithm) {
         case Algorithm::kSlots:
-            if (collective == Collective::kAlltoall && call.ranks > kMostDirectRanks) {
-                return false;
+            switch (collective) {
+                case Collective::kAlltoall:
+                    return call.ranks <= kMostDirectRanks && call.bytes <= kSlotPayload;
+                case Collective::kAllgather:
+                case Collective::kGather:
+                case Collective::kScatter:
+                    return half_fits_slot();
+                case Collective::kAllgatherv:
+                case Collective::kReduceScatter:
+                    return call.bytes <= kSlotPayload / ranks && call.commutes;
+                default:
+                    return call.bytes <= kSlotPayload;
             }
-            return collective == Collective::kAllgather ? half_fits_slot()
-                                                        : call.bytes <= kSlotPayload;
+        case Algorithm::kByNode:
+            if (call.nodes != 0 && collective == Collective::kAlltoall) {
+                const size_t most = call.most_on_node;
+                const size_t nodes_each = (call.nodes - 1) / call.fewest_on_node + 1;
+                return call.bytes <= kMostLeadersBytes / (most * most * nodes_each);
+            }
+            return call.nodes != 0 && (call.commutes || call.is_in_node_order);
+        case Algorithm::kHalving:
+        case Algorithm::kPairwise:
+            return call.commutes;
         case Algorithm::kSlotsBruck:
             return half_fits_slot();
         case Algorithm::kScatterDoubling:
             return std::has_single_bit(ranks);
         case Algorithm::kRecursiveDoubling:
-            return collective == Collective::kAllreduce || std::has_single_bit(ranks);
+            return collective != Collective::kAllgather || std::has_single_bit(ranks);
         case Algorithm::kRabenseifner:
             return splits();
         case Algorithm::kRing:
-            return collective == Collective::kAllgather || (splits() && !call.has_gaps);
+            return collective == Collective::kAllgather || collective == Collective::kAllgatherv ||
+                   (splits() && !call.has_gaps);
         case Algorithm::kScattered:
-            return !call.in_place;  // which would take a copy of the whole buffer
+            // In place, an alltoall would take a copy of the whole buffer.
+            return collective != Collective::kAlltoall || !call.in_place;
         default:
             return true;
     }
@@ -177,7 +236,15 @@ constexpr Algorithm fallback_for(Collective collective, const CallShape& call) {
         case Collective::kAllreduce:
             return first_of(kRabenseifner, kRecursiveDoubling);
         case Collective::kAllgather:
+        case Collective::kAllgatherv:
             return call.bytes <= kLongestShortBlock ? kBruck : kRing;
+        case Collective::kGather:
+        case Collective::kScatter:
+            return call.bytes <= kLongestShortBlock ? kBinomial : kScattered;
+        case Collective::kReduceScatter:
+            return first_of(call.bytes <= kLongestShortBlock ? kHalving : kPairwise, kMpich);
+        case Collective::kScan:
+            return kRecursiveDoubling;
         default:
             return call.bytes <= kLongestShortBlock ? first_of(kScattered, kPairwise) : kPairwise;
     }

@@ -12,8 +12,8 @@ public:
     Shares(const Team& team, Bytes data)
         : team_(team), data_(data), size_((data.size() + team.size() - 1) / team.size()) {}
 
-    int64_t place() const { return team_.neighbour(-team_.call().root); }
-    int rank_at(int64_t place) const { return team_.rank_from(team_.call().root, place); }
+    int64_t place() const { return team_.neighbour(-team_.root()); }
+    int rank_at(int64_t place) const { return team_.rank_from(team_.root(), place); }
     // The places from this one on that are its subtree, where the ranks do not end before.
     int64_t subtree(int64_t place) const {
         return place != 0 ? place & -place : std::bit_ceil<uint32_t>(team_.size());
@@ -92,7 +92,7 @@ Schedule dissemination_barrier(Team& team) {
 
 template <int Radix>
 Schedule knomial_bcast(Team& team) {
-    const int place = team.neighbour(-team.call().root);
+    const int place = team.neighbour(-team.root());
     const Packed packed(team, team.output());
 
     // The lowest digit of `place` that is not 0 leads to the parent, and those below to children.
@@ -123,7 +123,7 @@ template Schedule knomial_bcast<kKnomialRadix>(Team& team);
 
 Schedule pipelined_bcast(Team& team, int fan_out) {
     constexpr int kPiecesInFlight = 4;
-    const int root = team.call().root;
+    const int root = team.root();
     const int64_t place = team.neighbour(-root);
     const Packed packed(team, team.output());
     if (place == 0) {

@@ -22,8 +22,13 @@ public:
     uint32_t digest() const;
     void leave_all_to_mpich() { is_enabled_ = false; }
 
-    Algorithm choose(Collective collective, const CallShape& shape, const ib_rma_coll_state& state,
-                     Counters& counters) const;
+    bool is_enabled() const { return is_enabled_; }
+    // Also notes in the call what is forced, for its stages.
+    Algorithm choose(ib_rma_coll_call& call, const CallShape& shape, Counters& counters) const;
+    // For the stages of `by_node`. The first counts it, too.
+    Algorithm among_nodes(Collective collective, const CallShape& shape,
+                          const ib_rma_coll_call& call, Counters& counters) const;
+    Algorithm within_node(Collective collective, const CallShape& shape) const;
     void count(Collective collective, Algorithm algorithm, Counters& counters) const {
         ++(counters.*calls_[static_cast<size_t>(collective)][static_cast<size_t>(algorithm)]);
     }
@@ -32,7 +37,7 @@ public:
     static void set_hint(ib_rma_coll_state& state, std::string_view key, std::string_view value);
 
 private:
-    Algorithm decide(Collective collective, const CallShape& shape, int forced,
+    Algorithm decide(Collective collective, const CallShape& shape, int forced, bool on_one_node,
                      Counters& counters) const;
 
     Selector selector_;

@@ -1,50 +1,13 @@
 #include <algorithm>
 
-#include "coll/packed.hpp"
+#include "coll/blocks.hpp"
 #include "coll/patterns.hpp"
 
 namespace ib_rma::coll {
 namespace {
 
-// An erroneous program may give an input that does not fit its output.
-Step pack_checked(Team& team, const Buffer& input, Bytes packed) {
-    if (input.size != packed.size()) [[unlikely]] {
-        ib_rma_coll_check_size(&team.call(), input.size, packed.size());
-        std::ranges::fill(packed, std::byte{});
-    }
-    return team.pack(input.first(packed.size()), packed);
-}
-
-// One rank's block of a buffer that has one for each. It consists of whole elements.
-Buffer block_of(const Team& team, const Buffer& all, int rank) {
-    const size_t size = all.size / team.size();
-    const uintptr_t extent =
-        all.layout != nullptr ? size / all.layout->size() * all.layout->extent() : size;
-    return {all.address + rank * extent, size, all.layout};
-}
-
-void copy(ConstBytes from, Bytes to) {
-    copy_bytes(to.data(), from.data(), from.size());
-}
-
-// Equal blocks, one for each rank.
-class Blocks {
-public:
-    Blocks(Bytes all, int count) : all_(all), size_(all.size() / count) {}
-
-    Bytes all() const { return all_; }
-    Bytes run(int64_t first, int64_t count) const {
-        return all_.subspan(first * size_, count * size_);
-    }
-    Bytes operator[](int64_t index) const { return run(index, 1); }
-
-private:
-    Bytes all_;
-    size_t size_;
-};
-
 [[gnu::always_inline]] inline Step load_own_block(Team& team, Bytes packed) {
-    if (!team.call().in_place) {
+    if (!team.in_place()) {
         return pack_checked(team, team.input(), packed);
     }
     const Buffer own = block_of(team, team.output(), team.rank());
@@ -54,8 +17,7 @@ private:
 // The first round of an allgather. It sends from the input if it can, and copies meanwhile.
 Schedule pass_on_own_block(Team& team, int to, Bytes own, int from, Bytes incoming) {
     const Buffer& input = team.input();
-    const bool is_plain =
-        !team.call().in_place && input.layout == nullptr && input.size == own.size();
+    const bool is_plain = !team.in_place() && input.layout == nullptr && input.size == own.size();
     co_await team.start_receive(from, incoming);
     if (is_plain) {
         co_await team.start_send(to, bytes_of(input));
@@ -112,7 +74,7 @@ Schedule bruck_alltoall(Team& team) {
 Schedule direct_alltoall(Team& team) {
     const Buffer& input = team.input();
     const size_t size = team.output().size;
-    const bool needs_copy = team.call().in_place || input.layout != nullptr || input.size != size;
+    const bool needs_copy = team.in_place() || input.layout != nullptr || input.size != size;
     const Blocks outgoing(needs_copy ? team.scratch(size) : bytes_of(input), team.size());
     if (needs_copy) {
         co_await pack_checked(team, input, outgoing.all());
@@ -138,7 +100,7 @@ Schedule direct_alltoall(Team& team) {
 Schedule pairwise_alltoall(Team& team) {
     const Buffer& input = team.input();
     const Buffer& output = team.output();
-    const bool in_place = team.call().in_place;
+    const bool in_place = team.in_place();
     const size_t size = output.size / team.size();
     const bool packs = in_place || input.layout != nullptr || input.size != output.size;
     const bool unpacks = output.layout != nullptr;

@@ -75,7 +75,7 @@ private:
 };
 
 // Leaves this rank's last part of `result` reduced, unless it sits out.
-Schedule halving_reduce_scatter(Team& team, const Halving& halving, Bytes result) {
+Schedule reduce_by_halving(Team& team, const Halving& halving, Bytes result) {
     const bool has_gaps = team.input().layout != nullptr;
     if (has_gaps) {
         co_await team.pack(team.input(), result);
@@ -110,8 +110,8 @@ Schedule halving_reduce_scatter(Team& team, const Halving& halving, Bytes result
 }  // namespace
 
 Schedule binomial_reduce(Team& team) {
-    const int root = team.call().root;
-    const bool commutative = team.call().commutative;
+    const int root = team.root();
+    const bool commutative = !team.call().is_ordered;
     const int top = commutative ? root : 0;
     const int place = team.neighbour(-top);
     PartialResult sum(team, team.rank() == root ? &team.output() : nullptr);
@@ -171,9 +171,35 @@ Schedule recursive_doubling_allreduce(Team& team) {
     co_await sum.store();
 }
 
+// After the round of a distance, each rank has the sum of twice as many up to itself.
+Schedule recursive_doubling_scan(Team& team) {
+    const bool is_exclusive = team.call().is_exclusive;
+    const int rank = team.rank();
+    PartialResult sum(team, is_exclusive ? nullptr : &team.output());
+    const Buffer output = is_exclusive && rank != 0 ? team.output() : Buffer();
+    const Packed before(team, output);
+    co_await sum.load();
+    for (int64_t distance = 1; distance < team.size(); distance *= 2) {
+        const int to = rank + distance < team.size() ? team.neighbour(distance) : Team::kNobody;
+        const int from = distance <= rank ? team.neighbour(-distance) : Team::kNobody;
+        const Bytes term = sum.term(Side::kLeft);
+        co_await team.exchange(to, sum.value(), from, term);
+        if (from != Team::kNobody && (!is_exclusive || rank + 2 * distance < team.size())) {
+            co_await sum.combine(Side::kLeft);
+        }
+        if (from != Team::kNobody && is_exclusive) {
+            const Step step = distance == 1 ? team.copy(term, before.bytes())
+                                            : team.combine(term, before.bytes());
+            co_await step;
+        }
+    }
+    const Step step = is_exclusive ? before.store() : sum.store();
+    co_await step;
+}
+
 Schedule ring_reduce(Team& team) {
     constexpr int kSharesAtOnce = 8;
-    const int root = team.call().root;
+    const int root = team.root();
     const Bytes result =
         team.rank() == root ? bytes_of(team.output()) : team.scratch(team.input().size);
     co_await ring_reduce_scatter(team, result);
@@ -199,11 +225,11 @@ Schedule ring_allreduce(Team& team) {
 }
 
 Schedule rabenseifner_reduce(Team& team) {
-    const int root = team.call().root;
+    const int root = team.root();
     const Halving halving(team, root);
     const bool is_direct = team.rank() == root && team.output().layout == nullptr;
     const Bytes result = is_direct ? bytes_of(team.output()) : team.scratch(team.input().size);
-    co_await halving_reduce_scatter(team, halving, result);
+    co_await reduce_by_halving(team, halving, result);
 
     const int place = halving.place();
     for (int bit = halving.places() / 2; bit != 0 && !halving.sits_out(); bit /= 2) {
@@ -223,7 +249,7 @@ Schedule rabenseifner_allreduce(Team& team) {
     const Halving halving(team, Team::kNobody);
     const Packed packed(team, team.output());
     const Bytes result = packed.bytes();
-    co_await halving_reduce_scatter(team, halving, result);
+    co_await reduce_by_halving(team, halving, result);
 
     const int place = halving.place();
     for (int bit = halving.places() / 2; bit != 0 && !halving.sits_out(); bit /= 2) {

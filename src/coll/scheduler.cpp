@@ -1,5 +1,7 @@
 #include "coll/scheduler.hpp"
 
+#include <numeric>
+
 #include "coll/patterns.hpp"
 #include "p2p/stream.hpp"
 
@@ -7,17 +9,13 @@ namespace ib_rma::coll {
 namespace {
 
 static_assert(kCollectives.size() == IB_RMA_COLLECTIVES &&
-              static_cast<int>(Collective::kAlltoall) == IB_RMA_ALLTOALL);
+              static_cast<int>(Collective::kScan) == IB_RMA_SCAN);
 static_assert(Scheduler::kWindow == 8 * sizeof(ib_rma_coll_state::places_taken));
 static_assert(kMostDirectRanks * kSlotPayload <= Team::kSlice);
 
-using Pattern = Schedule (*)(Team&);
-
-// A broadcast or a reduce lets some ranks run ahead. A full ring holds them back, but messages that
-// are set aside would pile up without end, so this much is followed by a barrier.
+// A call with a root, or a scan, lets some ranks run ahead. A full ring holds them back, but
+// messages that are set aside would pile up without end, so this much is followed by a barrier.
 constexpr int kMostBytesAhead = 512 << 10;
-// The same for non-blocking calls by the host's messages, whose queues are plain lists.
-constexpr uint32_t kMostCallsAhead = 256;
 
 constexpr size_t kLargestKeptBlock = size_t{4} << 20;
 constexpr size_t kMostIdleBytes = size_t{16} << 20;
@@ -29,24 +27,16 @@ Schedule with_barrier(Team& team, Pattern pattern) {
     co_await dissemination_barrier(team);
 }
 
-bool has_root(Collective collective) {
-    return collective == Collective::kBcast || collective == Collective::kReduce;
+bool lets_ranks_run_ahead(Collective collective) {
+    using enum Collective;
+    return collective == kBcast || collective == kReduce || collective == kGather ||
+           collective == kScatter || collective == kScan;
 }
 
-Pattern small_pattern(Collective collective, Algorithm algorithm) {
-    static constexpr std::array<Pattern, kCollectives.size()> kPatterns{
-        dissemination_barrier, knomial_bcast<kKnomialRadix>,
-        binomial_reduce,       recursive_doubling_allreduce,
-        bruck_allgather,       direct_alltoall};
-    return algorithm == Algorithm::kSlots ? kPatterns[static_cast<size_t>(collective)]
-                                          : bruck_alltoall;
-}
-
-void start_small(Team& team, Collective collective, Algorithm algorithm, size_t bytes) {
-    const Pattern pattern = small_pattern(collective, algorithm);
+void start_small(Team& team, Collective collective, Pattern pattern, size_t bytes) {
     const size_t length = sizeof(CollectiveFrame) + round_up(bytes, kFrameAlignment);
     int& ahead = team.call().state->bytes_ahead;
-    ahead = has_root(collective) ? ahead + static_cast<int>(length) : 0;
+    ahead = lets_ranks_run_ahead(collective) ? ahead + static_cast<int>(length) : 0;
     if (ahead >= kMostBytesAhead) [[unlikely]] {
         ahead = 0;
         with_barrier(team, pattern);
@@ -55,76 +45,63 @@ void start_small(Team& team, Collective collective, Algorithm algorithm, size_t 
     }
 }
 
-// Of any algorithm but `mpich`.
-[[gnu::noinline]] Pattern pattern_of(Collective collective, Algorithm algorithm) {
-    const bool is_allgather = collective == Collective::kAllgather;
-    const bool is_reduce = collective == Collective::kReduce;
-    switch (algorithm) {
-        case Algorithm::kDissemination:
-            return dissemination_barrier;
-        case Algorithm::kBinomial:
-            return is_reduce ? binomial_reduce : knomial_bcast<2>;
-        case Algorithm::kKnomial:
-            return knomial_bcast<kKnomialRadix>;
-        case Algorithm::kPipelinedTree:
-            return [](Team& team) { return pipelined_bcast(team, 2); };
-        case Algorithm::kPipelinedChain:
-            return [](Team& team) { return pipelined_bcast(team, 1); };
-        case Algorithm::kScatterDoubling:
-            return scatter_doubling_bcast;
-        case Algorithm::kScatterRing:
-            return scatter_ring_bcast;
-        case Algorithm::kRabenseifner:
-            return is_reduce ? rabenseifner_reduce : rabenseifner_allreduce;
-        case Algorithm::kRecursiveDoubling:
-            return is_allgather ? recursive_doubling_allgather : recursive_doubling_allreduce;
-        case Algorithm::kRing:
-            return is_allgather ? ring_allgather : is_reduce ? ring_reduce : ring_allreduce;
-        case Algorithm::kBruck:
-            return is_allgather ? bruck_allgather : bruck_alltoall;
-        case Algorithm::kScattered:
-            return direct_alltoall;
-        case Algorithm::kPairwise:
-            return pairwise_alltoall;
-        default:
-            return small_pattern(collective, algorithm);
-    }
-}
-
 const ib_rma_buffer& input_of(const ib_rma_coll_call& call) {
-    return call.in_place ? call.output : call.input;
+    return call.in_place && call.collective != IB_RMA_SCATTER ? call.output : call.input;
 }
 
 Collective collective_of(const ib_rma_coll_call& call) {
     return static_cast<Collective>(call.collective);
 }
 
+[[gnu::always_inline]] inline size_t size_of(const ib_rma_coll_call& call) {
+    const auto mean = [&](size_t all) { return (all + call.ranks - 1) / call.ranks; };
+    switch (call.collective) {
+        case IB_RMA_REDUCE:
+        case IB_RMA_SCAN:
+            return input_of(call).size;
+        case IB_RMA_ALLGATHER:
+        case IB_RMA_ALLTOALL:
+            return mean(call.output.size);
+        case IB_RMA_GATHER:
+            return call.rank == call.root ? mean(call.output.size) : call.input.size;
+        case IB_RMA_SCATTER:
+            return call.rank == call.root ? mean(call.input.size) : call.output.size;
+        case IB_RMA_REDUCE_SCATTER:
+            return mean(input_of(call).size);
+        case IB_RMA_ALLGATHERV:
+            return mean(std::accumulate(
+                call.receives, call.receives + call.ranks, size_t{0},
+                [](size_t sum, const ib_rma_coll_block& each) { return sum + each.buffer.size; }));
+        default:
+            return call.output.size;
+    }
+}
+
 [[gnu::always_inline]] inline CallShape shape_of(const ib_rma_coll_call& call) {
-    const Collective collective = collective_of(call);
-    size_t bytes = collective == Collective::kReduce ? input_of(call).size : call.output.size;
-    if (collective == Collective::kAllgather || collective == Collective::kAlltoall) {
-        bytes /= call.ranks;
+    const ib_rma_node_map& nodes = call.state->nodes;
+    CallShape shape{.ranks = call.ranks,
+                    .bytes = size_of(call),
+                    .element_size = call.element_size,
+                    .in_place = call.in_place,
+                    .has_gaps = input_of(call).layout != nullptr,
+                    .commutes = !call.is_ordered};
+    for (int rank = 0; call.collective == IB_RMA_ALLGATHERV && rank < call.ranks; ++rank) {
+        shape.longest_block = std::max(shape.longest_block, call.receives[rank].buffer.size);
     }
-    return {.ranks = call.ranks,
-            .bytes = bytes,
-            .element_size = call.element_size,
-            .in_place = call.in_place,
-            .has_gaps = input_of(call).layout != nullptr};
+    if (nodes.starts != nullptr) {
+        shape.nodes = nodes.count;
+        shape.most_on_node = nodes.most_ranks;
+        shape.fewest_on_node = nodes.fewest_ranks;
+        shape.is_in_node_order = nodes.ranks == nullptr;
+    }
+    return shape;
 }
 
-bool uses_adapter(const ib_rma_coll_request& request) {
-    return request.call->state->map.addresses != nullptr;
-}
-
-void begin_schedule(Team& team, const ib_rma_coll_request& request) {
-    const Collective collective = collective_of(team.call());
-    const Pattern pattern = pattern_of(collective, static_cast<Algorithm>(request.algorithm));
-    if (has_root(collective) && !request.is_persistent && !uses_adapter(request) &&
-        (request.sequence + 1) % kMostCallsAhead == 0) {
-        with_barrier(team, pattern);
-    } else {
-        pattern(team);
-    }
+Pattern pattern_of(const ib_rma_coll_request& request) {
+    return request.call->collective == IB_RMA_BLOCKS
+               ? exchange_blocks
+               : coll::pattern_of(collective_of(*request.call),
+                                  static_cast<Algorithm>(request.algorithm));
 }
 
 uint64_t place_of(const ib_rma_coll_request& request) {
@@ -135,9 +112,9 @@ uint64_t place_of(const ib_rma_coll_request& request) {
 
 Scheduler::Scheduler(Engine& engine, Sender& sender, Receiver& receiver, const Config& config)
     : counters_(engine.counters()),
-      engine_(&engine),
-      small_(std::in_place, engine, config.most_rings),
-      tagged_(std::in_place, engine, sender, receiver, config.context_bits, config.failure_bits) {
+      engine_(engine),
+      small_(engine, config.most_rings),
+      tagged_(engine, sender, receiver, config.context_bits, config.failure_bits) {
     engine.on_progress = [this] { return progress(); };
     engine.keepalive().on_review.emplace_back([this] { watch_sources(nullptr); });
     engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) { watch_sources(&broken); });
@@ -146,9 +123,7 @@ Scheduler::Scheduler(Engine& engine, Sender& sender, Receiver& receiver, const C
 Scheduler::~Scheduler() {
     for (Teams* list : {&blocking_, &requested_, &idle_}) {
         list->clear_and_dispose([this](Team* team) {
-            if (tagged_) {
-                tagged_->abandon(team->in_flight_);
-            }
+            tagged_.abandon(team->in_flight_);
             delete team;
         });
     }
@@ -157,21 +132,32 @@ Scheduler::~Scheduler() {
 void Scheduler::watch_sources(const Endpoint* only) const {
     for (const Teams* list : {&blocking_, &requested_}) {
         for (const Team& team : *list) {
-            team.tagged_->watch_sources(team.in_flight_, only);
+            tagged_.watch_sources(team.in_flight_, only);
         }
     }
 }
 
 // ---- Teams
 
-[[gnu::always_inline]] inline Team& Scheduler::idle_team() {
+[[gnu::always_inline]] inline Team& Scheduler::idle_team(ib_rma_coll_call& call,
+                                                         const Choice& choice) {
     if (idle_.empty()) [[unlikely]] {
-        idle_.push_front(*new Team(small_ ? &*small_ : nullptr, tagged_ ? &*tagged_ : nullptr));
+        idle_.push_front(*new Team(small_, tagged_));
     }
     Team& team = idle_.front();
-    IB_RMA_ASSERT(!team.innermost_ && !team.host_has_transfers_ && team.next_ == IB_RMA_COLL_DONE &&
+    IB_RMA_ASSERT(!team.innermost_ && team.blocks_used_ == 0 && team.next_ == IB_RMA_COLL_DONE &&
                   team.in_flight_.sends.empty() && team.in_flight_.receives.empty());
-    team.blocks_used_ = 0;
+    team.choice_ = &choice;
+    team.call_ = &call;
+    View& view = team.view_;
+    view.group.size = call.ranks;
+    view.group.rank = call.rank;
+    view.root = call.root;
+    view.in_place = call.in_place;
+    view.input = to_buffer(input_of(call));
+    view.output = to_buffer(call.output);
+    view.receives = {call.receives, static_cast<size_t>(call.receive_count)};
+    team.uses_small_messages_ = team.may_use_small_messages_ = false;
     return team;
 }
 
@@ -206,23 +192,30 @@ inline void Scheduler::retire(Team& team, Teams& list) {
 
 int Scheduler::start(ib_rma_coll_call& call, const Choice& choice) {
     // No other call can start meanwhile, so one that ends at once need not claim the team.
-    Team& team = idle_team();
-    team.call_ = &call;
-    team.output_ = to_buffer(call.output);
-    team.input_ = to_buffer(input_of(call));
-
-    const Collective collective = collective_of(call);
-    const CallShape shape = shape_of(call);
-    const Algorithm algorithm = choice.choose(collective, shape, *call.state, counters_);
-    choice.count(collective, algorithm, counters_);
-    team.uses_small_messages_ =
-        algorithm == Algorithm::kSlots || algorithm == Algorithm::kSlotsBruck;
-    if (team.uses_small_messages_) {
-        start_small(team, collective, algorithm, shape.bytes);
-    } else if (algorithm != Algorithm::kMpich) {
-        pattern_of(collective, algorithm)(team);
+    Team& team = idle_team(call, choice);
+    if (call.collective == IB_RMA_BLOCKS) {
+        if (!choice.is_enabled()) {
+            return IB_RMA_COLL_HOSTS_CHOICE;
+        }
+        ++counters_.coll_blocks;
+        exchange_blocks(team);
     } else {
-        return IB_RMA_COLL_HOSTS_CHOICE;
+        const Collective collective = collective_of(call);
+        const CallShape shape = shape_of(call);
+        const Algorithm algorithm = choice.choose(call, shape, counters_);
+        choice.count(collective, algorithm, counters_);
+        if (algorithm == Algorithm::kMpich) [[unlikely]] {
+            return IB_RMA_COLL_HOSTS_CHOICE;
+        }
+        const Pattern pattern = coll::pattern_of(collective, algorithm);
+        team.uses_small_messages_ = is_small(algorithm);
+        team.may_use_small_messages_ =
+            algorithm == Algorithm::kByNode && shape.bytes <= kSlotPayload;
+        if (team.uses_small_messages_ || team.may_use_small_messages_) {
+            start_small(team, collective, pattern, shape.bytes);
+        } else {
+            pattern(team);
+        }
     }
     if (team.next_ != IB_RMA_COLL_DONE) {
         claim(team, blocking_);
@@ -234,8 +227,8 @@ int Scheduler::resume(ib_rma_coll_call& call, int step) {
     Team& team = *static_cast<Team*>(call.team);
     // After a poll, the schedule may have reached a part that the host has not seen yet.
     if (step != IB_RMA_COLL_POLL) {
-        IB_RMA_ASSERT(step == team.hosts_part_);
-        team.hosts_part_ = IB_RMA_COLL_DONE;
+        IB_RMA_ASSERT(team.awaits_host_);
+        team.awaits_host_ = false;
     }
     const int next = team.advance(Team::kLooksOfCaller);
     if (next == IB_RMA_COLL_DONE) {
@@ -247,9 +240,11 @@ int Scheduler::resume(ib_rma_coll_call& call, int step) {
 // ---- Requests
 
 int Scheduler::prepare(ib_rma_coll_request& request, const Choice& choice) {
-    const ib_rma_coll_call& call = *request.call;
-    const Algorithm algorithm =
-        choice.choose(collective_of(call), shape_of(call), *call.state, counters_);
+    ib_rma_coll_call& call = *request.call;
+    if (call.collective == IB_RMA_BLOCKS) {
+        return choice.is_enabled() ? IB_RMA_COLL_DONE : IB_RMA_COLL_HOSTS_CHOICE;
+    }
+    const Algorithm algorithm = choice.choose(call, shape_of(call), counters_);
     request.algorithm = static_cast<uint8_t>(algorithm);
     if (algorithm == Algorithm::kMpich) {
         choice.count(collective_of(call), algorithm, counters_);
@@ -260,8 +255,13 @@ int Scheduler::prepare(ib_rma_coll_request& request, const Choice& choice) {
 
 int Scheduler::submit(ib_rma_coll_request& request, const Choice& choice) {
     ib_rma_coll_state& state = *request.call->state;
-    choice.count(collective_of(*request.call), static_cast<Algorithm>(request.algorithm),
-                 counters_);
+    choice_ = &choice;
+    if (request.call->collective == IB_RMA_BLOCKS) {
+        ++counters_.coll_blocks;
+    } else {
+        choice.count(collective_of(*request.call), static_cast<Algorithm>(request.algorithm),
+                     counters_);
+    }
     ++(request.is_persistent ? counters_.coll_persistent : counters_.coll_nonblocking);
     fegetmode(&floating_point_mode_);
     if (!request.is_persistent) {
@@ -278,14 +278,11 @@ int Scheduler::submit(ib_rma_coll_request& request, const Choice& choice) {
     return run(activate(request));
 }
 
-int Scheduler::resume(ib_rma_coll_request& request, int step) {
+int Scheduler::resume(ib_rma_coll_request& request) {
     Team& team = *static_cast<Team*>(request.call->team);
-    IB_RMA_ASSERT(team.is_with_host_ && step == team.next_);
+    IB_RMA_ASSERT(team.is_with_host_);
     team.is_with_host_ = false;
-    if (step != IB_RMA_COLL_POLL) {
-        team.hosts_part_ = IB_RMA_COLL_DONE;
-    }
-
+    team.awaits_host_ = false;
     const int next = run(team);
     if (next == IB_RMA_COLL_DONE) {
         run_ready();
@@ -296,11 +293,7 @@ int Scheduler::resume(ib_rma_coll_request& request, int step) {
 Team& Scheduler::activate(ib_rma_coll_request& request) {
     ib_rma_coll_call& call = *request.call;
     call.state->places_taken |= place_of(request);
-    Team& team = idle_team();
-    team.call_ = &call;
-    team.output_ = to_buffer(call.output);
-    team.input_ = to_buffer(input_of(call));
-    team.uses_small_messages_ = false;
+    Team& team = idle_team(call, *choice_);
     team.request_ = &request;
     team.has_begun_ = false;
     team.ready = &ready_;
@@ -314,10 +307,10 @@ int Scheduler::run(Team& team) {
     if (std::exchange(team.has_begun_, true)) {
         team.advance(0);
     } else {
-        begin_schedule(team, request);
+        pattern_of(request)(team);
     }
     const int next = team.next_;
-    const bool is_pending = next == IB_RMA_COLL_POLL && uses_adapter(request);
+    const bool is_pending = next == IB_RMA_COLL_POLL;
     set_working(team, is_pending);
     if (is_pending) {
         return IB_RMA_COLL_PENDING;
@@ -343,8 +336,7 @@ int Scheduler::run(Team& team) {
 }
 
 void Scheduler::run_ready() {
-    for (int count = 0; !ready_.empty() && (count < kTeamsPerProgress || engine_ == nullptr);
-         ++count) {
+    for (int count = 0; !ready_.empty() && count < kTeamsPerProgress; ++count) {
         Team& team = static_cast<Team&>(ready_.front());
         ready_.pop_front();
         if (team.is_with_host_) {
@@ -352,33 +344,29 @@ void Scheduler::run_ready() {
         }
         ib_rma_coll_request& request = *team.request_;
         const int step = run(team);
-        if (engine_ == nullptr) {
-            request.notify(&request, step);
-            continue;
-        }
-        counters_.coll_served_steps += engine_->is_served() ? 1 : 0;
+        counters_.coll_served_steps += engine_.is_served() ? 1 : 0;
         if (step != IB_RMA_COLL_PENDING) {
-            engine_->tell_host([&request, step] { request.notify(&request, step); });
+            engine_.tell_host([&request, step] { request.notify(&request, step); });
         }
     }
 }
 
 void Scheduler::set_working(Team& team, bool is_working) {
-    if (engine_ != nullptr && std::exchange(team.counts_as_work_, is_working) != is_working) {
-        is_working ? engine_->handover().begin_work() : engine_->handover().end_work();
+    if (std::exchange(team.counts_as_work_, is_working) != is_working) {
+        is_working ? engine_.handover().begin_work() : engine_.handover().end_work();
     }
 }
 
 bool Scheduler::progress() {
     bool has_moved = !ready_.empty();
     if (has_moved) {
-        if (engine_->is_served()) {
+        if (engine_.is_served()) {
             fesetmode(&floating_point_mode_);
         }
         run_ready();
     }
     // A blocking call asks the host for its peers, and has a caller to take it further.
-    if (!engine_->is_served()) {
+    if (!engine_.is_served()) {
         for (Team& team : blocking_) {
             has_moved |= team.sliced_.remaining != 0;
             team.advance(1);

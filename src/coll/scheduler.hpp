@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cfenv>
-#include <optional>
 
 #include "coll/choice.hpp"
 #include "coll/team.hpp"
@@ -23,8 +22,6 @@ public:
     };
 
     Scheduler(Engine& engine, Sender& sender, Receiver& receiver, const Config& config);
-    // For a job without adapters. It takes no blocking calls, and needs no progress().
-    explicit Scheduler(Counters& counters) : counters_(counters) {}
     Scheduler(const Scheduler&) = delete;
     Scheduler& operator=(const Scheduler&) = delete;
     ~Scheduler();
@@ -34,7 +31,7 @@ public:
     int resume(ib_rma_coll_call& call, int step);
     int prepare(ib_rma_coll_request& request, const Choice& choice);
     int submit(ib_rma_coll_request& request, const Choice& choice);
-    int resume(ib_rma_coll_request& request, int step);
+    int resume(ib_rma_coll_request& request);
 
     bool is_idle() const { return claimed_ == 0; }
     // Follows a poll, on either thread. True if a call went on.
@@ -43,7 +40,7 @@ public:
 private:
     using Teams = boost::intrusive::list<Team, boost::intrusive::constant_time_size<false>>;
 
-    Team& idle_team();
+    Team& idle_team(ib_rma_coll_call& call, const Choice& choice);
     void claim(Team& team, Teams& list);
     void retire(Team& team, Teams& list);
     Team& activate(ib_rma_coll_request& request);
@@ -53,9 +50,10 @@ private:
     void watch_sources(const Endpoint* only) const;
 
     Counters& counters_;
-    Engine* engine_ = nullptr;
-    std::optional<SmallMessages> small_;
-    std::optional<TaggedMessages> tagged_;
+    Engine& engine_;
+    SmallMessages small_;
+    TaggedMessages tagged_;
+    const Choice* choice_ = nullptr;     // of its requests
     Teams blocking_, requested_, idle_;  // which own the teams
     Waiter::List ready_;                 // some of requested_
     size_t claimed_ = 0;                 // teams that are not idle

@@ -14,20 +14,22 @@ bool is_for(const FrameHeader& packet, const ib_rma_coll_call& call) {
 
 inline void deliver(const FrameHeader& message, ib_rma_coll_call& call) {
     const size_t size = message.length - sizeof(CollectiveFrame);
-    ib_rma_coll_check_size(&call, size, call.destination.size);
+    ib_rma_coll_check_size(&call, size, call.destination.buffer.size);
     call.failed |= (message.word() & 1) != 0;
-    copy_bytes(call.destination.data, &message + 1, std::min(size, call.destination.size));
+    copy_bytes(to_pointer(call.destination.buffer.address), &message + 1,
+               std::min(size, call.destination.buffer.size));
 }
 
 }  // namespace
 
 bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
-    IB_RMA_ASSERT(call.source.size <= kSlotPayload);
-    const CollectiveFrame frame{
-        header_for<CollectiveFrame>(call.source.size, call.context << 1 | (call.failed ? 1 : 0))};
+    IB_RMA_ASSERT(call.source.buffer.size <= kSlotPayload);
+    const CollectiveFrame frame{header_for<CollectiveFrame>(
+        call.source.buffer.size, call.context << 1 | (call.failed ? 1 : 0))};
     const size_t length = frame.header.length;
     const auto write = [&](std::byte* place) {
-        copy_bytes(write_frame(place, frame), call.source.data, call.source.size);
+        copy_bytes(write_frame(place, frame), to_pointer(call.source.buffer.address),
+                   call.source.buffer.size);
     };
     // A full ring holds a root back. Going round it would only make the receiver copy twice.
     if (to.can_send_quickly(length) && !to.is_ring_full(length)) [[likely]] {
@@ -36,7 +38,9 @@ bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
         to.send_quickly(staging.data(), length, Endpoint::Route::kCollective);
         return true;
     }
-    std::byte* place = to.is_clear() && !to.is_ring_full(length) ? to.reserve(length) : nullptr;
+    std::byte* place = to.is_clear() && !to.is_ring_full(length)
+                           ? to.reserve(length, Endpoint::Route::kCollective)
+                           : nullptr;
     if (place == nullptr) {
         to.await();
         return false;

@@ -1,13 +1,8 @@
 #include "coll/tagged_messages.hpp"
 
+#include "p2p/stream.hpp"
+
 namespace ib_rma::coll {
-namespace {
-
-Buffer buffer_of(const ib_rma_coll_operand& operand) {
-    return {address_of(operand.data), operand.size};
-}
-
-}  // namespace
 
 void TaggedMessages::Transfer::end(const Endpoint* lost) {
     is_over = true;
@@ -16,9 +11,7 @@ void TaggedMessages::Transfer::end(const Endpoint* lost) {
 }
 
 Endpoint& TaggedMessages::endpoint_of(const ib_rma_rank_map& map, int rank) const {
-    const int in_job = map.table != nullptr
-                           ? map.table[static_cast<ptrdiff_t>(rank) * map.stride]
-                           : map.offset + rank / map.block * map.stride + rank % map.block;
+    const int in_job = ib_rma_rank_in_job(&map, rank);
     ProcessAddress address{};
     std::memcpy(&address, to_pointer(address_of(map.addresses) + in_job * map.address_stride),
                 sizeof(address));
@@ -33,7 +26,7 @@ void TaggedMessages::send(Endpoint& to, const ib_rma_coll_call& call, Waiter& wa
     const ib_rma_envelope envelope{call.context | context_bits_, call.rank,
                                    call.tag | (call.failed ? failure_bits_ : 0)};
     // Where this rank's call is not a blocking one, the peer's is not either, and it may be away.
-    sender_.send(to, buffer_of(call.source), envelope, message, waiter.ready != nullptr);
+    sender_.send(to, to_buffer(call.source.buffer), envelope, message, waiter.ready != nullptr);
 }
 
 void TaggedMessages::receive(Endpoint& from, const ib_rma_coll_call& call, Waiter& waiter,
@@ -41,13 +34,34 @@ void TaggedMessages::receive(Endpoint& from, const ib_rma_coll_call& call, Waite
     Incoming& message = *receives_.get(waiter, from);
     in_flight.receives.push_back(message);
     ++in_flight.receive_count;
-    message.start(buffer_of(call.destination),
+    message.start(to_buffer(call.destination.buffer),
                   [](CoreReceive& done, const ib_rma_status& status, const Endpoint* lost) {
                       static_cast<Incoming&>(done).status = status;
                       static_cast<Incoming&>(done).end(lost);
                   });
     receiver_.post(message, {call.context | context_bits_, call.destination.rank, call.tag});
     message.has_failed |= !message.is_over && from.has_failed();
+}
+
+bool TaggedMessages::take(Endpoint& from, ib_rma_coll_call& call, int looks) {
+    const Buffer place = to_buffer(call.destination.buffer);
+    ib_rma_status status{};
+    if (place.size > kMaxRingPacket || place.layout != nullptr ||
+        !receiver_.take_from_ring(from, place,
+                                  {call.context | context_bits_, call.destination.rank, call.tag},
+                                  status, looks)) {
+        return false;
+    }
+    check(call, status, place.size);
+    return true;
+}
+
+void TaggedMessages::check(ib_rma_coll_call& call, const ib_rma_status& status, size_t room) const {
+    // As in MPICH, a receive count of the v forms may be too large.
+    if (call.collective != IB_RMA_BLOCKS || status.size > room) {
+        ib_rma_coll_check_size(&call, status.size, room);
+    }
+    call.failed |= (status.tag & failure_bits_) != 0;
 }
 
 bool TaggedMessages::finish_all_but(InFlight& in_flight, int sends, int receives,
@@ -57,8 +71,7 @@ bool TaggedMessages::finish_all_but(InFlight& in_flight, int sends, int receives
         if (!has_ended(message)) {
             return false;
         }
-        ib_rma_coll_check_size(&call, message.status.size, message.buffer.size);
-        call.failed |= (message.status.tag & failure_bits_) != 0;
+        check(call, message.status, message.buffer.size);
         receives_.put(&take_front(in_flight.receives));
     }
     for (; in_flight.send_count > sends; --in_flight.send_count) {

@@ -25,7 +25,7 @@ public:
     List* ready = nullptr;  // null while its caller resumes it
 };
 
-// The messages of a VCI's collectives that cross the adapter and are not SmallMessages. They use
+// The messages of a VCI's collectives that are not SmallMessages. They use
 // the protocols of any other message, but no request of the host's.
 class TaggedMessages {
     struct Transfer : FifoHook {
@@ -69,6 +69,9 @@ public:
     // These move the call's source and destination, and wake the waiter when they end.
     void send(Endpoint& to, const ib_rma_coll_call& call, Waiter& waiter, InFlight& in_flight);
     void receive(Endpoint& from, const ib_rma_coll_call& call, Waiter& waiter, InFlight& in_flight);
+    // In place of receive(), where the caller waits for nothing else: true if a short message has
+    // come.
+    bool take(Endpoint& from, ib_rma_coll_call& call, int looks);
     // True once no more than so many are left. A lost peer throws, on the application's thread.
     bool finish_all_but(InFlight& in_flight, int sends, int receives, ib_rma_coll_call& call);
 
@@ -77,6 +80,7 @@ public:
     void abandon(InFlight& in_flight) noexcept;
 
 private:
+    void check(ib_rma_coll_call& call, const ib_rma_status& status, size_t room) const;
     bool has_ended(const Transfer& transfer) const;
     void report_loss(const Endpoint& peer) const;
 

@@ -10,31 +10,40 @@ void Team::resize(ScratchBlock& block, size_t size) {
     block = {size != 0 ? std::make_unique_for_overwrite<std::byte[]>(size) : nullptr, size};
 }
 
+View Team::enter(const View& stage, bool is_small) {
+    is_in_stage_ = true;
+    uses_small_messages_ = is_small && may_use_small_messages_;
+    return std::exchange(view_, stage);
+}
+
+void Team::leave(const View& whole) {
+    is_in_stage_ = uses_small_messages_ = false;
+    view_ = whole;
+}
+
+int Team::rank_of_member(int member) const {
+    const int* ranks = call_->state->nodes.ranks;
+    const int place = view_.group.place_of(member);
+    return ranks != nullptr ? ranks[place] : place;
+}
+
 Endpoint* Team::endpoint_of(int rank) const {
-    if (request_ == nullptr) {
-        return ask_for_endpoint(rank);
-    }
-    const ib_rma_rank_map& map = call_->state->map;
-    return rank != kNobody && map.addresses != nullptr ? &tagged_->endpoint_of(map, rank) : nullptr;
+    return request_ == nullptr || rank == kNobody ? ask_for_endpoint(rank)
+                                                  : &tagged_.endpoint_of(call_->state->map, rank);
 }
 
 Step Team::transfer_tagged() {
-    ib_rma_coll_operand& out = call_->source;
-    ib_rma_coll_operand& in = call_->destination;
-    Endpoint* to = endpoint_of(out.rank);
-    Endpoint* from = in.rank == out.rank ? to : endpoint_of(in.rank);
+    Endpoint* to = endpoint_of(call_->source.rank);
+    Endpoint* from =
+        call_->destination.rank == call_->source.rank ? to : endpoint_of(call_->destination.rank);
     if (to != nullptr) {
-        tagged_->send(*to, *call_, *this, in_flight_);
-        out.rank = kNobody;
+        tagged_.send(*to, *call_, *this, in_flight_);
     }
-    if (from != nullptr) {
-        tagged_->receive(*from, *call_, *this, in_flight_);
-        in.rank = kNobody;
+    const bool is_awaited =
+        request_ == nullptr && receives_to_leave_ == 0 && in_flight_.receive_count == 0;
+    if (from != nullptr && !(is_awaited && tagged_.take(*from, *call_, kLooksOfCaller))) {
+        tagged_.receive(*from, *call_, *this, in_flight_);
     }
-    sends_to_leave_ = out.in_flight;
-    receives_to_leave_ = in.in_flight;
-    leave_rest_to_host(out.rank != kNobody || in.rank != kNobody,
-                       out.in_flight == 0 && in.in_flight == 0);
     return begin_step();
 }
 
@@ -42,30 +51,25 @@ Step Team::combine(ConstBytes left, Bytes result, const std::byte* right) {
     if (result.size() > kSlice || !rma::is_defined(call_->operation, call_->element)) [[unlikely]] {
         return combine_slowly(left, result, right);
     }
-    if (right != result.data()) {
-        copy_bytes(result.data(), right, result.size());
-    }
-    rma::apply(call_->operation, call_->element, result.data(), left.data(), nullptr,
-               result.size());
+    rma::reduce(call_->operation, call_->element, result.data(), right, left.data(), result.size());
     return kNoStep;
 }
 
 [[gnu::noinline]] Step Team::combine_slowly(ConstBytes left, Bytes result, const std::byte* right) {
-    const size_t copied = right != result.data() ? result.size() : 0;
-    sliced_ = {Cursor(Buffer{address_of(right), copied}), result.data(), nullptr, copied};
     if (rma::is_defined(call_->operation, call_->element)) {
-        sliced_.term = left.data();
-        sliced_.remaining = result.size();
+        sliced_ = {{}, result.data(), result.size(), false, left.data(), right};
     } else {
-        call_->source = operand(left, kNobody, 0);
-        call_->destination = operand(result, kNobody, 0);
-        hosts_part_ = IB_RMA_COLL_COMBINE;
+        const size_t copied = right != result.data() ? result.size() : 0;
+        sliced_ = {Cursor(Buffer{address_of(right), copied}), result.data(), copied};
+        call_->source = block(buffer_of(left), kNobody);
+        call_->destination = block(buffer_of(result), kNobody);
+        awaits_host_ = !result.empty();
     }
     return begin_step();
 }
 
 Step Team::copy_in_slices(const Buffer& buffer, std::byte* packed, bool unpacks) {
-    sliced_ = {Cursor(buffer), packed, nullptr, buffer.size, unpacks};
+    sliced_ = {Cursor(buffer), packed, buffer.size, unpacks};
     return begin_step();
 }
 
@@ -73,14 +77,15 @@ Step Team::copy_in_slices(const Buffer& buffer, std::byte* packed, bool unpacks)
 void Team::work_on_slice() {
     const size_t element = sliced_.term != nullptr ? rma::size_of(call_->element) : 1;
     const size_t size = std::min(sliced_.remaining, kSlice / element * element);
-    if (sliced_.unpacks) {
-        sliced_.buffer.scatter(sliced_.packed, size);
-    } else if (sliced_.buffer.remaining() != 0) {
-        sliced_.buffer.gather(sliced_.packed, size);
-    }
     if (sliced_.term != nullptr) {
-        rma::apply(call_->operation, call_->element, sliced_.packed, sliced_.term, nullptr, size);
+        rma::reduce(call_->operation, call_->element, sliced_.packed, sliced_.value, sliced_.term,
+                    size);
         sliced_.term += size;
+        sliced_.value += size;
+    } else if (sliced_.unpacks) {
+        sliced_.buffer.scatter(sliced_.packed, size);
+    } else {
+        sliced_.buffer.gather(sliced_.packed, size);
     }
     sliced_.packed += size;
     sliced_.remaining -= size;
@@ -98,10 +103,10 @@ int Team::try_small_step(int looks) {
         return IB_RMA_COLL_POLL;
     }
     to_ = nullptr;
-    if (hosts_part_ != IB_RMA_COLL_DONE) {
-        return hosts_part_;
+    if (awaits_host_) {
+        return IB_RMA_COLL_COMBINE;
     }
-    if (from_ != nullptr && !small_->try_receive(*from_, *call_, looks)) {
+    if (from_ != nullptr && !small_.try_receive(*from_, *call_, looks)) {
         return IB_RMA_COLL_POLL;
     }
     from_ = nullptr;
@@ -116,11 +121,10 @@ int Team::try_step() {
             return IB_RMA_COLL_POLL;
         }
     }
-    if (hosts_part_ != IB_RMA_COLL_DONE) {
-        return hosts_part_;
+    if (awaits_host_) {
+        return IB_RMA_COLL_COMBINE;
     }
-    return tagged_ == nullptr ||
-                   tagged_->finish_all_but(in_flight_, sends_to_leave_, receives_to_leave_, *call_)
+    return tagged_.finish_all_but(in_flight_, sends_to_leave_, receives_to_leave_, *call_)
                ? IB_RMA_COLL_DONE
                : IB_RMA_COLL_POLL;
 }

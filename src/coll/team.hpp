@@ -9,6 +9,10 @@
 #include "coll/small_messages.hpp"
 #include "coll/tagged_messages.hpp"
 
+namespace ib_rma {
+class Choice;
+}  // namespace ib_rma
+
 namespace ib_rma::coll {
 
 using Bytes = std::span<std::byte>;
@@ -21,26 +25,63 @@ struct [[nodiscard]] Step : std::suspend_always {
 };
 inline constexpr Step kNoStep{{}, true};
 
+inline Buffer buffer_of(ConstBytes bytes) {
+    return {address_of(bytes.data()), bytes.size()};
+}
+
+using BlockList = std::span<const ib_rma_coll_block>;
+
+// Some of a communicator's ranks, by their places in the order of its nodes.
+struct Group {
+    int place_of(int member) const {
+        return member == odd_member ? odd_place
+                                    : offset + (starts != nullptr ? starts[member] : member);
+    }
+
+    int size = 0;
+    int rank = 0;
+    const int* starts = nullptr;  // if it has one member on each node
+    int offset = 0;
+    int odd_member = -1;
+    int odd_place = 0;
+};
+
+// What a schedule sees of its call: all of it, or one stage.
+struct View {
+    Group group;
+    int root = 0;
+    bool in_place = false;
+    Buffer input;  // the output, if it is in place
+    Buffer output;
+    BlockList receives{};
+};
+
 // The state of one call, and no lasting group as in UCC: its ranks as its schedule sees them, and
-// the step that the schedule has reached. A transfer through the adapter is a small message if the
-// call uses those, and else a tagged one. Other transfers are left to the host.
+// the step that the schedule has reached. A transfer is a small message if the schedule uses those,
+// and else a tagged one.
 class Team : public boost::intrusive::list_base_hook<
                  boost::intrusive::link_mode<boost::intrusive::normal_link>>,
              public Waiter {
 public:
-    static constexpr int kMostInFlight = IB_RMA_COLL_MOST_IN_FLIGHT;
-    static constexpr int kNobody = IB_RMA_COLL_NO_RANK;
+    static constexpr int kMostInFlight = 31;
+    static constexpr int kAll = INT32_MAX;
+    static constexpr int kNobody = -1;
     // Longer copies and reductions go in slices, between which another thread may take the VCI.
     static constexpr size_t kSlice = size_t{128} << 10;
 
-    // Both are null without an adapter.
-    Team(SmallMessages* small, TaggedMessages* tagged) : small_(small), tagged_(tagged) {}
+    Team(SmallMessages& small, TaggedMessages& tagged) : small_(small), tagged_(tagged) {}
 
     ib_rma_coll_call& call() const { return *call_; }
-    const Buffer& input() const { return input_; }  // the output, if the call is in place
-    const Buffer& output() const { return output_; }
-    int rank() const { return call_->rank; }
-    int size() const { return call_->ranks; }
+    const Choice& choice() const { return *choice_; }
+    Counters& counters() const { return small_.counters(); }
+    const Buffer& input() const { return view_.input; }
+    const Buffer& output() const { return view_.output; }
+    BlockList sends() const { return {call_->sends, static_cast<size_t>(call_->send_count)}; }
+    BlockList receives() const { return view_.receives; }
+    bool in_place() const { return view_.in_place; }
+    int root() const { return view_.root; }
+    int rank() const { return view_.group.rank; }
+    int size() const { return view_.group.size; }
     // The rank that is `offset` places on in a circle. The offset is within -size() to size().
     int rank_from(int origin, int64_t offset) const {
         const int64_t rank = origin + offset + (offset < 0 ? size() : 0);
@@ -48,7 +89,7 @@ public:
     }
     int neighbour(int64_t offset) const { return rank_from(rank(), offset); }
 
-    // Uninitialised, aligned for any type, and valid until the call ends.
+    // Uninitialised, aligned for any type, and valid until the schedule ends.
     Bytes scratch(size_t size) {
         IB_RMA_ASSERT(blocks_used_ < blocks_.size());
         ScratchBlock& block = blocks_[blocks_used_++];
@@ -57,22 +98,37 @@ public:
         }
         return {block.memory.get(), size};
     }
+    template <class T>
+    std::span<T> scratch_of(size_t count) {
+        return {reinterpret_cast<T*>(scratch(count * sizeof(T)).data()), count};
+    }
+
+    // Between these two it is a stage's. The first returns what the second needs.
+    View enter(const View& stage, bool is_small);
+    void leave(const View& whole);
 
     // Each of these ends a round: no transfer outlasts it. A rank may be kNobody.
     Step send(int to, ConstBytes data) { return exchange(to, data, kNobody, {}); }
     Step receive(int from, Bytes data) { return exchange(kNobody, {}, from, data); }
     Step exchange(int to, ConstBytes out, int from, Bytes in) {
-        return transfer(operand(out, to, 0), operand(in, from, 0));
+        return transfer({to, buffer_of(out), 0}, {from, buffer_of(in), 0});
     }
-    // These leave up to `in_flight` transfers unfinished each way, whose data must not be touched.
+    // These leave up to `in_flight` transfers unfinished their way, whose data must not be touched.
+    // Small messages take no Buffer that has gaps.
+    Step start_send(int to, const Buffer& data, int in_flight = kMostInFlight) {
+        return transfer({to, data, in_flight}, {kNobody, {}, kAll});
+    }
+    Step start_receive(int from, const Buffer& data, int in_flight = kMostInFlight) {
+        return transfer({kNobody, {}, kAll}, {from, data, in_flight});
+    }
     Step start_send(int to, ConstBytes data, int in_flight = kMostInFlight) {
-        return transfer(operand(data, to, in_flight), operand({}, kNobody, in_flight));
+        return start_send(to, buffer_of(data), in_flight);
     }
     Step start_receive(int from, Bytes data, int in_flight = kMostInFlight) {
-        return transfer(operand({}, kNobody, in_flight), operand(data, from, in_flight));
+        return start_receive(from, buffer_of(data), in_flight);
     }
     Step wait(int sends_left = 0, int receives_left = 0) {
-        return transfer(operand({}, kNobody, sends_left), operand({}, kNobody, receives_left));
+        return transfer({kNobody, {}, sends_left}, {kNobody, {}, receives_left});
     }
 
     // result = left op right, where `right` is as long as the others and may be the result itself.
@@ -109,47 +165,51 @@ private:
         std::unique_ptr<std::byte[]> memory;  // NOLINT(*-c-arrays)
         size_t size = 0;
     };
-    // A copy between `buffer` and `packed`, a reduction of `term` into `packed`, or both.
+    // A copy between `buffer` and `packed`, or else packed = term op value.
     struct SlicedWork {
         Cursor buffer;
         std::byte* packed = nullptr;
-        const std::byte* term = nullptr;
         size_t remaining = 0;
         bool unpacks = false;
+        const std::byte* term = nullptr;
+        const std::byte* value = nullptr;
+    };
+    // One direction of a step.
+    struct Operand {
+        int rank;
+        Buffer data;
+        int in_flight;
     };
 
-    static ib_rma_coll_operand operand(ConstBytes data, int rank, int in_flight) {
-        return {const_cast<std::byte*>(data.data()), data.size(), rank, in_flight};
+    static ib_rma_coll_block block(const Buffer& data, int rank) {
+        return {{data.address, data.size, reinterpret_cast<const ib_rma_layout*>(data.layout)},
+                rank};
+    }
+    int rank_in_call(int member) const {
+        return is_in_stage_ && member != kNobody ? rank_of_member(member) : member;
     }
     Endpoint* ask_for_endpoint(int rank) const {
         return rank != kNobody ? reinterpret_cast<Endpoint*>(call_->peer(call_, rank)) : nullptr;
     }
     // Most of it falls away where the operands are known.
-    [[gnu::always_inline]] Step transfer(ib_rma_coll_operand out, ib_rma_coll_operand in) {
-        IB_RMA_ASSERT(to_ == nullptr && from_ == nullptr && hosts_part_ == IB_RMA_COLL_DONE);
+    [[gnu::always_inline]] Step transfer(const Operand& out, const Operand& in) {
+        IB_RMA_ASSERT(to_ == nullptr && from_ == nullptr && !awaits_host_);
+        const int to = rank_in_call(out.rank);
+        const int from = rank_in_call(in.rank);
+        call_->source = block(out.data, to);
+        call_->destination = block(in.data, from);
         if (!uses_small_messages_) {
-            call_->source = out;
-            call_->destination = in;
+            sends_to_leave_ = out.in_flight;
+            receives_to_leave_ = in.in_flight;
             return transfer_tagged();
         }
-        const bool ends_round = out.in_flight == 0 && in.in_flight == 0;
-        to_ = ask_for_endpoint(out.rank);
-        from_ = in.rank == out.rank ? to_ : ask_for_endpoint(in.rank);
-        out.rank = to_ != nullptr ? kNobody : out.rank;
-        in.rank = from_ != nullptr ? kNobody : in.rank;
-        small_->counters().coll_slot_rounds += ends_round ? 1 : 0;
-        call_->source = out;
-        call_->destination = in;
-        leave_rest_to_host(out.rank != kNobody || in.rank != kNobody, ends_round);
+        to_ = ask_for_endpoint(to);
+        from_ = from == to ? to_ : ask_for_endpoint(from);
+        counters().coll_slot_rounds += out.in_flight == 0 ? 1 : 0;
         next_ = try_small_step(kLooksOfCaller);
         return {{}, next_ == IB_RMA_COLL_DONE};
     }
-    void leave_rest_to_host(bool has_rest, bool ends_round) {
-        if (has_rest || host_has_transfers_) {
-            hosts_part_ = IB_RMA_COLL_TRANSFER;
-            host_has_transfers_ = !ends_round;
-        }
-    }
+    int rank_of_member(int member) const;
     void resize(ScratchBlock& block, size_t size);
     Endpoint* endpoint_of(int rank) const;
     Step transfer_tagged();
@@ -162,19 +222,20 @@ private:
     // Runs the schedule as far as it goes, and returns next_.
     int advance(int looks);
 
-    SmallMessages* small_;
-    TaggedMessages* tagged_;
+    SmallMessages& small_;
+    TaggedMessages& tagged_;
+    const Choice* choice_ = nullptr;
     ib_rma_coll_call* call_ = nullptr;
-    Buffer input_;
-    Buffer output_;
+    View view_;
+    bool is_in_stage_ = false;
+    bool may_use_small_messages_ = false;  // in its stages
     bool uses_small_messages_ = false;
-    bool host_has_transfers_ = false;    // in flight
     std::coroutine_handle<> innermost_;  // null once the schedule has ended
 
     // What is left of the step, in the order in which it is done.
     Endpoint* to_ = nullptr;
     SlicedWork sliced_;
-    int hosts_part_ = IB_RMA_COLL_DONE;
+    bool awaits_host_ = false;  // for a reduction
     Endpoint* from_ = nullptr;
     TaggedMessages::InFlight in_flight_;
     int sends_to_leave_ = 0;
@@ -189,7 +250,7 @@ private:
     size_t idle_bytes_ = 0;
 
     // They are kept for the next call, which then allocates and registers nothing.
-    std::array<ScratchBlock, 8> blocks_;
+    std::array<ScratchBlock, 16> blocks_;
     size_t blocks_used_ = 0;
     size_t scratch_bytes_ = 0;
 };

@@ -6,6 +6,7 @@
 #include "base/counters.hpp"
 #include "endpoint/ring.hpp"
 #include "endpoint/send_queue.hpp"
+#include "transport/shared_memory.hpp"
 
 namespace ib_rma {
 
@@ -46,6 +47,13 @@ struct RcState {
     bool peer_has_closed = false;
 };
 
+// The way to a rank of this node.
+struct LocalState {
+    InboxWriter writer;
+    Inbox::RingMemory* ring = nullptr;
+    int index = 0;  // in the node
+};
+
 // All that an endpoint borrows while it is busy or has an RC queue pair. The idle endpoints of an
 // engine share one that is never ready and never changes, so that the data path tests for nothing.
 struct Connection {
@@ -68,7 +76,7 @@ struct Connection {
     Fifo<Operation> reads;
 
     bool is_enlisted = false;
-    bool is_stalled = false;  // for want of credit
+    bool is_stalled = false;  // for want of credit, or of room in an inbox
     bool is_severed = false;
     bool awaits_initiator = false;
     bool wants_probe = false;  // once it has one
@@ -81,6 +89,7 @@ struct Connection {
 
     PeerState state = PeerState::kUnknown;
     RcState rc;
+    LocalState local;
 
     // What Keepalive last saw.
     uint64_t completed = 0;

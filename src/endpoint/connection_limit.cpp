@@ -17,12 +17,12 @@ constexpr Clock::duration kLongestClosing = 100ms;
 
 bool ConnectionManager::create_queue_pair(Endpoint& endpoint, bool is_half_open, bool is_optional) {
     std::unique_ptr<QueuePair> qp;
-    if (budget_.take(share_, is_half_open, !is_optional)) {
+    if (budget_.take(*share_, is_half_open, !is_optional)) {
         try {
             check_reachable(engine_.connector().address().port, endpoint.peer().port);
             qp = engine_.interface().create_queue_pair(endpoint.peer().port);
         } catch (const Error& error) {
-            const bool can_close = budget_.take_back(share_, is_half_open);
+            const bool can_close = budget_.take_back(*share_, is_half_open);
             const bool is_shortage = dynamic_cast<const OutOfQueuePairs*>(&error) != nullptr;
             if (engine_.config().rail != 0) {
                 give_up(endpoint, error.what());
@@ -45,7 +45,7 @@ bool ConnectionManager::create_queue_pair(Endpoint& endpoint, bool is_half_open,
     half_open_ += is_half_open ? 1 : 0;
     with_queue_pair_.push_back(&endpoint);
     engine_.set_owner(rc.qp->address().qpn, &endpoint);
-    engine_.resources.credits.add_connection();
+    engine_.resources.credits->add_connection();
     ++engine_.counters().connections;
     begin_handshake(endpoint);
     return true;
@@ -54,7 +54,7 @@ bool ConnectionManager::create_queue_pair(Endpoint& endpoint, bool is_half_open,
 void ConnectionManager::end_half_open(RcState& rc) {
     if (std::exchange(rc.is_half_open, false)) {
         --half_open_;
-        budget_.end_half_open(share_);
+        budget_.end_half_open(*share_);
     }
 }
 
@@ -66,8 +66,8 @@ void ConnectionManager::destroy_queue_pair(Endpoint& endpoint) {
     connection.state = PeerState::kUnknown;
     std::erase(with_queue_pair_, &endpoint);
     std::erase(connecting_, &endpoint);
-    engine_.resources.credits.remove_connection();
-    budget_.give_back(share_);
+    engine_.resources.credits->remove_connection();
+    budget_.give_back(*share_);
     endpoint.enlist();
     if (is_short_) {
         serve_queues();
@@ -125,9 +125,9 @@ void ConnectionManager::serve_queues() {
     const size_t wanted =
         requests_.size() + std::min<size_t>(opening_.size(), budget_.most_half_open() - half_open_);
     if (std::exchange(is_short_, wanted != 0) && wanted == 0) {
-        budget_.stop_waiting(share_);
+        budget_.stop_waiting(*share_);
     }
-    if (budget_.is_asked(share_)) {
+    if (budget_.is_asked(*share_)) {
         make_room(1, engine_.has_dc() ? kLeastIdleWithDc : kLeastIdle);
     }
     if (is_short_) {

@@ -31,9 +31,11 @@ bool names_own(const Handshake& message, const RcState& rc) {
 }  // namespace
 
 ConnectionManager::ConnectionManager(Engine& engine)
-    : engine_(engine),
-      budget_(engine.connector().budget()),
-      share_(budget_.add_share(engine.handover(), engine.has_dc())) {}
+    : engine_(engine), budget_(engine.connector().budget()) {}
+
+void ConnectionManager::attach() {
+    share_ = &budget_.add_share(engine_.handover(), engine_.has_dc());
+}
 
 void ConnectionManager::post(const Handshake& message) {
     {
@@ -121,6 +123,10 @@ void ConnectionManager::send(Endpoint& endpoint, bool wants_reply) {
 }
 
 bool ConnectionManager::nudge(Endpoint& endpoint) {
+    if (endpoint.is_local()) {
+        endpoint.nudge_local();
+        return true;
+    }
     // Only the acknowledgement of the close frame is missing. The peer may have gone on.
     if (endpoint.is_closed_at_both_ends()) {
         send(endpoint, false);
@@ -331,6 +337,9 @@ void ConnectionManager::run_timers() {
 }
 
 bool ConnectionManager::progress() {
+    if (share_ == nullptr) {
+        return false;
+    }
     std::vector<Handshake> messages;
     {
         const std::lock_guard lock(mutex_);

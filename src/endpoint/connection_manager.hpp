@@ -16,6 +16,8 @@ namespace ib_rma {
 class ConnectionManager {
 public:
     explicit ConnectionManager(Engine& engine);
+    // Once the engine has an adapter.
+    void attach();
 
     // For an endpoint that has no other way, or does not know its peer's DC target yet.
     void open(Endpoint& endpoint);
@@ -72,7 +74,7 @@ private:
 
     Engine& engine_;
     QueuePairBudget& budget_;
-    QueuePairBudget::Share& share_;
+    QueuePairBudget::Share* share_ = nullptr;
     std::mutex mutex_;  // innermost, and only for the inbox
     std::vector<Handshake> inbox_;
 

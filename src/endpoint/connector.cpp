@@ -7,19 +7,20 @@
 
 namespace ib_rma {
 
-Connector::Connector(Transport& transport, const Clock& clock, const Wakeup& wakeup,
-                     const ConnectorConfig& config)
-    : adapter_(transport.adapter()),
-      clock_(clock),
-      wakeup_(wakeup),
-      config_(config),
-      port_(transport.open_datagram_port()) {
+Connector::Connector(const Clock& clock, const Wakeup& wakeup, const ConnectorConfig& config)
+    : clock_(clock), wakeup_(wakeup), config_(config) {
     std::random_device source;
     address_.key = uint64_t{source()} << 32 | source() | 1;
-    address_.ud_qpn = port_->qpn();
-    address_.port = adapter_.address();
     address_.frame_units = config.max_frame / ProcessAddress::kFrameUnit;
     address_.takes_eager = config.takes_eager ? 1 : 0;
+}
+
+void Connector::attach(Transport& transport, uint32_t connections) {
+    adapter_ = &transport.adapter();
+    budget_.plan(connections);
+    port_ = transport.open_datagram_port();
+    address_.ud_qpn = port_->qpn();
+    address_.port = adapter_->address();
 }
 
 void Connector::add_engine(uint8_t rail, uint8_t vci, ConnectionManager& manager,
@@ -44,6 +45,9 @@ bool Connector::send(const ProcessAddress& peer, Handshake message) {
 }
 
 bool Connector::progress_locked() {
+    if (!port_) {
+        return false;
+    }
     bool arrived = false;
     for (auto packet = port_->receive(); !packet.empty(); packet = port_->receive()) {
         arrived = true;
@@ -105,7 +109,7 @@ void Connector::tell_of_wait(const ProcessAddress& peer, int rank) {
 
 void Connector::declare_lost(const ProcessAddress& peer, int rank, std::string_view cause) {
     lost_peers_.add({peer, rank,
-                     concat("the connection from ", describe(adapter_, peer, rank, peer.port),
+                     concat("the connection from ", describe(*adapter_, peer, rank, peer.port),
                             " is lost: ", cause),
                      false});
 }

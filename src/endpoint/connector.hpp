@@ -19,7 +19,6 @@ struct ConnectorConfig {
     int rank = 0;
     std::chrono::seconds connect_timeout{};  // zero waits for ever
     std::chrono::seconds peer_timeout{};
-    uint32_t connections = 0;
     uint32_t max_frame = kLeastMaxFrame;
     bool takes_eager = true;
 };
@@ -29,8 +28,9 @@ struct ConnectorConfig {
 class Connector {
 public:
     // `wakeup` is the service thread's.
-    Connector(Transport& transport, const Clock& clock, const Wakeup& wakeup,
-              const ConnectorConfig& config);
+    Connector(const Clock& clock, const Wakeup& wakeup, const ConnectorConfig& config);
+    // Until then its address has only a key. No other thread may use it meanwhile.
+    void attach(Transport& transport, uint32_t connections);
 
     // Before the address is published.
     void add_engine(uint8_t rail, uint8_t vci, ConnectionManager& manager, uint32_t dc_target);
@@ -46,7 +46,11 @@ public:
     // The same, unless another thread is at it.
     bool try_progress();
     // For the service thread.
-    void arm() { port_->arm(); }
+    void arm() {
+        if (port_) {
+            port_->arm();
+        }
+    }
     // Fills in what all of a process's have in common. False if there is no buffer for it now.
     bool send(const ProcessAddress& peer, Handshake message);
 
@@ -73,12 +77,12 @@ public:
 private:
     bool progress_locked();
 
-    const Adapter& adapter_;
+    const Adapter* adapter_ = nullptr;
     const Clock& clock_;
     const Wakeup& wakeup_;
     ConnectorConfig config_;
     LostPeers lost_peers_{&wakeup_};
-    QueuePairBudget budget_{clock_, config_.connections};
+    QueuePairBudget budget_{clock_};
     std::mutex mutex_;  // after those of a Handover or the Service
     std::unique_ptr<DatagramPort> port_;
     ProcessAddress address_{};

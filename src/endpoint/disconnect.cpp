@@ -41,6 +41,10 @@ void say_goodbye(Fabric& fabric, const PeerTest& concerns) {
     for (int vci = 0; vci < fabric.vcis(); ++vci) {
         const EngineGuard guard(fabric.engine(vci).handover());
         fabric.engine(vci).poll_all_arrived();
+        // No probe would tell the ranks of this node that it has left.
+        if (vci == 0) {
+            fabric.engine(vci).connect_to_node();
+        }
     }
     const std::vector<Endpoint*> endpoints = endpoints_to_close(fabric, concerns);
     // A goodbye ends all of a peer's endpoints, so it must overtake nothing on any of them.

@@ -28,7 +28,7 @@ public:
     }
 
     bool advance(Endpoint& endpoint) override {
-        std::byte* place = endpoint.reserve_above(least_credit_, bytes_.size());
+        std::byte* place = endpoint.reserve_frame(bytes_.size(), least_credit_, way_);
         if (place != nullptr) {
             copy_bytes(place, bytes_.data(), bytes_.size());
             endpoint.commit(way_);
@@ -53,16 +53,25 @@ Endpoint::Endpoint(Engine& engine, const ProcessAddress& peer, int rank, uint8_t
       watched_review_(engine.keepalive().reviews()),
       remote_vci_(remote_vci),
       peer_is_throttled_(engine.config().unexpected_limit == 0) {
-    const uint32_t longest_packet =
-        engine.adapter().limits().max_msg_sz & ~uint32_t{kFrameAlignment - 1};
-    max_frame_ = std::min({remote_vci == kServiceVci ? kLeastMaxFrame : peer.max_frame(),
-                           engine.config().max_frame,
-                           longest_packet - (engine.has_dc() ? kLongestDcTrailer : 0)});
-    learn_dc_target(peer.dc_target);
+    const SharedMemory* node = remote_vci != kServiceVci ? engine.node() : nullptr;
+    if (const std::optional<int> index = node != nullptr ? node->find(peer.key) : std::nullopt) {
+        become_local(*index);
+    } else {
+        const uint32_t longest_packet =
+            engine.adapter().limits().max_msg_sz & ~uint32_t{kFrameAlignment - 1};
+        max_frame_ = std::min({remote_vci == kServiceVci ? kLeastMaxFrame : peer.max_frame(),
+                               engine.config().max_frame,
+                               longest_packet - (engine.has_dc() ? kLongestDcTrailer : 0)});
+        learn_dc_target(peer.dc_target);
+    }
     set_throttled(peer.takes_eager == 0);
 }
 
 std::string Endpoint::describe() const {
+    if (is_local_) {
+        return concat("rank ", engine_.connector().config().rank, " on ", host_name(),
+                      ", by shared memory, to rank ", rank_);
+    }
     const RcState& rc = connection_->rc;
     return engine_.connector().describe(engine_.adapter(), peer_, rank_,
                                         rc.qp ? rc.remote_port : peer_.port);
@@ -112,7 +121,7 @@ std::byte* Endpoint::reserve_packet(size_t length, bool may_take_credit) {
         packet.buffer = nullptr;
         return packet.inline_data.data() + offset;
     }
-    packet.buffer = engine_.resources.send_buffers.take(own.buffers);
+    packet.buffer = engine_.resources.send_buffers->take(own.buffers);
     return packet.buffer != nullptr ? packet.buffer->data() + offset : nullptr;
 }
 
@@ -129,7 +138,7 @@ size_t Endpoint::add_dc_trailer(std::byte* end) {
     return put_bytes(next, std::as_bytes(std::span(&trailer, 1))) - end;
 }
 
-bool Endpoint::commit(Route way) {
+bool Endpoint::commit_packet(Route way) {
     Connection& own = *connection_;
     ReservedPacket& reserved = engine_.resources.packet;
     SendBuffer* buffer = reserved.buffer;
@@ -172,7 +181,7 @@ void Endpoint::send_copy(Queue queue, std::span<const std::byte> frame,
         put_bytes(put_bytes(place, frame), payload);
     };
     if (std::byte* place =
-            (connection_->*queue).empty() ? reserve_above(least_credit, padded) : nullptr) {
+            (connection_->*queue).empty() ? reserve_frame(padded, least_credit, way) : nullptr) {
         write(place);
         commit(way);
     } else if (!has_failed_) {
@@ -238,7 +247,10 @@ bool Endpoint::resume() {
         return false;
     }
     Connection& own = *connection_;
-    const uint64_t before = own.sends.posted();
+    const auto packets = [&own] {
+        return own.sends.posted() + own.counters.shm_ring_sent + own.counters.shm_inbox_sent;
+    };
+    const uint64_t before = packets();
     if (credit_due_ == CreditDue::kNow) {
         post_credit();
     }
@@ -249,7 +261,7 @@ bool Endpoint::resume() {
         probe();
     }
     update_quick_limit();
-    return own.sends.posted() != before;
+    return packets() != before;
 }
 
 // They are about rings that have gone with their queue pair.

@@ -19,8 +19,9 @@ using EndpointHook = boost::intrusive::unordered_set_base_hook<
 
 // An ordered stream of frames and RDMA between an engine and one of a peer's. It is small and
 // permanent, and holds the order and the credit. While it is busy it borrows a Connection, and
-// through that an RC queue pair or a DC initiator. What cannot be posted waits in the backlog. Only
-// the thread that has its engine may touch it.
+// through that an RC queue pair or a DC initiator. A local one, to a rank of this node, keeps its
+// Connection and has no RDMA. What cannot be posted waits in the backlog. Only the thread that has
+// its engine may touch it.
 class Endpoint : public EndpointHook {
 public:
     // That of a VCI which a process's address does not cover.
@@ -36,6 +37,7 @@ public:
     Counters& counters() const { return connection_->counters; }
     const ProcessAddress& peer() const { return peer_; }
     int rank() const { return rank_; }  // for messages
+    bool is_local() const { return is_local_; }
     uint8_t remote_vci() const { return remote_vci_; }
     PeerState state() const { return has_failed_ ? PeerState::kFailed : connection_->state; }
     const Ring* incoming_ring() const { return connection_->rings.incoming; }
@@ -64,12 +66,18 @@ public:
         send_copy(&Connection::in_order, std::as_bytes(std::span(&frame, 1)), payload, way);
     }
     // Where to write a frame, or null if it cannot leave now. Nothing may come before commit().
-    std::byte* reserve(size_t length) { return reserve_above(0, length); }
+    std::byte* reserve(size_t length, Route way = Route::kAny) {
+        return reserve_frame(length, 0, way);
+    }
     // Posts it. True if it went inline.
-    bool commit(Route way = Route::kAny);
+    bool commit(Route way = Route::kAny) {
+        return is_local_ ? (commit_local(way), true) : commit_packet(way);
+    }
     // Whether a frame would miss the peer's ring for want of room.
     bool is_ring_full(size_t length) const {
-        return connection_->rings.outgoing.is_full(round_up(length, kFrameAlignment));
+        const size_t padded = round_up(length, kFrameAlignment);
+        return connection_->rings.outgoing.is_full(padded) &&
+               (!is_local_ || is_local_ring_full(padded));
     }
     uint32_t max_frame() const { return max_frame_; }
 
@@ -145,7 +153,8 @@ public:
     void expect_answer();
     void end_answer() {
         IB_RMA_ASSERT(has_failed_ || connection_->answers_awaited != 0);
-        if (!has_failed_ && --connection_->answers_awaited == 0 && !connection_->rc.qp) {
+        if (!has_failed_ && --connection_->answers_awaited == 0 && !connection_->rc.qp &&
+            !is_local_) {
             enlist();
         }
     }
@@ -178,6 +187,8 @@ public:
     void learn_dc_target(uint32_t target);
     void set_initiator(std::unique_ptr<QueuePair> initiator);
     void on_connected();
+    void open_local_ring(uint64_t address);
+    void nudge_local() const;
     // So that it is not promoted again soon.
     void on_declined() { dc_requests_ = kDeclined; }
     void retire(uint32_t sequence);
@@ -256,6 +267,10 @@ private:
 
     // endpoint.cpp
     std::byte* reserve_above(int least_credit, size_t length);
+    std::byte* reserve_frame(size_t length, int least_credit, Route way) {
+        return is_local_ ? reserve_local(length, way) : reserve_above(least_credit, length);
+    }
+    bool commit_packet(Route way);
     std::byte* reserve_packet(size_t length, bool may_take_credit);
     size_t add_dc_trailer(std::byte* end);
     void send_copy(Queue queue, std::span<const std::byte> frame,
@@ -273,6 +288,14 @@ private:
     void send_credit();
     void post_credit();
     CreditFrame collect_credit();
+
+    // endpoint_local.cpp
+    void become_local(int index);
+    bool is_local_ring_full(size_t padded_length) const;
+    std::byte* reserve_local(size_t length, Route way);
+    void commit_local(Route way);
+    void raise_local_event(Arming least) const;
+    void probe_local();
 
     // endpoint_state.cpp
     bool become_ready();
@@ -310,6 +333,7 @@ private:
     bool has_sent_address_ : 1 = false;
     bool was_used_ : 1 = false;
     bool has_failed_ : 1 = false;
+    bool is_local_ : 1 = false;
 
 public:
     bool is_watched_by_peer : 1 = false;  // even if it carries nothing

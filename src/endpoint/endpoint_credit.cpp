@@ -19,6 +19,11 @@ void Endpoint::take_credit_marks(uint16_t marks) {
 // A quarter of either kind of room rides with the next small frame; half is worth a packet.
 void Endpoint::review_credit() {
     Ring* ring = connection_->rings.incoming;
+    if (is_local_) {
+        ring->reader.reclaim();
+        ring->shared->emptied.store(ring->reader.emptied(), std::memory_order_release);
+        return;
+    }
     const bool owes_half_ring =
         ring != nullptr && ring->reader.reclaimable() >= ring->reader.size() / 2;
     if (owes_half_ring || credit_.owed >= credit_.window / 2 ||
@@ -49,7 +54,8 @@ void Endpoint::send_credit() {
 
 // A hungry peer may be asleep with a backlog.
 void Endpoint::post_credit() {
-    if (std::byte* place = reserve_packet(sizeof(CreditFrame), false)) {
+    if (std::byte* place =
+            is_local_ ? reserve(sizeof(CreditFrame)) : reserve_packet(sizeof(CreditFrame), false)) {
         const Route way = peer_is_hungry_ ? Route::kReceiveQueue : Route::kAny;
         write_frame(place, collect_credit());
         commit(way);
@@ -59,12 +65,14 @@ void Endpoint::post_credit() {
 
 CreditFrame Endpoint::collect_credit() {
     uint32_t ring_bytes = 0;
-    if (Ring* ring = connection_->rings.incoming) {
+    if (Ring* ring = is_local_ ? nullptr : connection_->rings.incoming) {
         ring_bytes = ring->reader.reclaim();
         ring->alarm = ring->reader.size() / 4;
     }
-    const uint32_t packets = engine_.resources.credits.collect(
-        credit_, queued_received, peer_is_hungry_, state() == PeerState::kConnected);
+    const uint32_t packets =
+        is_local_ ? 0
+                  : engine_.resources.credits->collect(credit_, queued_received, peer_is_hungry_,
+                                                       state() == PeerState::kConnected);
     credit_due_ = CreditDue::kNo;
     peer_is_hungry_ = false;
     peer_is_throttled_ = must_throttle();
@@ -92,7 +100,9 @@ void Endpoint::accept(const CreditFrame& frame) {
 }
 
 uint32_t Endpoint::eager_limit() const {
-    return std::min<uint32_t>(engine_.config().eager_limit, max_frame_ - kFrameOverhead);
+    return std::min<uint32_t>(
+        is_local_ ? engine_.config().shm_eager_limit : engine_.config().eager_limit,
+        max_frame_ - kFrameOverhead);
 }
 
 void Endpoint::set_throttled(bool is_throttled) {
@@ -108,6 +118,10 @@ bool Endpoint::must_throttle() const {
 void Endpoint::keep_unexpected(size_t bytes) {
     ++unexpected_;
     engine_.resources.unexpected_bytes += bytes;
+    // Others hear of it with their credit.
+    if (is_local_ && !peer_is_throttled_ && must_throttle()) [[unlikely]] {
+        send_credit();
+    }
 }
 
 void Endpoint::drop_unexpected(size_t bytes) {

@@ -130,7 +130,7 @@ void Endpoint::on_connected() {
 }
 
 void Endpoint::close() {
-    if (state() == PeerState::kConnected) {
+    if (state() == PeerState::kConnected && !is_local_) {
         connection_->state = PeerState::kClosing;
         connection_->rc.active_at = engine_.clock().now();
         engine_.handover().begin_work();
@@ -164,7 +164,7 @@ void Endpoint::post_close() {
 
 void Endpoint::accept(const CloseFrame& frame) {
     Connection& own = *connection_;
-    if ((own.state != PeerState::kConnected && own.state != PeerState::kClosing) ||
+    if ((own.state != PeerState::kConnected && own.state != PeerState::kClosing) || is_local_ ||
         own.rc.peer_has_closed) {
         reject("a request to close what is not open");
     }
@@ -172,7 +172,7 @@ void Endpoint::accept(const CloseFrame& frame) {
     resume();
     own.rc.peer_has_closed = true;
     set_throttled(frame.header.word() != 0);
-    engine_.resources.credits.reset(credit_);
+    engine_.resources.credits->reset(credit_);
     peer_is_hungry_ = false;
     credit_due_ = CreditDue::kNo;
     close();
@@ -202,6 +202,9 @@ bool Endpoint::stays_enlisted() {
     Connection& own = *connection_;
     if (has_failed_) {
         return own.is_enlisted = false;
+    }
+    if (is_local_) {
+        return own.is_enlisted = own.has_backlog || credit_due_ == CreditDue::kNow;
     }
     if (own.state == PeerState::kClosing) [[unlikely]] {
         if (!own.rc.has_closed) {
@@ -249,6 +252,10 @@ bool Endpoint::awaits_peer() const {
 
 // The peer's adapter answers an empty write by itself, whatever its process is doing.
 void Endpoint::probe() {
+    if (is_local_) {
+        probe_local();
+        return;
+    }
     const bool can_post =
         !has_failed_ && (connection_->sends.queue_pair() != nullptr || is_ready());
     Connection& own = *connection_;
@@ -287,8 +294,8 @@ void Endpoint::watch() {
         return;
     }
     // A probe of one whose queue pair has been closed costs another.
-    if (static_cast<uint16_t>(activity()) == watched_activity_ &&
-        (!is_idle() || reaches_by_dc() || engine_.keepalive().may_make_contact())) {
+    if (is_local_ || (static_cast<uint16_t>(activity()) == watched_activity_ &&
+                      (!is_idle() || reaches_by_dc() || engine_.keepalive().may_make_contact()))) {
         probe();
     }
     watched_review_ = review;
@@ -317,7 +324,9 @@ void Endpoint::fail(bool has_left) {
     has_failed_ = true;
     eager_end_ = 0;
     credit_due_ = CreditDue::kNo;
-    engine_.resources.credits.reset(credit_);
+    if (!is_local_) {
+        engine_.resources.credits->reset(credit_);
+    }
     if (is_idle()) {
         return;
     }

@@ -10,21 +10,22 @@ constexpr Clock::duration kRingIdleTime = 1s;
 // Windows beyond the first take no more buffers than this, together.
 constexpr size_t kMostExtraCredit = 1024;
 
-uint32_t buffer_size(const EngineConfig& config) {
-    return config.max_frame + (config.dc_initiators != 0 ? kLongestDcTrailer : 0);
+uint32_t buffer_size(const EngineConfig& config, bool has_dc) {
+    return config.max_frame + (has_dc ? kLongestDcTrailer : 0);
 }
 
-InterfaceConfig interface_config(const EngineConfig& config, const Connector& connector) {
+InterfaceConfig interface_config(const EngineConfig& config, const Connector& connector,
+                                 bool wants_dc) {
     // Most requests of the other engines are signalled anyway.
     const bool carries_messages = config.rail == 0 && config.vci != kServiceVci;
     return {.receive_buffers = config.receive_buffers,
             .most_receive_buffers = config.most_receive_buffers,
-            .buffer_size = buffer_size(config),
+            .buffer_size = buffer_size(config, wants_dc),
             .send_depth = config.send_depth,
             .send_completions = CompletionBudget::kMostShared + (carries_messages ? 4096 : 512),
             .inline_limit = config.inline_limit,
             .peer_timeout = connector.config().peer_timeout,
-            .dc_key = config.dc_initiators != 0 ? connector.address().key : 0};
+            .dc_key = wants_dc ? connector.address().key : 0};
 }
 
 // What a window lets a peer send may all be unexpected. With no room for any, only envelopes come.
@@ -35,14 +36,20 @@ uint32_t most_extra_credit(const EngineConfig& config) {
 
 }  // namespace
 
-EndpointResources::EndpointResources(Engine& engine, const EngineConfig& config)
-    : completions(engine.interface().send_completions(), engine.interface().send_depth()),
-      send_buffers(engine.adapter(), buffer_size(config), config.send_buffers),
-      credits(engine.interface(), engine.clock(), engine.counters(),
-              engine.has_dc() ? kFirstWindow * config.dc_senders : 0, most_extra_credit(config)),
-      idle(engine.counters(), completions, 0),
-      send_depth_(engine.interface().send_depth()) {
+EndpointResources::EndpointResources(Counters& counters) : idle(counters, completions, 0) {
     spare_.reserve(kMostSpare);
+}
+
+void EndpointResources::attach(Engine& engine) {
+    const EngineConfig& config = engine.config();
+    Interface& interface = engine.interface();
+    send_depth_ = interface.send_depth();
+    completions = {interface.send_completions(), send_depth_};
+    send_buffers = std::make_unique<SendBufferPool>(
+        engine.adapter(), buffer_size(config, engine.has_dc()), config.send_buffers);
+    credits = std::make_unique<CreditPool>(interface, engine.clock(), engine.counters(),
+                                           engine.has_dc() ? kFirstWindow * config.dc_senders : 0,
+                                           most_extra_credit(config));
 }
 
 Connection* EndpointResources::take_connection() {
@@ -62,17 +69,13 @@ void EndpointResources::give_back(Connection* connection) noexcept {
     }
 }
 
-Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& config,
-               Engine* first)
+Engine::Engine(Connector& connector, const EngineConfig& config, Engine* first)
     : handover_(*this, connector.clock(), connector.wakeup()),
       first_(first != nullptr ? *first : *this),
-      adapter_(transport.adapter()),
       connector_(connector),
       config_(config),
-      interface_(transport.open_interface(interface_config(config, connector))),
-      resources(*this, config),
-      rings_(adapter_, clock(), config.rings, config.ring_size),
-      initiators_(*this, config.dc_initiators) {
+      resources(counters_),
+      rings_(clock(), config.rings, config.ring_size) {
     config_.eager_limit = std::min(config.eager_limit, config.max_frame - kFrameOverhead);
     handlers_.fill({[](void*, Endpoint& from, const FrameHeader&) {
                         from.reject("a frame of an unknown type");
@@ -88,7 +91,17 @@ Engine::Engine(Transport& transport, Connector& connector, const EngineConfig& c
     handle<RingOfferFrame, &RingSet::on_offer>(rings_);
     handle<RingRevokeFrame, &RingSet::on_revoke>(rings_);
     handle<RingReleaseFrame, &RingSet::on_release>(rings_);
-    connector.add_engine(config.rail, config.vci, connections_, interface_->dc_target());
+}
+
+void Engine::attach(Transport& transport, uint32_t dc_initiators) {
+    interface_ =
+        transport.open_interface(interface_config(config_, connector_, dc_initiators != 0));
+    adapter_ = &transport.adapter();
+    resources.attach(*this);
+    rings_.attach(*adapter_);
+    initiators_.open(dc_initiators);
+    connections_.attach();
+    connector_.add_engine(config_.rail, config_.vci, connections_, interface_->dc_target());
 }
 
 ProcessAddress Engine::address() const {
@@ -214,7 +227,7 @@ void Engine::deliver_by_dc(std::span<const std::byte> packet) {
                          ? &accept(address, trailer.rank, trailer.vci)
                          : nullptr;
     if (from == nullptr) {
-        ib_rma::fail("a packet has come to ", adapter_.describe(), " on ", host_name(),
+        ib_rma::fail("a packet has come to ", adapter_->describe(), " on ", host_name(),
                      " by DC from a sender that has not named itself. Either the ranks run "
                      "different builds of MPI, or memory has been overwritten.");
     }
@@ -260,6 +273,7 @@ bool Engine::poll_completions() {
 }
 
 void Engine::poll_all_arrived() {
+    drain_inbox(Inbox::kDescriptors);
     // A peer that goes on sending cannot keep it here.
     for (int64_t left = 2 * int64_t{interface_->send_completions() + interface_->receive_buffers()};
          left > 0 && poll_completions(); left -= Interface::kCompletionsPerPoll) {
@@ -303,6 +317,7 @@ bool Engine::serve() {
     bool busy = attend();
     // Not poll(), whose count tells the application when it is time for its own chores.
     busy |= drain_rings();
+    busy |= drain_inbox();
     busy |= poll_completions();
     for (Engine* rail : rails) {
         busy |= rail->poll_completions();
@@ -320,6 +335,11 @@ bool Engine::arm(Arming wanted) {
     if (has_armed) {
         interface_->arm(wanted);
     }
+    if (node_ != nullptr && inbox().arming < wanted) {
+        inbox().arming = wanted;
+        full_fence();
+        has_armed = true;
+    }
     for (Engine* rail : rails) {
         has_armed |= wanted == Arming::kAll && rail->arm(wanted);
     }
@@ -328,6 +348,7 @@ bool Engine::arm(Arming wanted) {
 
 bool Engine::take_events() {
     bool has_event = std::exchange(interface_->has_event, false);
+    has_event |= node_ != nullptr && take_signals();
     for (Engine* rail : rails) {
         has_event |= rail->take_events();
     }
@@ -336,7 +357,7 @@ bool Engine::take_events() {
 
 std::optional<Clock::time_point> Engine::next_timer() const {
     std::optional<Clock::time_point> next =
-        earlier(connections_.next_timer(), nudges_.next_timer());
+        earlier(earlier(connections_.next_timer(), nudges_.next_timer()), next_local_retry());
     for (const Engine* rail : rails) {
         next = earlier(next, rail->next_timer());
     }

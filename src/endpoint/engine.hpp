@@ -28,6 +28,7 @@ struct EngineConfig {
     uint8_t rail = 0;
     uint32_t max_frame = kLeastMaxFrame;
     uint32_t eager_limit = 0;
+    uint32_t shm_eager_limit = 0;
     uint32_t inline_limit = 0;
     uint32_t receive_buffers = 0;  // at first
     uint32_t most_receive_buffers = 0;
@@ -36,8 +37,7 @@ struct EngineConfig {
     uint32_t rings = 0;
     size_t ring_size = 0;
     size_t unexpected_limit = SIZE_MAX;
-    uint32_t dc_initiators = 0;  // at most; with 0 it has no DC
-    uint32_t dc_senders = 0;     // whose first packets it should have buffers for
+    uint32_t dc_senders = 0;  // whose first packets it should have buffers for
     std::chrono::milliseconds probe_interval{};
 };
 
@@ -46,30 +46,35 @@ struct ReservedPacket {
     SendBuffer* buffer = nullptr;  // unless it goes inline
     size_t length = 0;
     bool takes_credit = false;
-    alignas(64) std::array<std::byte, kMaxInline> inline_data{};
+    std::byte* in_inbox = nullptr;  // of a rank of this node, unless it is for its ring
+    alignas(64) std::array<std::byte, kMaxRingPacket> inline_data{};
 };
 
 // What the endpoints of one engine share.
 class EndpointResources {
 public:
-    EndpointResources(Engine& engine, const EngineConfig& config);
+    explicit EndpointResources(Counters& counters);
+    // Once the engine has an adapter.
+    void attach(Engine& engine);
 
     Connection* take_connection();
     void give_back(Connection* connection) noexcept;
 
-    CompletionBudget completions;
-    SendBufferPool send_buffers;
-    CreditPool credits;
+    CompletionBudget completions{0, 0};
+    std::unique_ptr<SendBufferPool> send_buffers;
+    std::unique_ptr<CreditPool> credits;
     Connection idle;
     size_t unexpected_bytes = 0;
     std::vector<Endpoint*> enlisted;
+    Clock::time_point stalled_at;  // when a sender last came to a full inbox
+    int local_offers = 0;          // messages that await a receiver on this node
     ReservedPacket packet{};
 
 private:
     // A burst to very many peers leaves no more than this behind.
     static constexpr size_t kMostSpare = 256;
 
-    uint32_t send_depth_;
+    uint32_t send_depth_ = 0;
     std::vector<std::unique_ptr<Connection>> spare_;
 };
 
@@ -78,13 +83,18 @@ private:
 class Engine {
 public:
     // That of a further rail goes with the `first`, and has no Handover of its own.
-    Engine(Transport& transport, Connector& connector, const EngineConfig& config,
-           Engine* first = nullptr);
+    Engine(Connector& connector, const EngineConfig& config, Engine* first = nullptr);
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;
     ~Engine() { abandon(); }
 
-    const Adapter& adapter() const { return adapter_; }
+    // It reaches nobody until one of these. With no initiators it has no DC.
+    void attach(Transport& transport, uint32_t dc_initiators = 0);
+    void attach(SharedMemory& node);
+    bool has_adapter() const { return adapter_ != nullptr; }
+    const Adapter& adapter() const { return *adapter_; }
+    SharedMemory* node() const { return node_; }
+    Inbox& inbox() const { return *inbox_.inbox(); }
     const Clock& clock() const { return connector_.clock(); }
     const EngineConfig& config() const { return config_; }
     Connector& connector() const { return connector_; }
@@ -127,7 +137,7 @@ public:
 
     // Stands for a poll, if a look at memory shows that it would have nothing to do.
     bool skip_idle_poll() {
-        if (is_served() || with_implementation(*interface_, [](auto& each) {
+        if (is_served() || inbox_.has_arrived() || with_implementation(*interface_, [](auto& each) {
                 return each.may_have_completions();
             })) {
             return false;
@@ -155,6 +165,9 @@ public:
                 arrived |= drain_ring(*ring, kRingPacketsPerPoll);
             }
         }
+        if (inbox_.has_arrived()) {
+            arrived |= drain_inbox();
+        }
         // The caller may be waiting for just that packet; the completion queue gets every 8th turn.
         if (arrived && polls % 8 != 0) {
             return true;
@@ -168,6 +181,18 @@ public:
     }
     // The part of poll() that takes from the completion queue.
     bool poll_completions();
+    // And that which takes from the inbox.
+    bool drain_inbox(size_t most = Interface::kCompletionsPerPoll);
+    // Their packets raise events too, unlike those from the adapter.
+    void drain_local_rings();
+    void connect_to_node();
+    // A packet that is still being written holds up all that follow it in the inbox.
+    bool has_unread_in_inbox() const { return node_ != nullptr && inbox_.has_unread(); }
+    // The second is true once all that was there at the first has been delivered.
+    void mark_inbox();
+    bool drain_inbox_to_mark();
+    // Comes every few seconds, in case such a packet's writer has died.
+    void review_inbox();
     // Takes every completion that is there, where poll() takes a few.
     void poll_all_arrived();
     // Gives the next packet in the peer's ring to its handlers, and looks nowhere else.
@@ -192,8 +217,14 @@ public:
     }
     // One round of all that the service thread does. True if anything happened.
     bool serve();
+    Arming arming() const {
+        return std::min(interface_->arming(),
+                        node_ != nullptr ? inbox().arming.load() : Arming::kAll);
+    }
     // False if it was armed so already.
     bool arm(Arming wanted);
+    // True if a rank of this node has raised an event.
+    bool take_signals();
     // Whether an event has come since the last call.
     bool take_events();
     std::optional<Clock::time_point> next_timer() const;
@@ -227,6 +258,9 @@ private:
         handler.call(handler.self, from, header);
     }
     Endpoint& add(const ProcessAddress& peer, int rank, uint8_t remote_vci);
+    Endpoint& endpoint_of(Inbox::Writer writer);
+    void pass_dead_writer();
+    std::optional<Clock::time_point> next_local_retry() const;
     Endpoint* look_up(uint32_t qpn);
     bool attend_slowly(bool has_mail);
     bool drain_rings();
@@ -242,10 +276,14 @@ private:
     Handover handover_;
     Counters counters_;
     Engine& first_;
-    const Adapter& adapter_;
+    const Adapter* adapter_ = nullptr;
     Connector& connector_;
     EngineConfig config_;
-    std::unique_ptr<Interface> interface_;
+    std::unique_ptr<Interface> interface_ = std::make_unique<NoInterface>();
+    InboxReader inbox_;
+    uint32_t inbox_mark_ = 0;
+    std::optional<uint32_t> inbox_stuck_at_;
+    SharedMemory* node_ = nullptr;
 
 public:
     EndpointResources resources;
@@ -262,12 +300,13 @@ private:
     RingSet rings_;
     EndpointTable endpoints_;
     std::unordered_map<uint32_t, Endpoint*> by_qpn_;
+    std::vector<Endpoint*> writers_;            // to the inbox, by index and VCI
     std::array<KnownQueuePair, 256> recent_{};  // by the low bits of the number
     std::array<Handler, 256> handlers_{};
     uint64_t receives_ = 0;
     Keepalive keepalive_{*this};
     Nudges nudges_{*this};
-    InitiatorPool initiators_;
+    InitiatorPool initiators_{*this};
     ConnectionManager connections_{*this};
 };
 

@@ -36,7 +36,7 @@ uint32_t max_frame_of(const Settings& settings) {
     return std::clamp(static_cast<uint32_t>(frame), kLeastMaxFrame, kMostMaxFrame);
 }
 
-EngineConfig service_config(const Settings& settings, uint32_t dc_initiators = 0) {
+EngineConfig service_config(const Settings& settings) {
     constexpr uint32_t kReceives = 64;
     return {.vci = kServiceVci,
             .inline_limit = static_cast<uint32_t>(settings.inline_limit),
@@ -44,17 +44,16 @@ EngineConfig service_config(const Settings& settings, uint32_t dc_initiators = 0
             .most_receive_buffers = most_buffers(kReceives, kMostServiceBuffers, kLeastMaxFrame),
             .send_buffers = 16,
             .send_depth = static_cast<uint32_t>(settings.send_queue_depth),
-            .dc_initiators = dc_initiators,
             .dc_senders = kReceives / 2 / kFirstWindow};
 }
 
-EngineConfig vci_config(const Settings& settings, const Job& job, int vci,
-                        uint32_t dc_initiators = 0) {
+EngineConfig vci_config(const Settings& settings, const Job& job, int vci) {
     const auto receives = static_cast<uint32_t>(settings.receive_buffers);
     const uint32_t max_frame = max_frame_of(settings);
     return {.vci = static_cast<uint8_t>(vci),
             .max_frame = max_frame,
             .eager_limit = static_cast<uint32_t>(settings.eager_limit),
+            .shm_eager_limit = static_cast<uint32_t>(settings.shm_eager_limit),
             .inline_limit = static_cast<uint32_t>(settings.inline_limit),
             .receive_buffers = receives,
             .most_receive_buffers = most_buffers(receives, kMostReceiveBuffers, max_frame),
@@ -63,7 +62,6 @@ EngineConfig vci_config(const Settings& settings, const Job& job, int vci,
             .rings = static_cast<uint32_t>(settings.rings),
             .ring_size = std::bit_floor(settings.ring_size),
             .unexpected_limit = (settings.unexpected_limit + job.vcis - 1) / job.vcis,
-            .dc_initiators = dc_initiators,
             .dc_senders = static_cast<uint32_t>(std::min(job.size, kMostDcSenders) /
                                                 (vci == 0 ? 1 : job.vcis)),
             .probe_interval = std::chrono::seconds(settings.probe_interval)};
@@ -117,32 +115,81 @@ AdapterConfig adapter_config(const Settings& settings) {
             .relaxed_ordering = settings.relaxed_ordering};
 }
 
+Fabric::Network::Network(const Settings& settings, const Job& job)
+    : adapter((prepare_handovers(), adapter_config(settings))),
+      rails(adapter, adapter_config(settings), settings.rails - 1, settings.stripe_min),
+      cache(with_room_to_start(adapter, settings, job), cache_config(settings, job), &rails),
+      transports(open_transports(adapter, rails, settings, job.platform)),
+      plan(settings, adapter.limits(),
+           {job.size, job.ranks_on_node, job.vcis, static_cast<int>(rails.adapters().size()),
+            settings.dc && transports.front()->has_dc(), max_frame_of(settings)}) {}
+
 Fabric::Fabric(const Settings& settings, const Job& job)
-    : adapter_((prepare_handovers(), adapter_config(settings))),
-      rails_(adapter_, adapter_config(settings), settings.rails - 1, settings.stripe_min),
-      cache_(with_room_to_start(adapter_, settings, job), cache_config(settings, job), &rails_),
-      transports_(open_transports(adapter_, rails_, settings, job.platform)),
-      plan_(settings, adapter_.limits(),
-            {job.size, job.ranks_on_node, job.vcis, static_cast<int>(rails_.adapters().size()),
-             settings.dc && transports_.front()->has_dc(), max_frame_of(settings)}),
-      connector_(*transports_.front(), *job.platform.clock, wakeup_,
+    : settings_(settings),
+      job_(job),
+      connector_(*job.platform.clock, wakeup_,
                  {job.rank, std::chrono::seconds(settings.connect_timeout),
-                  std::chrono::seconds(settings.peer_timeout), plan_.connections,
-                  max_frame_of(settings), settings.unexpected_limit != 0}),
-      service_(transports_, connector_, wakeup_, service_config(settings, plan_.initiators)) {
+                  std::chrono::seconds(settings.peer_timeout), max_frame_of(settings),
+                  settings.unexpected_limit != 0}),
+      node_(job.node_memory == nullptr
+                ? nullptr
+                : new SharedMemory({job.node_memory, job.index_on_node, job.ranks_on_node,
+                                    job.most_vcis_on_node},
+                                   address().key, job.rank, settings.unexpected_limit != 0)),
+      service_(connector_, node_.get(), service_config(settings)) {
     for (int vci = 0; vci < job.vcis; ++vci) {
-        Engine& engine = *engines_.emplace_back(std::make_unique<Engine>(
-            *transports_.front(), connector_, vci_config(settings, job, vci, plan_.initiators)));
+        Engine& engine = *engines_.emplace_back(
+            std::make_unique<Engine>(connector_, vci_config(settings, job, vci)));
         service_.add(engine.handover());
-        if (transports_.size() > 1) {
-            stripes_.push_back(std::make_unique<Stripes>(engine, std::span(transports_).subspan(1),
-                                                         rails_.least_bytes()));
-            engine.stripes = stripes_.back().get();
+        if (node_) {
+            engine.attach(*node_);
         }
     }
-    if (job.platform.has_service_thread) {
+    if (job.needs_adapter) {
+        attach_network();
+    }
+    start_service();
+}
+
+void Fabric::attach_network() {
+    if (network_) {
+        fail("an earlier try to open the adapter has failed; see its message.");
+    }
+    network_ = std::make_unique<Network>(settings_, job_);
+    const std::span transports(network_->transports);
+    const QueuePairPlan& plan = network_->plan;
+    connector_.attach(*transports.front(), plan.connections);
+    service_.attach(transports, plan.initiators);
+    for (const auto& engine : engines_) {
+        engine->attach(*transports.front(), plan.initiators);
+        if (transports.size() > 1) {
+            stripes_.push_back(
+                std::make_unique<Stripes>(*engine, transports.subspan(1), rails().least_bytes()));
+            engine->stripes = stripes_.back().get();
+        }
+    }
+    has_adapter_ = true;
+}
+
+// Within a node all is correct without the thread, so that may lack membarrier.
+void Fabric::start_service() {
+    if (job_.platform.has_service_thread &&
+        (has_adapter_ || (job_.ranks_on_node > 1 && can_hand_over()))) {
         service_.start();
     }
+}
+
+void Fabric::open_adapter(const std::function<void()>& then) {
+    service_.stop();
+    try {
+        attach_network();
+        then();
+    } catch (...) {
+        has_adapter_ = false;
+        start_service();
+        throw;
+    }
+    start_service();
 }
 
 // It does not poll, since the layers above are not ready for what faster ranks may have sent.
@@ -151,7 +198,13 @@ void Fabric::meet(std::span<const std::pair<ProcessAddress, int>> peers_and_rank
     std::vector<Endpoint*> awaited;
     for (const auto& [peer, rank] : peers_and_ranks) {
         const EngineGuard guard(first.handover());
-        Endpoint& endpoint = *awaited.emplace_back(&first.connect(peer, rank, 0));
+        // A rank of this node may still be on another network, which its RMA endpoint shows.
+        const bool is_local = node_ && node_->find(peer.key);
+        if (is_local && peer.port == address().port) {
+            continue;
+        }
+        Endpoint& endpoint =
+            *awaited.emplace_back(&first.connect(peer, rank, is_local ? kServiceVci : 0));
         endpoint.is_watched_by_peer = true;
         first.connections().demand_answer(endpoint);
     }
@@ -191,13 +244,15 @@ bool Fabric::assist(Engine& engine) {
     bool shook_hands = false;
     if (polls % kPollsPerAssist == 0) {
         engine.keepalive().attend();
-        cache_.collect();
+        if (has_adapter_) {
+            cache().collect();
+        }
         // The service thread answers too, unless it has no core.
         shook_hands = polls % (4 * kPollsPerAssist) == 0 && connector_.try_progress();
         shook_hands |= engine.attend();
         engine.own_handover().put_off_alarm();
     }
-    if (service_.serve()) {
+    if (has_adapter_ && service_.serve()) {
         engine.last_served_poll = polls;
         engine.assist_mask = 0;
         return true;
@@ -209,9 +264,13 @@ bool Fabric::assist(Engine& engine) {
 }
 
 std::string Fabric::fallback_reason() const {
+    if (!has_adapter_) {
+        return "";
+    }
+    const auto& transports = network_->transports;
     const auto found = std::ranges::find_if(
-        transports_, [](const auto& each) { return !each->fallback_reason.empty(); });
-    return found != transports_.end() ? (*found)->fallback_reason : "";
+        transports, [](const auto& each) { return !each->fallback_reason.empty(); });
+    return found != transports.end() ? (*found)->fallback_reason : "";
 }
 
 const char* Fabric::transport_name() const {
@@ -242,7 +301,10 @@ Counters Fabric::counters() {
         total.peers_lost = peers_lost;
     }
     total.work_requests += total.doorbells;
-    const CacheStatistics& cache = cache_.statistics();
+    if (!has_adapter_) {
+        return total;
+    }
+    const CacheStatistics& cache = network_->cache.statistics();
     total.reg_cache_hits = cache.hits;
     total.reg_cache_misses = cache.misses;
     total.reg_cache_uncached = cache.uncached;

@@ -23,25 +23,34 @@ struct Job {
     int vcis = 1;  // engines for the application, which different threads may drive at once
     Platform platform{};
     int ranks_on_node = 1;  // this one included, which share the adapters
+    int index_on_node = 0;
+    int most_vcis_on_node = vcis;
+    void* node_memory = nullptr;  // see SharedMemory; if null, the adapter reaches these ranks too
+    bool needs_adapter = true;    // at once
 };
 
 AdapterConfig adapter_config(const Settings& settings);
 // Says at once how much must be pinned in all, where each registration could tell only of itself.
 void check_room_to_start(const Settings& settings, const Job& job, uint32_t most_receives);
 
-// What UCP calls a context. All that one process has on the network: adapters, transports, the
-// connector and the engines.
+// What UCP calls a context. All that one process has for reaching others: its node's shared memory,
+// adapters, transports, the connector and the engines.
 class Fabric {
 public:
-    // Throws NoAdapter if there is none.
+    // Throws NoAdapter if it needs one and there is none.
     Fabric(const Settings& settings, const Job& job);
     Fabric(const Fabric&) = delete;
     Fabric& operator=(const Fabric&) = delete;
     ~Fabric() { shut_down(); }
 
-    const Adapter& adapter() const { return adapter_; }
-    const Rails& rails() const { return rails_; }
-    RegistrationCache& cache() { return cache_; }
+    // For a job that has started without. The caller has all VCIs to itself, and `then` has the
+    // service thread's engine too.
+    void open_adapter(const std::function<void()>& then);
+    bool has_adapter() const { return has_adapter_; }
+    const Adapter& adapter() const { return network_->adapter; }
+    const Rails& rails() const { return network_->rails; }
+    RegistrationCache& cache() { return network_->cache; }
+    const SharedMemory* node() const { return node_.get(); }
     const ProcessAddress& address() const { return connector_.address(); }
     Connector& connector() { return connector_; }
     int vcis() const { return static_cast<int>(engines_.size()); }
@@ -52,7 +61,7 @@ public:
     const char* transport_name() const;
     std::string fallback_reason() const;
 
-    const QueuePairPlan& queue_pair_plan() const { return plan_; }
+    const QueuePairPlan& queue_pair_plan() const { return network_->plan; }
     // At the start of a job, when every rank runs: makes contact with these peers from VCI 0, and
     // throws if one cannot be reached.
     void meet(std::span<const std::pair<ProcessAddress, int>> peers_and_ranks);
@@ -76,17 +85,29 @@ private:
     // One request is usually followed by another, so for this long every poll looks for it.
     static constexpr uint64_t kEagerPolls = 1024;
 
+    struct Network {
+        Network(const Settings& settings, const Job& job);
+
+        bool program_had_threads = LibraryThread::program_has_threads();
+        Adapter adapter;
+        Rails rails;
+        DriverThreads driver_threads{program_had_threads};
+        RegistrationCache cache;
+        std::vector<std::unique_ptr<Transport>> transports;  // by rail
+        QueuePairPlan plan;
+    };
+
+    void attach_network();
+    void start_service();
     bool assist(Engine& engine);
 
-    bool program_had_threads_ = LibraryThread::program_has_threads();
-    Adapter adapter_;
-    Rails rails_;
-    DriverThreads driver_threads_{program_had_threads_};
-    RegistrationCache cache_;
-    std::vector<std::unique_ptr<Transport>> transports_;  // by rail
-    QueuePairPlan plan_;
+    Settings settings_;
+    Job job_;
+    std::unique_ptr<Network> network_;
+    bool has_adapter_ = false;  // and all engines are attached to it
     Wakeup wakeup_;
     Connector connector_;
+    std::unique_ptr<SharedMemory> node_;
     std::vector<std::unique_ptr<Engine>> engines_;
     std::vector<std::unique_ptr<Stripes>> stripes_;
     Service service_;

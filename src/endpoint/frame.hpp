@@ -28,6 +28,8 @@ enum class FrameType : uint8_t {
     kData,
     kSendDone,
     kCancel,
+    kCopyHalf,
+    kHalfCopied,
     kActiveMessage,
     kActiveMessageData,
     // rma
@@ -116,7 +118,7 @@ struct RingOfferFrame {
     static constexpr uint32_t kInOrder = 1;  // the receiver sees a write's bytes in order
     static constexpr uint32_t kUnpolled = 2;
     FrameHeader header;  // its word has these flags
-    uint64_t address;
+    uint64_t address;    // within a node, its number in the inbox, from 1
     uint32_t rkey;
     uint32_t size;
 };

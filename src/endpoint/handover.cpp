@@ -35,6 +35,10 @@ void prepare_handovers() {
     membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
+bool can_hand_over() {
+    return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
 void Handover::take_back() noexcept {
     const std::lock_guard lock(mutex_);
     if (is_taken_.load(std::memory_order_relaxed)) {
@@ -79,7 +83,8 @@ bool Handover::without_host(const std::function<void()>& step) noexcept {
 
 bool Handover::needs_alarm() const {
     return waiters_.load(std::memory_order_relaxed) == 0 &&
-           (work_ != 0 || (events_ != 0 && engine_.interface().arming() == Arming::kNone));
+           (work_ != 0 ||
+            (events_ != 0 && (engine_.arming() == Arming::kNone || engine_.has_unread_in_inbox())));
 }
 
 // The thread sets the alarm itself when it finds the application inside, after it has taken note of
@@ -99,12 +104,13 @@ void Handover::keep_watch() noexcept {
     if (std::exchange(has_new_event_, false)) {
         expected_at_ = now;
     }
-    if (!is_waiting && events_ != 0 && engine_.interface().arming() == Arming::kNone &&
+    if (!is_waiting && events_ != 0 && engine_.arming() == Arming::kNone &&
         (!prefers_alarm_ || was_quiet)) {
         prefers_alarm_ = false;
         without_host([this] {
-            engine_.interface().arm(Arming::kSolicited);
+            engine_.arm(Arming::kSolicited);
             engine_.poll_all_arrived();  // which raises no event any more
+            engine_.drain_local_rings();
         });
     }
     const Clock::duration left = alarm_.due() - now;

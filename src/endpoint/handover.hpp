@@ -98,6 +98,7 @@ public:
     // True if it should come again at once.
     bool attend();
     Alarm& alarm() { return alarm_; }
+    Engine& engine() const { return engine_; }
 
 private:
     friend class EngineGuard;
@@ -186,5 +187,7 @@ public:
 
 // It takes milliseconds once the process has a second thread, and so comes first.
 void prepare_handovers();
+// The same, but false where that would throw.
+bool can_hand_over();
 
 }  // namespace ib_rma

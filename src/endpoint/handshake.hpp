@@ -43,7 +43,7 @@ struct ProcessAddress {
 // Losses, duplicates, both ends opening at once and datagrams that outlive their connection then
 // need no cases of their own, and an end that has no queue pair need remember nothing.
 struct Handshake {
-    static constexpr uint32_t kMagic = 0x69627205;  // "ibr" and the version of the wire protocol
+    static constexpr uint32_t kMagic = 0x69627206;  // "ibr" and the version of the wire protocol
 
     enum class Kind : uint8_t {
         kConnect,

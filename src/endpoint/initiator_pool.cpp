@@ -4,8 +4,9 @@
 
 namespace ib_rma {
 
-InitiatorPool::InitiatorPool(Engine& engine, uint32_t most) : engine_(engine), most_(most) {
-    if (engine.has_dc()) {
+void InitiatorPool::open(uint32_t most) {
+    most_ = most;
+    if (engine_.has_dc()) {
         grow();
     }
 }

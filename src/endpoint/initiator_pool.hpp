@@ -12,8 +12,9 @@ namespace ib_rma {
 // outstanding, which keeps their order and lets a dead peer break only its own.
 class InitiatorPool {
 public:
+    explicit InitiatorPool(Engine& engine) : engine_(engine) {}
     // Makes the first at once, and the others as they are needed.
-    InitiatorPool(Engine& engine, uint32_t most);
+    void open(uint32_t most);
 
     // Now if one is free. Otherwise the endpoint waits its turn, and is then enlisted.
     void lend(Endpoint& endpoint);
@@ -29,7 +30,7 @@ private:
     void lend_free(Endpoint& endpoint);
 
     Engine& engine_;
-    uint32_t most_;
+    uint32_t most_ = 0;
     uint32_t count_ = 0;
     std::vector<std::unique_ptr<QueuePair>> free_;
     std::deque<Endpoint*> waiting_;

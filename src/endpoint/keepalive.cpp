@@ -28,6 +28,10 @@ const char* operation_at(Endpoint& endpoint, uint64_t sequence) {
     return endpoint.remote_vci() == kServiceVci ? "a one-sided operation" : "a send";
 }
 
+bool counts_rnr_as_retry(const Engine& engine) {
+    return engine.has_adapter() && engine.adapter().limits().counts_rnr_as_retry;
+}
+
 bool may_stall(const Endpoint* endpoint) {
     const SendQueue& sends = endpoint->connection().sends;
     return !endpoint->has_failed() && sends.awaits_completion() &&
@@ -62,12 +66,12 @@ void Keepalive::attend() {
 }
 
 bool Keepalive::needs_timer() {
-    return !failed_.empty() || (engine_.adapter().limits().counts_rnr_as_retry &&
+    return !failed_.empty() || (counts_rnr_as_retry(engine_) &&
                                 std::ranges::any_of(engine_.connections().connected(), may_stall));
 }
 
 void Keepalive::check_stalls() {
-    if (!engine_.adapter().limits().counts_rnr_as_retry) {
+    if (engine_.has_adapter() && !counts_rnr_as_retry(engine_)) {
         check_stalls_at_ = Clock::time_point::max();
         return;
     }
@@ -108,6 +112,7 @@ void Keepalive::check_stall(Endpoint& endpoint) {
 }
 
 void Keepalive::review() {
+    engine_.review_inbox();
     const uint64_t arrivals = engine_.arrivals();
     is_idle_ = std::exchange(reviewed_arrivals_, arrivals) == arrivals;
     contacts_left_ = is_idle_ ? kContactsPerReview : 1;
@@ -209,7 +214,11 @@ void Keepalive::settle() {
     LostPeers& lost_peers = engine_.connector().lost_peers();
     while (noticed_ != lost_peers.count()) {
         unsettled_.push_back(&lost_peers.at(noticed_++));
+        engine_.mark_inbox();
         engine_.poll_all_arrived();
+    }
+    if (!engine_.drain_inbox_to_mark()) {
+        return;
     }
     for (size_t index = 0; index < unsettled_.size();) {
         const LostPeer& loss = *unsettled_[index];

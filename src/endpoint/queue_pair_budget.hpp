@@ -49,8 +49,9 @@ public:
         bool is_asked = false;
     };
 
-    QueuePairBudget(const Clock& clock, uint32_t connections)
-        : clock_(clock), planned_(connections), total_(connections) {}
+    explicit QueuePairBudget(const Clock& clock) : clock_(clock) {}
+    // Before any share is added.
+    void plan(uint32_t connections) { planned_ = total_ = connections; }
 
     Share& add_share(Handover& handover, bool has_dc);
     // If it fails and the connection is needed, the engine hears when one is given back.
@@ -70,9 +71,9 @@ private:
     void wake_waiting();
 
     const Clock& clock_;
-    const uint32_t planned_;
+    uint32_t planned_ = 0;
     std::mutex mutex_;  // innermost
-    uint32_t total_;
+    uint32_t total_ = 0;
     Clock::time_point restore_at_;
     std::deque<Share> shares_;
 };

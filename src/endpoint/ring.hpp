@@ -12,6 +12,9 @@
 // adapter promises order, the reader empties only what such a completion has *settled*, and the
 // writer sends a packet through the receive queue after each quarter of the ring.
 //
+// Within a node the writer is a processor, which stores a packet's header last. Its contents then
+// do not matter.
+//
 // An *unpolled* ring is for the frames of collectives alone. Their receiver knows whom it waits
 // for, and looks there itself.
 #pragma once
@@ -55,10 +58,16 @@ public:
     }
     void close() { address_ = position_ = limit_ = 0; }
     void add_room(uint32_t bytes) { limit_ += address_ != 0 ? bytes : 0; }
+    void set_emptied(uint64_t bytes) { limit_ = bytes + mask_ + 1; }
     // A packet has gone through the receive queue.
     void settle() { settled_ = position_; }
 
     bool is_full(size_t padded_length) const { return !has_room(padded_length) && address_ != 0; }
+    // Within a node: whether a packet goes here, if there is room.
+    bool carries(size_t padded_length, bool is_collective) const {
+        return address_ != 0 &&
+               padded_length <= (is_collective ? kMaxRingPacket : longest_general_);
+    }
     bool accepts(const std::byte* packet, size_t padded_length, bool is_collective = false) const {
         const size_t longest = is_collective ? kMaxRingPacket : longest_general_;
         if (!has_room(padded_length) || padded_length > longest) {
@@ -83,10 +92,10 @@ public:
     }
 
     // Returns the packet's remote address.
-    uint64_t claim(size_t padded_length) {
-        const uint64_t address = address_ + (position_ & mask_);
-        position_ = ring_position_after(position_, padded_length, mask_);
-        return address;
+    uint64_t claim(size_t padded_length) { return address_ + claim_offset(padded_length); }
+    uint64_t claim_offset(size_t padded_length) {
+        return std::exchange(position_, ring_position_after(position_, padded_length, mask_)) &
+               mask_;
     }
 
 private:
@@ -107,12 +116,13 @@ public:
     static constexpr size_t footprint(size_t size) { return size + kMaxRingPacket; }
 
     RingReader() = default;
-    RingReader(std::byte* memory, size_t size, bool in_order)
+    RingReader(std::byte* memory, size_t size, bool in_order, bool is_local = false)
         : next_(reinterpret_cast<uint64_t*>(memory)),
           words_(reinterpret_cast<uint64_t*>(memory)),
           mask_(size - 1),
           settled_(in_order ? UINT64_MAX : 0),
-          in_order_(in_order) {
+          in_order_(in_order),
+          is_local_(is_local) {
         std::fill_n(words_, footprint(size) / sizeof(uint64_t), kEmptyWord);
     }
 
@@ -132,7 +142,7 @@ public:
             fail("a packet in an eager ring has the impossible length ", header->length);
         }
         const uint64_t* last = first + (header->length - 1) / sizeof(uint64_t);
-        if (is_empty(last, sizeof(uint64_t) - 1)) {
+        if (is_empty(last, sizeof(uint64_t) - 1) && !is_local_) {
             return nullptr;
         }
         for (const uint64_t* word = in_order_ ? last : first + 1; word < last; ++word) {
@@ -153,7 +163,11 @@ public:
     void settle() { settled_ = std::max(settled_, position_); }
 
     uint64_t position() const { return position_; }
+    uint64_t emptied() const { return cleaned_; }
     size_t size() const { return mask_ + 1; }
+    bool contains(const void* place) const {
+        return address_of(place) - address_of(words_) < footprint(size());
+    }
     size_t reclaimable() const { return std::min(newest_, settled_) - cleaned_; }
 
     // Empties what has been read and returns its size. The newest packet stays: an adapter that
@@ -194,6 +208,7 @@ private:
     uint64_t settled_ = 0;
     uint64_t cleaned_ = 0;
     bool in_order_ = false;
+    bool is_local_ = false;
 };
 
 }  // namespace ib_rma

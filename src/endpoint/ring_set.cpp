@@ -17,20 +17,38 @@ constexpr Clock::duration kContendedIdleTime = 20ms;
 
 }  // namespace
 
+void RingSet::attach(Inbox& inbox) {
+    inbox_ = &inbox;
+    for (size_t index = Inbox::kRings; index-- != 0;) {
+        spare_shared_.push_back(&inbox.rings[index]);
+    }
+}
+
 std::unique_ptr<Ring> RingSet::new_ring(Endpoint& sender) {
     auto ring = std::make_unique<Ring>();
-    if (spare_.empty()) {
-        ring->memory = try_pin(adapter_, RingReader::footprint(size_), Access::kRemoteWrite);
+    if (sender.is_local()) {
+        if (spare_shared_.empty()) {
+            return nullptr;
+        }
+        ring->shared = spare_shared_.back();
+        spare_shared_.pop_back();
+        ring->shared->emptied = 0;
+        ring->reader = RingReader(ring->shared->bytes.data(), Inbox::kRingSize, true, true);
     } else {
-        ring->memory = std::move(spare_.back());
-        spare_.pop_back();
+        if (spare_.empty()) {
+            ring->memory = try_pin(*adapter_, RingReader::footprint(size_), Access::kRemoteWrite);
+        } else {
+            ring->memory = std::move(spare_.back());
+            spare_.pop_back();
+        }
+        if (!ring->memory) {
+            return nullptr;
+        }
+        ring->reader =
+            RingReader(ring->memory.data(), size_, sender.connection().rc.places_in_order);
     }
-    if (!ring->memory) {
-        return nullptr;
-    }
-    ring->reader = RingReader(ring->memory.data(), size_, sender.connection().rc.places_in_order);
     ring->sender = &sender;
-    ring->alarm = size_ / 4;
+    ring->alarm = ring->reader.size() / 4;
     return ring;
 }
 
@@ -38,9 +56,11 @@ void RingSet::offer(std::unique_ptr<Ring> ring, bool is_polled) {
     Endpoint& sender = *ring->sender;
     const uint32_t flags = (sender.connection().rc.places_in_order ? RingOfferFrame::kInOrder : 0) |
                            (is_polled ? 0 : RingOfferFrame::kUnpolled);
-    const RingOfferFrame frame{header_for<RingOfferFrame>(0, flags),
-                               address_of(ring->memory.data()), ring->memory.rkey(),
-                               static_cast<uint32_t>(size_)};
+    const bool is_shared = ring->shared != nullptr;
+    const RingOfferFrame frame{
+        header_for<RingOfferFrame>(0, flags),
+        is_shared ? ring->shared - inbox_->rings.data() + 1 : address_of(ring->memory.data()),
+        is_shared ? 0 : ring->memory.rkey(), static_cast<uint32_t>(ring->reader.size())};
     ring->is_polled = is_polled;
     ring->packets = 0;
     ring->active_at = clock_.now();
@@ -103,7 +123,9 @@ void RingSet::on_offer(Endpoint& endpoint, const RingOfferFrame& offer) {
     if (!std::has_single_bit(offer.size) || offer.size < 4 * kMaxRingPacket) {
         endpoint.reject("a ring of an impossible size");
     }
-    if (!endpoint.connection().rc.qp) {
+    if (endpoint.is_local()) {
+        endpoint.open_local_ring(offer.address);
+    } else if (!endpoint.connection().rc.qp) {
         endpoint.reject("a ring without a queue pair");
     }
     endpoint.connection().rings.outgoing.open(offer);
@@ -122,8 +144,7 @@ void RingSet::on_release(Endpoint& endpoint, const RingReleaseFrame& frame) {
         endpoint.reject("the release of a ring that was not asked for");
     }
     // It would take the ring away from under the loop that reads it.
-    if (address_of(&frame) - address_of(endpoint.connection().rings.incoming->memory.data()) <
-        RingReader::footprint(size_)) {
+    if (endpoint.connection().rings.incoming->reader.contains(&frame)) {
         endpoint.reject("the release of a ring inside that ring");
     }
     take_back(endpoint);
@@ -134,7 +155,8 @@ void RingSet::take_back(Endpoint& sender) {
         remove(*std::exchange(sender.connection().rings.incoming, nullptr));
     // A peer that has left may still write. Deregistering the ring makes sure that it cannot.
     if (!sender.has_failed()) {
-        spare_.push_back(std::move(ring->memory));
+        ring->shared != nullptr ? spare_shared_.push_back(ring->shared)
+                                : spare_.push_back(std::move(ring->memory));
     }
     sender.counters().ring_demotions += ring->is_polled ? 1 : 0;
 }

@@ -14,6 +14,7 @@ struct Ring {
     Endpoint* sender = nullptr;
     size_t alarm = 0;  // reclaimable bytes at which the sender is due credit
     PinnedBuffer memory;
+    Inbox::RingMemory* shared = nullptr;  // instead, for a sender of this node
     bool is_polled = false;
     bool revoked = false;
     int64_t packets = 0;  // since the last review, less those that need no polled ring
@@ -27,8 +28,10 @@ class RingSet {
 public:
     using Rings = std::vector<std::unique_ptr<Ring>>;
 
-    RingSet(const Adapter& adapter, const Clock& clock, uint32_t most_polled, size_t size)
-        : adapter_(adapter), clock_(clock), most_polled_(most_polled), size_(size) {}
+    RingSet(const Clock& clock, uint32_t most_polled, size_t size)
+        : clock_(clock), most_polled_(most_polled), size_(size) {}
+    void attach(const Adapter& adapter) { adapter_ = &adapter; }
+    void attach(Inbox& inbox);
     void allow_unpolled(uint32_t most) { most_unpolled_ = most; }
 
     const Rings& polled() const { return polled_; }
@@ -98,12 +101,13 @@ private:
     }
     void promote(Endpoint& sender);
     void grant_unpolled(Endpoint& sender);
-    // Null if the memory cannot be pinned.
+    // Null if there is no memory for it.
     std::unique_ptr<Ring> new_ring(Endpoint& sender);
     void offer(std::unique_ptr<Ring> ring, bool is_polled);
     std::unique_ptr<Ring> remove(const Ring& ring);
 
-    const Adapter& adapter_;
+    const Adapter* adapter_ = nullptr;
+    Inbox* inbox_ = nullptr;
     const Clock& clock_;
     size_t most_polled_;
     size_t most_unpolled_ = 0;
@@ -111,6 +115,7 @@ private:
     Rings polled_;
     Rings unpolled_;
     std::vector<PinnedBuffer> spare_;
+    std::vector<Inbox::RingMemory*> spare_shared_;
 };
 
 }  // namespace ib_rma

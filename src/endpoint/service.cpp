@@ -37,14 +37,17 @@ void ask_for_short_slices() {
 
 }  // namespace
 
-Service::Service(std::span<const std::unique_ptr<Transport>> transports, Connector& connector,
-                 const Wakeup& wakeup, const EngineConfig& config)
-    : transports_(transports),
-      connector_(connector),
-      wakeup_(wakeup),
-      engine_(*transports.front(), connector, config) {}
+Service::Service(Connector& connector, const SharedMemory* node, const EngineConfig& config)
+    : connector_(connector), wakeup_(connector.wakeup()), node_(node), engine_(connector, config) {}
+
+void Service::attach(std::span<const std::unique_ptr<Transport>> transports,
+                     uint32_t dc_initiators) {
+    engine_.attach(*transports.front(), dc_initiators);
+    transports_ = transports;
+}
 
 void Service::start() {
+    stopping_ = false;
     const SignalsBlocked blocked;
     try {
         thread_ = std::thread([this] { run(); });
@@ -116,6 +119,7 @@ void Service::serve_until_stopped() {
             descriptors_.push_back({descriptor, POLLIN, 0});
         }
     }
+    descriptors_.push_back({node_ != nullptr ? node_->descriptor() : -1, POLLIN, 0});
     for (Handover* handover : handovers_) {
         descriptors_.push_back({handover->alarm().fd(), POLLIN, 0});
     }
@@ -151,9 +155,13 @@ void Service::sleep(std::optional<Clock::time_point> until) {
             transports_[(index - 1) / 2]->take_events(descriptors_[index].fd);
         }
     }
+    if (descriptors_[2 * transports_.size() + 1].revents != 0) {
+        node_->clear();
+    }
     for (const pollfd& descriptor : descriptors_) {
         if ((descriptor.revents & (POLLERR | POLLHUP | POLLNVAL)) != 0) {
-            fail("an event descriptor of ", engine_.adapter().describe(),
+            fail("an event descriptor of ",
+                 engine_.has_adapter() ? engine_.adapter().describe() : "ib-rma",
                  " is gone: the adapter was removed, or the program closed a descriptor of MPI's.");
         }
     }

@@ -17,14 +17,14 @@ namespace ib_rma {
 // thread, under lock().
 class Service {
 public:
-    // The first transport is the one that its engine uses.
-    Service(std::span<const std::unique_ptr<Transport>> transports, Connector& connector,
-            const Wakeup& wakeup, const EngineConfig& config);
+    // `node` may be null.
+    Service(Connector& connector, const SharedMemory* node, const EngineConfig& config);
     Service(const Service&) = delete;
     Service& operator=(const Service&) = delete;
     ~Service() { stop(); }
 
-    // Before it starts.
+    // These two need it stopped. The first transport is the one that its engine uses.
+    void attach(std::span<const std::unique_ptr<Transport>> transports, uint32_t dc_initiators);
     void add(Handover& handover) { handovers_.push_back(&handover); }
     void start();
     void stop() noexcept;
@@ -51,6 +51,7 @@ private:
     std::span<const std::unique_ptr<Transport>> transports_;
     Connector& connector_;
     const Wakeup& wakeup_;
+    const SharedMemory* node_;
     std::mutex mutex_;  // after that of a Handover, and before that of the Connector
     Engine engine_;
     std::vector<Handover*> handovers_;

@@ -23,7 +23,8 @@ Stripes::Stripes(Engine& first, std::span<const std::unique_ptr<Transport>> furt
                                   .send_buffers = 8,
                                   .send_depth = first.config().send_depth};
         scratch_.emplace_back(transport->adapter(), 1);
-        engines_.push_back(std::make_unique<Engine>(*transport, first.connector(), config, &first));
+        engines_.push_back(std::make_unique<Engine>(first.connector(), config, &first));
+        engines_.back()->attach(*transport);
         first.rails.push_back(engines_.back().get());
     }
 }

@@ -46,12 +46,21 @@ private:
 // registered, and which are better copied through a staging buffer.
 class ZeroCopy {
 public:
-    ZeroCopy(RegistrationCache& cache, const Adapter& adapter, const Settings& settings)
-        : cache_(cache),
-          staging_(adapter),
-          enabled_(settings.zero_copy),
+    explicit ZeroCopy(const Settings& settings)
+        : enabled_(settings.zero_copy),
           least_block_(settings.gather_min_block),
           most_copied_(settings.uncached_copy_limit) {}
+    // Only suits_single_copy() and register_ahead() may come before this.
+    void attach(RegistrationCache& cache, const Adapter& adapter) {
+        cache_ = &cache;
+        staging_ = std::make_unique<StagingPool>(adapter);
+    }
+
+    // Within a node: whether the kernel should copy to or from this buffer.
+    bool suits_single_copy(const Buffer& buffer) const {
+        return enabled_ && (buffer.layout == nullptr ||
+                            (least_block_ != 0 && buffer.layout->mean_block() >= least_block_));
+    }
 
     // Empty if the data is better copied, or cannot be pinned.
     RegionLease lease(const Buffer& buffer, Access access) const {
@@ -60,7 +69,7 @@ public:
 
     // Leaves one region in the cache, if there is room, that serves all parts of the buffer.
     void register_ahead(const Buffer& buffer, Access access) const {
-        if (suits(buffer)) {
+        if (cache_ != nullptr && suits(buffer)) {
             acquire(buffer, access, true);
         }
     }
@@ -80,7 +89,7 @@ public:
             if (RegionLease region = acquire(buffer, access, true)) [[likely]] {
                 return MessageLease(std::move(region));
             }
-            if (StagingPool::Lease staging = staging_.take(buffer.size)) {
+            if (StagingPool::Lease staging = staging_->take(buffer.size)) {
                 return MessageLease(std::move(staging));
             }
         }
@@ -89,7 +98,7 @@ public:
 
     // For a short message, which is not worth pinning. Empty if the pool is used up.
     MessageLease stage(const Buffer& buffer) const {
-        return enabled_ && buffer.size != 0 ? MessageLease(staging_.take(buffer.size))
+        return enabled_ && buffer.size != 0 ? MessageLease(staging_->take(buffer.size))
                                             : MessageLease();
     }
 
@@ -98,20 +107,19 @@ private:
     static constexpr size_t kMostSpread = 8;
 
     bool suits(const Buffer& buffer) const {
-        return enabled_ && (buffer.layout == nullptr ||
-                            (least_block_ != 0 && buffer.layout->mean_block() >= least_block_ &&
-                             buffer.span().length / kMostSpread <= buffer.size));
+        return suits_single_copy(buffer) &&
+               (buffer.layout == nullptr || buffer.span().length / kMostSpread <= buffer.size);
     }
 
     RegionLease acquire(const Buffer& buffer, Access access, bool only_if_kept) const {
         const Block span = buffer.span();
-        return {cache_.acquire(to_pointer(span.address), span.length, access,
-                               {buffer.layout != nullptr ? &buffer : nullptr, only_if_kept}),
-                {&cache_}};
+        return {cache_->acquire(to_pointer(span.address), span.length, access,
+                                {buffer.layout != nullptr ? &buffer : nullptr, only_if_kept}),
+                {cache_}};
     }
 
-    RegistrationCache& cache_;
-    mutable StagingPool staging_;
+    RegistrationCache* cache_ = nullptr;
+    std::unique_ptr<StagingPool> staging_;
     bool enabled_;
     size_t least_block_;
     size_t most_copied_;

@@ -3,10 +3,17 @@
 #include <algorithm>
 
 namespace ib_rma {
+namespace {
+
+// Below this, a second system call costs more than half of the copy.
+constexpr size_t kLeastHalved = size_t{32} << 10;
+
+}  // namespace
 
 Fetcher::Fetcher(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
     : zero_copy_(zero_copy), host_(host) {
     engine.handle<DataFrame, &Fetcher::on_data>(*this);
+    engine.handle<HalfCopiedFrame, &Fetcher::on_half_copied>(*this);
     engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
         handles_.for_each([&](Incoming& message) {
             if (&message.from() == &broken) {
@@ -34,17 +41,66 @@ void Fetcher::fetch(Endpoint& from, Receive& receive, const ib_rma_status& statu
         return;
     }
     Incoming& message = *pool_.get(*this, from, receive, status, sender, offer);
-    if (!message.start_reading()) {
+    if (!(from.is_local() ? message.start_copying() : message.start_reading())) {
         message.request_frames();
     }
 }
 
-void Fetcher::on_data(Endpoint& from, const DataFrame& frame) {
-    Incoming* message = handles_.find(frame.receiver);
+Fetcher::Incoming& Fetcher::awaiting(Endpoint& from, uint64_t handle) {
+    Incoming* message = handles_.find(handle);
     if (message == nullptr) {
         from.reject("data that no receive awaits");
     }
-    message->take(from, payload_of(frame));
+    return *message;
+}
+
+bool Fetcher::Incoming::copy(size_t offset, size_t size) const {
+    return from_.engine().node()->read(from_.connection().local.index,
+                                       {wanted_.address + offset, size, wanted_.layout},
+                                       offer_.address + offset);
+}
+
+bool Fetcher::Incoming::start_copying() {
+    const SharedMemory& node = *from_.engine().node();
+    const int index = from_.connection().local.index;
+    if ((offer_.flags & RendezvousSource::kReadable) == 0 || !node.may_copy(index) ||
+        !fetcher_.zero_copy_.suits_single_copy(wanted_)) {
+        return false;
+    }
+    // In an exchange the sender has a message of its own to copy.
+    const bool is_halved = from_.engine().resources.local_offers == 0 &&
+                           wanted_.size >= kLeastHalved && wanted_.layout == nullptr &&
+                           index != node.own_index() && from_.is_clear();
+    if (!is_halved) {
+        return copy(0, wanted_.size) && (end_copying(), true);
+    }
+    const size_t half = round_up(wanted_.address + wanted_.size / 2, 4096) - wanted_.address;
+    std::atomic<uint64_t>& open_half = from_.engine().inbox().open_half;
+    open_half.store(++fetcher_.tickets_, std::memory_order_release);
+    handle_ = fetcher_.handles_.add(*this);
+    from_.send_answer(CopyHalfFrame{header_for<CopyHalfFrame>(), sender_, handle_,
+                                    fetcher_.tickets_, wanted_.address, half, wanted_.size - half});
+    has_own_half_ = copy(0, half);
+    own_half_ = half;
+    if (open_half.exchange(0) != 0) {
+        half_copied(from_, false);
+    }
+    return true;
+}
+
+void Fetcher::Incoming::half_copied(Endpoint& from, bool by_sender) {
+    const size_t half = std::exchange(own_half_, 0);
+    if (&from != &from_ || half == 0) {
+        from.reject("data that was not asked for");
+    }
+    has_own_half_ && (by_sender || copy(half, wanted_.size - half)) ? end_copying()
+                                                                    : request_frames();
+}
+
+void Fetcher::Incoming::end_copying() {
+    ++from_.counters().shm_single_copy;
+    send_done(from_, sender_, offer_.flags);
+    finish();
 }
 
 bool Fetcher::Incoming::start_reading() {
@@ -114,8 +170,11 @@ void Fetcher::Incoming::finished() {
 
 void Fetcher::Incoming::request_frames() {
     ++from_.counters().rendezvous_pipeline;
-    handle_ = fetcher_.handles_.add(*this);
+    if (handle_ == 0) {
+        handle_ = fetcher_.handles_.add(*this);
+    }
     unfilled_ = Cursor(wanted_);
+    is_awaiting_ = true;
     from_.expect_answer();
     from_.send_answer(
         ClearToSendFrame{header_for<ClearToSendFrame>(), sender_, handle_, wanted_.size},
@@ -165,6 +224,8 @@ void Fetcher::Incoming::reject_offer(const char* what) {
 void Fetcher::Incoming::release() noexcept {
     if (handle_ != 0) {
         fetcher_.handles_.remove(handle_);
+    }
+    if (is_awaiting_) {
         from_.end_answer();
     }
     from_.engine().handover().end_work();

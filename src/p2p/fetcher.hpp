@@ -12,8 +12,9 @@
 
 namespace ib_rma {
 
-// Brings in the data of announced messages once they are matched: by RDMA read where both buffers
-// allow it, which needs nothing of the sender, and otherwise by asking for data frames.
+// Brings in the data of announced messages once they are matched: by RDMA read or, within a node, a
+// single copy where both buffers allow it, which needs nothing of the sender, and otherwise by
+// asking for data frames.
 class Fetcher {
 public:
     Fetcher(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host);
@@ -41,6 +42,8 @@ private:
         }
 
         bool start_reading();
+        bool start_copying();
+        void half_copied(Endpoint& from, bool by_sender);
         void request_frames();
         void take(Endpoint& from, std::span<const std::byte> data);
         Endpoint& from() const { return from_; }
@@ -49,6 +52,8 @@ private:
 
     private:
         void read_data();
+        bool copy(size_t offset, size_t size) const;
+        void end_copying();
         void finished() override;
         void finish();
         [[noreturn]] void reject_offer(const char* what);
@@ -64,16 +69,26 @@ private:
         MessageLease region_;
         std::vector<Run> runs_;  // the sender's layout
         RegionLease runs_region_;
-        uint64_t handle_ = 0;  // while data frames are expected
+        uint64_t handle_ = 0;  // while the sender may refer to it
+        bool is_awaiting_ = false;
+        size_t own_half_ = 0;  // while the sender copies the rest
+        bool has_own_half_ = false;
         Cursor unfilled_;
     };
 
-    void on_data(Endpoint& from, const DataFrame& frame);
+    Incoming& awaiting(Endpoint& from, uint64_t handle);
+    void on_data(Endpoint& from, const DataFrame& frame) {
+        awaiting(from, frame.receiver).take(from, payload_of(frame));
+    }
+    void on_half_copied(Endpoint& from, const HalfCopiedFrame& frame) {
+        awaiting(from, frame.receiver).half_copied(from, frame.header.word() != 0);
+    }
 
     const ZeroCopy& zero_copy_;
     const ib_rma_host& host_;
     ObjectPool<Incoming> pool_;
     HandleTable<Incoming> handles_;
+    uint64_t tickets_ = 0;
 };
 
 inline void send_done(Endpoint& to, uint64_t sender, uint32_t offer_flags = 0) {

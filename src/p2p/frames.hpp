@@ -90,6 +90,26 @@ struct CancelFrame {
     uint64_t sender;
 };
 
+// Within a node: the receiver is copying the first half of a long message. A sender that is in MPI
+// anyway may take the rest, if it is the first to clear Inbox::open_half. It then answers.
+struct CopyHalfFrame {
+    static constexpr FrameType kType = FrameType::kCopyHalf;
+    FrameHeader header;
+    uint64_t sender;
+    uint64_t receiver;
+    uint64_t ticket;   // in open_half
+    uint64_t address;  // of the receiver's buffer
+    uint64_t offset;
+    uint64_t size;
+};
+
+// Its header's word is 0 if the system did not let it.
+struct HalfCopiedFrame {
+    static constexpr FrameType kType = FrameType::kHalfCopied;
+    FrameHeader header;
+    uint64_t receiver;
+};
+
 // The payload is the host's header, padded, and the start of the data. The header's word is the
 // handler times 2^16 plus the length of the host's header.
 struct ActiveMessageFrame {

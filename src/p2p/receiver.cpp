@@ -118,9 +118,6 @@ void Receiver::on_request_to_send(Endpoint& from, const RequestToSendFrame& fram
     }
     const ib_rma_status status{frame.source, frame.tag, frame.size};
     if (Receive* receive = match(from, envelope_of(frame))) {
-        if (receive->kind != Receive::Kind::kCores) {
-            engine_.tell_host([this, receive] { host_.receive_matched(receive->storage()); });
-        }
         fetcher_.fetch(from, *receive, status, frame.sender, frame.offer);
         return;
     }

@@ -56,23 +56,28 @@ public:
     // has arrived. Now and then it declines anyway, so that the caller polls.
     bool take_arrived(Endpoint& from, const Buffer& buffer, Envelope pattern,
                       ib_rma_status& status) {
-        constexpr uint32_t kReceivesPerPoll = 16;
         if (matcher_.user().posted_size() != 0 || !has_nothing_for(pattern.context) ||
             ++direct_receives_ % kReceivesPerPoll == 0) {
             return false;
         }
         const DirectReceive receive{buffer.address, buffer.size, masked(pattern), &status};
         if (const FrameHeader* next = RingSet::peek(from, 1)) {
-            if (next->type() != static_cast<uint8_t>(EagerFrame::kType) ||
-                !try_deliver(from, reinterpret_cast<const EagerFrame&>(*next), receive)) {
-                return false;
-            }
-            ++from.counters().recv_from_ring;
-            RingSet::consume_message(from, *next);
-            return true;
+            return take_packet(from, *next, receive);
         }
         const Ring* ring = from.incoming_ring();
-        return (ring == nullptr || !ring->is_polled) && take_from_queue(receive);
+        return (ring == nullptr || !ring->is_polled) && take_from_queue(from, receive);
+    }
+    // The same for a blocking collective with no other receive posted. It looks only at the ring.
+    bool take_from_ring(Endpoint& from, const Buffer& buffer, Envelope pattern,
+                        ib_rma_status& status, int looks) {
+        const Ring* ring = from.incoming_ring();
+        if (ring == nullptr || !ring->is_polled || ++direct_receives_ % kReceivesPerPoll == 0 ||
+            matcher_.find_unexpected(masked(pattern)) != nullptr) {
+            return false;
+        }
+        const FrameHeader* next = RingSet::peek(from, looks);
+        return next != nullptr &&
+               take_packet(from, *next, {buffer.address, buffer.size, masked(pattern), &status});
     }
     // `visit` may cancel the receive that it is given.
     template <class Visit>
@@ -88,6 +93,8 @@ public:
     void deliver(UnexpectedMessage& claimed, Receive& receive);
 
 private:
+    static constexpr uint32_t kReceivesPerPoll = 16;
+
     struct DirectReceive {
         uintptr_t address;
         size_t capacity;
@@ -106,10 +113,19 @@ private:
         ++from.counters().recv_expected;
         return true;
     }
-    bool take_from_queue(DirectReceive receive) {
+    bool take_packet(Endpoint& from, const FrameHeader& next, const DirectReceive& receive) const {
+        if (next.type() != static_cast<uint8_t>(EagerFrame::kType) ||
+            !try_deliver(from, reinterpret_cast<const EagerFrame&>(next), receive)) {
+            return false;
+        }
+        ++from.counters().recv_from_ring;
+        RingSet::consume_message(from, next);
+        return true;
+    }
+    bool take_from_queue(const Endpoint& from, DirectReceive receive) {
         direct_ = &receive;
         try {
-            engine_.poll_completions();
+            from.is_local() ? engine_.drain_inbox(1) : engine_.poll_completions();
         } catch (...) {
             direct_ = nullptr;
             throw;

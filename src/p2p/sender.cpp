@@ -11,6 +11,7 @@ static_assert(sizeof(EagerFrame) == 16 && sizeof(EagerSyncFrame) <= kFrameOverhe
 Sender::Sender(Engine& engine, const ZeroCopy& zero_copy, const ib_rma_host& host)
     : zero_copy_(zero_copy), host_(host) {
     engine.handle<ClearToSendFrame, &Sender::on_clear_to_send>(*this);
+    engine.handle<CopyHalfFrame, &Sender::on_copy_half>(*this);
     engine.handle<SendDoneFrame, &Sender::on_send_done>(*this);
     engine.keepalive().on_broken.emplace_back([this](Endpoint& broken) {
         handles_.for_each([&](Outgoing& message) {
@@ -67,7 +68,10 @@ inline bool Sender::send_eagerly(Endpoint& to, const Buffer& data, const ib_rma_
     }
     pack(data, place);
     const bool went_inline = to.commit(wakes ? Route::kReceiveQueue : Route::kAny);
-    ++(went_inline ? to.counters().send_inline : to.counters().send_eager);
+    Counters& counters = to.counters();
+    ++(to.is_local() ? counters.send_shm
+       : went_inline ? counters.send_inline
+                     : counters.send_eager);
     return true;
 }
 
@@ -87,7 +91,7 @@ Sender::Outgoing& Sender::awaited(Endpoint& from, uint64_t handle) {
 }
 
 void Sender::Outgoing::submit() {
-    if (data_.size > to_.eager_limit()) {
+    if (data_.size > to_.eager_limit() && !to_.is_local()) {
         register_data();
     }
     to_.submit(*this);
@@ -119,7 +123,7 @@ bool Sender::Outgoing::announce() {
     to_.commit(data_.size >= kLeastOverlapped ? Route::kSolicited
                : wakes_                       ? Route::kReceiveQueue
                                               : Route::kAny);
-    ++to_.counters().send_rendezvous;
+    ++(to_.is_local() ? to_.counters().send_shm : to_.counters().send_rendezvous);
     return true;
 }
 
@@ -146,10 +150,14 @@ RendezvousSource Sender::Outgoing::make_offer() {
         offer.flags |= RendezvousSource::kOutOfCredit;
         ++to_.counters().send_no_credit;
         IB_RMA_ASSERT(!data_region_ && !runs_region_);
-        data_region_ = sender_.zero_copy_.stage(data_);
+        data_region_ = to_.is_local() ? MessageLease() : sender_.zero_copy_.stage(data_);
         if (data_region_) {
             pack(data_, data_region_.staging());
         }
+    }
+    if (is_readable_in_place()) {
+        offer.address = data_.address;
+        offer.flags |= RendezvousSource::kReadable;
     }
     if (!data_region_) {
         return offer;
@@ -180,9 +188,10 @@ void Sender::Outgoing::posted() {
 // that cannot read the data will ask for it.
 void Sender::Outgoing::begin_awaiting() {
     awaiting_ = true;
+    to_.engine().resources.local_offers += to_.is_local() ? 1 : 0;
     if (data_.size < kLeastOverlapped) {
         to_.expect_answer();
-    } else if (!data_region_) {
+    } else if (!is_readable()) {
         to_.engine().handover().expect_event();
     }
 }
@@ -191,9 +200,10 @@ void Sender::Outgoing::end_awaiting() {
     if (!std::exchange(awaiting_, false)) {
         return;
     }
+    to_.engine().resources.local_offers -= to_.is_local() ? 1 : 0;
     if (data_.size < kLeastOverlapped) {
         to_.end_answer();
-    } else if (!data_region_) {
+    } else if (!is_readable()) {
         to_.engine().handover().end_event();
     }
 }
@@ -208,6 +218,27 @@ void Sender::Outgoing::stream(const ClearToSendFrame& frame) {
     receiver_ = frame.receiver;
     unsent_ = Cursor(data_.first(frame.size));
     to_.submit(*this);
+}
+
+void Sender::Outgoing::copy_half(const CopyHalfFrame& frame) {
+    if (!is_readable_in_place() || frame.offset > data_.size ||
+        frame.size > data_.size - frame.offset) {
+        to_.reject("a malformed request for data");
+    }
+    const LocalState& local = to_.connection().local;
+    SharedMemory& node = *to_.engine().node();
+    // The service thread would take the time from a program that computes.
+    if (uint64_t ticket = frame.ticket;
+        to_.engine().is_served() || !node.may_copy(local.index) ||
+        !local.writer.inbox().open_half.compare_exchange_strong(ticket, 0)) {
+        return;
+    }
+    const bool has_copied = node.write(local.index, {data_.address + frame.offset, frame.size},
+                                       frame.address + frame.offset);
+    to_.counters().shm_halves_written += has_copied ? 1 : 0;
+    to_.send_answer(
+        HalfCopiedFrame{header_for<HalfCopiedFrame>(0, has_copied ? 1 : 0), frame.receiver},
+        Route::kReceiveQueue);
 }
 
 void Sender::Outgoing::cancel() {

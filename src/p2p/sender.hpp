@@ -90,6 +90,7 @@ private:
         }
         void submit();
         void stream(const ClearToSendFrame& frame);
+        void copy_half(const CopyHalfFrame& frame);
         void cancel();
         void answered(const SendDoneFrame& frame);
         struct RequestKey {
@@ -111,6 +112,11 @@ private:
         void begin_awaiting();
         void end_awaiting();
         RendezvousSource make_offer();
+        bool is_readable_in_place() const {
+            return to_.is_local() && data_.layout == nullptr &&
+                   sender_.zero_copy_.suits_single_copy(data_);
+        }
+        bool is_readable() const { return data_region_ || is_readable_in_place(); }
 
         Sender& sender_;
         Endpoint& to_;
@@ -144,6 +150,9 @@ private:
     Outgoing& awaited(Endpoint& from, uint64_t handle);
     void on_clear_to_send(Endpoint& from, const ClearToSendFrame& frame) {
         awaited(from, frame.sender).stream(frame);
+    }
+    void on_copy_half(Endpoint& from, const CopyHalfFrame& frame) {
+        awaited(from, frame.sender).copy_half(frame);
     }
     void on_send_done(Endpoint& from, const SendDoneFrame& frame) {
         awaited(from, frame.sender).answered(frame);

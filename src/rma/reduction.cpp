@@ -10,7 +10,8 @@
 namespace ib_rma::rma {
 namespace {
 
-using Reduce = void (*)(std::byte* target, const std::byte* operand, size_t size);
+using Reduce = void (*)(std::byte* result, const std::byte* value, const std::byte* operand,
+                        size_t size);
 
 #ifdef __x86_64__
 using Quad = __float128;  // long double has the same size, but only 80 bits
@@ -29,46 +30,76 @@ struct [[gnu::packed]] Pair {
     Location location;
 };
 
-template <class T, auto Combine>
-void reduce(std::byte* __restrict target, const std::byte* __restrict operand, size_t size) {
-    const auto combine_at = [&](size_t offset) {
-        T left;
-        T right;
-        std::memcpy(&left, target + offset, sizeof(T));
-        std::memcpy(&right, operand + offset, sizeof(T));
-        left = static_cast<T>(Combine(left, right));
-        std::memcpy(target + offset, &left, sizeof(T));
-    };
-    size_t offset = 0;
-    if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= sizeof(double)) {
-        // At -O2 only a loop of constant length becomes vector code.
-        constexpr size_t kStride = 64;
-        for (; offset + kStride <= size; offset += kStride) {
-            for (size_t i = 0; i < kStride / sizeof(T); ++i) {
-                combine_at(offset + i * sizeof(T));
-            }
+// At -O2 only a loop of constant length becomes vector code.
+constexpr size_t kStride = 64;
+
+template <class T, auto Combine, size_t Count>
+[[gnu::always_inline]] inline size_t in_steps(std::byte* result, const std::byte* value,
+                                              const std::byte* operand, size_t offset,
+                                              size_t size) {
+    for (; offset + Count * sizeof(T) <= size; offset += Count * sizeof(T)) {
+#pragma GCC ivdep
+        for (size_t index = 0; index < Count; ++index) {
+            const size_t at = offset + index * sizeof(T);
+            T left;
+            T right;
+            std::memcpy(&left, value + at, sizeof(T));
+            std::memcpy(&right, operand + at, sizeof(T));
+            left = static_cast<T>(Combine(left, right));
+            std::memcpy(result + at, &left, sizeof(T));
         }
     }
-    for (; offset < size; offset += sizeof(T)) {
-        combine_at(offset);
+    return offset;
+}
+
+#ifdef __x86_64__
+// Wider vectors would gain nothing where the data comes from a cache, and slow some processors.
+template <class T, auto Combine>
+[[gnu::target("avx2")]] size_t with_avx2(std::byte* result, const std::byte* value,
+                                         const std::byte* operand, size_t size) {
+    return in_steps<T, Combine, kStride / sizeof(T)>(result, value, operand, 0, size);
+}
+#endif
+
+template <class T, auto Combine>
+void kernel(std::byte* result, const std::byte* value, const std::byte* operand, size_t size) {
+    size_t done = 0;
+    if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= sizeof(double)) {
+#ifdef __x86_64__
+        if (size >= kStride && __builtin_cpu_supports("avx2")) {
+            done = with_avx2<T, Combine>(result, value, operand, size);
+        }
+#endif
+        done = in_steps<T, Combine, kStride / sizeof(T)>(result, value, operand, done, size);
     }
+    in_steps<T, Combine, 1>(result, value, operand, done, size);
+}
+
+// Of two NaNs an instruction returns its first, and each form of the loop may have them in another
+// order. So that all give the same bits, both operands are then made the same.
+template <class T>
+[[gnu::always_inline]] inline T second_operand(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) {
+        return a != a ? a : b;
+    }
+    return b;
 }
 
 template <class T>
 constexpr ElementType summable() {
     ElementType type{sizeof(T)};
-    type.reductions[IB_RMA_SUM] = reduce<T, [](T a, T b) { return a + b; }>;
-    type.reductions[IB_RMA_PROD] = reduce<T, [](T a, T b) { return a * b; }>;
+    type.reductions[IB_RMA_SUM] = kernel<T, [](T a, T b) { return a + second_operand(a, b); }>;
+    type.reductions[IB_RMA_PROD] = kernel<T, [](T a, T b) { return a * second_operand(a, b); }>;
     return type;
 }
 
 template <class T>
 constexpr ElementType real(ElementType type = summable<T>()) {
-    type.reductions[IB_RMA_MAX] = reduce<T, [](T a, T b) { return a < b ? b : a; }>;
-    type.reductions[IB_RMA_MIN] = reduce<T, [](T a, T b) { return b < a ? b : a; }>;
-    type.reductions[IB_RMA_LAND] = reduce<T, [](T a, T b) { return a != 0 && b != 0; }>;
-    type.reductions[IB_RMA_LOR] = reduce<T, [](T a, T b) { return a != 0 || b != 0; }>;
-    type.reductions[IB_RMA_LXOR] = reduce<T, [](T a, T b) { return (a != 0) != (b != 0); }>;
+    type.reductions[IB_RMA_MAX] = kernel<T, [](T a, T b) { return a < b ? b : a; }>;
+    type.reductions[IB_RMA_MIN] = kernel<T, [](T a, T b) { return b < a ? b : a; }>;
+    type.reductions[IB_RMA_LAND] = kernel<T, [](T a, T b) { return a != 0 && b != 0; }>;
+    type.reductions[IB_RMA_LOR] = kernel<T, [](T a, T b) { return a != 0 || b != 0; }>;
+    type.reductions[IB_RMA_LXOR] = kernel<T, [](T a, T b) { return (a != 0) != (b != 0); }>;
     return type;
 }
 
@@ -76,11 +107,11 @@ constexpr ElementType real(ElementType type = summable<T>()) {
 template <class T>
 constexpr ElementType wrapping() {
     ElementType type{sizeof(T)};
-    type.reductions[IB_RMA_SUM] = reduce<T, [](uint64_t a, uint64_t b) { return a + b; }>;
-    type.reductions[IB_RMA_PROD] = reduce<T, [](uint64_t a, uint64_t b) { return a * b; }>;
-    type.reductions[IB_RMA_BAND] = reduce<T, [](T a, T b) { return a & b; }>;
-    type.reductions[IB_RMA_BOR] = reduce<T, [](T a, T b) { return a | b; }>;
-    type.reductions[IB_RMA_BXOR] = reduce<T, [](T a, T b) { return a ^ b; }>;
+    type.reductions[IB_RMA_SUM] = kernel<T, [](uint64_t a, uint64_t b) { return a + b; }>;
+    type.reductions[IB_RMA_PROD] = kernel<T, [](uint64_t a, uint64_t b) { return a * b; }>;
+    type.reductions[IB_RMA_BAND] = kernel<T, [](T a, T b) { return a & b; }>;
+    type.reductions[IB_RMA_BOR] = kernel<T, [](T a, T b) { return a | b; }>;
+    type.reductions[IB_RMA_BXOR] = kernel<T, [](T a, T b) { return a ^ b; }>;
     return type;
 }
 
@@ -99,9 +130,9 @@ constexpr ElementType located() {
     using T = Pair<Value, Location>;
     ElementType type{sizeof(T)};
     type.reductions[IB_RMA_MAXLOC] =
-        reduce<T, [](T a, T b) { return a.value < b.value ? b : with_lower_location(a, b); }>;
+        kernel<T, [](T a, T b) { return a.value < b.value ? b : with_lower_location(a, b); }>;
     type.reductions[IB_RMA_MINLOC] =
-        reduce<T, [](T a, T b) { return b.value < a.value ? b : with_lower_location(a, b); }>;
+        kernel<T, [](T a, T b) { return b.value < a.value ? b : with_lower_location(a, b); }>;
     return type;
 }
 
@@ -127,7 +158,7 @@ void apply_packed(ib_rma_operation operation, ib_rma_element element, std::byte*
         copy_bytes(old, target, size);
     }
     if (operation < IB_RMA_REPLACE) {
-        kTypes[element].reductions[operation](target, operand, size);
+        kTypes[element].reductions[operation](target, target, operand, size);
     } else if (operation == IB_RMA_REPLACE || (operation == IB_RMA_COMPARE_AND_SWAP &&
                                                std::memcmp(target, operand + size, size) == 0)) {
         copy_bytes(target, operand, size);
@@ -142,6 +173,11 @@ size_t size_of(ib_rma_element element) {
 
 bool is_defined(ib_rma_operation operation, ib_rma_element element) {
     return operation >= IB_RMA_REPLACE || kTypes[element].reductions[operation] != nullptr;
+}
+
+void reduce(ib_rma_operation operation, ib_rma_element element, std::byte* result,
+            const std::byte* value, const std::byte* operand, size_t size) {
+    kTypes[element].reductions[operation](result, value, operand, size);
 }
 
 void apply(ib_rma_operation operation, ib_rma_element element, std::byte* target,

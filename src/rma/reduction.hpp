@@ -16,6 +16,11 @@ inline constexpr size_t kShortIntSpan = 2 * sizeof(int);
 size_t size_of(ib_rma_element element);
 bool is_defined(ib_rma_operation operation, ib_rma_element element);
 
+// result = value op operand, for a defined reduction of packed elements. The result may be where
+// the value is. Every processor gives the same bits.
+void reduce(ib_rma_operation operation, ib_rma_element element, std::byte* result,
+            const std::byte* value, const std::byte* operand, size_t size);
+
 // Applies a defined operation to `size` bytes of whole elements, at any alignment; to just one if
 // it has padding inside. A compare-and-swap has the value to expect after its operand. Unless `old`
 // is null, it receives what was there before.

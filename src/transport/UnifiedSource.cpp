@@ -3,6 +3,7 @@
 #include "mlx5_dc_initiator.cpp"
 #include "mlx5_transport.cpp"
 #include "receive_queue.cpp"
+#include "shared_memory.cpp"
 #include "verbs_datagram_port.cpp"
 #include "verbs_queue_pair.cpp"
 #include "verbs_transport.cpp"

@@ -18,7 +18,7 @@
 
 namespace ib_rma {
 
-enum class Implementation : uint8_t { kOther, kVerbs, kMlx5, kMlx5Dc };
+enum class Implementation : uint8_t { kOther, kVerbs, kMlx5, kMlx5Dc, kNone };
 
 // What one end must know of the other to connect to it. It travels in a handshake.
 struct QueuePairAddress {
@@ -137,7 +137,7 @@ public:
     virtual void repost(const WorkCompletion& receive) = 0;
 
     // Data path: false only if it is cheaply known that poll() would find nothing.
-    static bool may_have_completions() { return true; }
+    bool may_have_completions() const { return implementation_ != Implementation::kNone; }
     // Data path: gives up to kCompletionsPerPoll to take(), and reposts. True if there were any.
     template <class Take>
     bool poll(Take take) {
@@ -159,6 +159,22 @@ protected:
     bool shares_receive_buffers_ = true;
     uint32_t dc_target_ = 0;
     std::atomic<Arming> arming_{Arming::kNone};
+};
+
+// That of an engine whose process has opened no adapter.
+class NoInterface final : public Interface {
+public:
+    NoInterface() {
+        implementation_ = Implementation::kNone;
+        arming_ = Arming::kAll;
+    }
+    bool add_receive_buffers(uint32_t /*count*/) override { return false; }
+    std::unique_ptr<QueuePair> create_queue_pair(const PortAddress& /*peer*/) override {
+        return nullptr;
+    }
+    void arm(Arming /*wanted*/) override {}
+    bool poll_one(WorkCompletion& /*completion*/) override { return false; }
+    void repost(const WorkCompletion& /*receive*/) override {}
 };
 
 // Unreliable datagrams, for handshakes. Not thread-safe.

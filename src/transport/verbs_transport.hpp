@@ -21,6 +21,7 @@ public:
     bool poll_one(WorkCompletion& completion) override;
     void repost(const WorkCompletion& receive) override;
 
+    static bool may_have_completions() { return true; }
     template <class Take>
     bool poll(Take take) {
         const int count = cq_.poll(batch_);

@@ -10,11 +10,24 @@ namespace {
 constexpr int kMostRanks = 16384;
 constexpr size_t kMostBytes = size_t{256} << 20;
 
-// By default a small alltoall takes no more work requests, and no more rounds, than MPICH's would.
-bool departs_from_mpich(Collective collective, Algorithm algorithm, int ranks, size_t bytes) {
-    const Algorithm other_pattern =
-        mpich_uses_bruck(ranks, bytes) ? Algorithm::kSlots : Algorithm::kSlotsBruck;
-    return collective == Collective::kAlltoall && algorithm == other_pattern;
+// For costs that the model does not have.
+bool is_left_out(Collective collective, Algorithm algorithm, int ranks, size_t bytes) {
+    constexpr int kMostDirectPeers = 256;
+    constexpr size_t kMostScratch = size_t{4} << 20;
+    switch (collective) {
+        case Collective::kAlltoall:  // more work requests or rounds than MPICH's
+            return algorithm ==
+                   (mpich_uses_bruck(ranks, bytes) ? Algorithm::kSlots : Algorithm::kSlotsBruck);
+        case Collective::kGather:  // a connection to each rank, and all their data unexpected
+        case Collective::kScatter:
+            return algorithm == Algorithm::kScattered && ranks > kMostDirectPeers &&
+                   bytes <= kLongestShortBlock;
+        case Collective::kReduceScatter:  // a second copy of the input
+            return algorithm == Algorithm::kHalving &&
+                   bytes > std::max(kLongestShortBlock, kMostScratch / ranks);
+        default:
+            return false;
+    }
 }
 
 // The time of one call, by algorithm.
@@ -120,6 +133,37 @@ public:
         }
     }
 
+    double gather(Algorithm algorithm) const {
+        const double all = ranks_ * bytes_;
+        switch (algorithm) {
+            case Algorithm::kSlots:
+                return (whole_rounds_ - 1) * slot(0) + slot(all - bytes_);
+            case Algorithm::kBinomial:
+                return halving(rounds_, all * (1 << rounds_) / ranks_) + memory(all);
+            default:
+                return burst(ranks_ - 1, bytes_);
+        }
+    }
+
+    double reduce_scatter(Algorithm algorithm) const {
+        const double all = ranks_ * bytes_;
+        const bool folds = rounds_ != whole_rounds_;
+        switch (algorithm) {
+            case Algorithm::kSlots:
+                return (whole_rounds_ + (folds ? 2 : 0)) * slot(bytes_) + memory(all);
+            case Algorithm::kHalving:
+                return halving(whole_rounds_, all) + memory(all) +
+                       (folds ? message(all) + memory(all) + message(bytes_) : 0);
+            default:
+                return ring(bytes_) + memory(all - bytes_);
+        }
+    }
+
+    double scan(Algorithm algorithm) const {
+        return rounds_ *
+               ((algorithm == Algorithm::kSlots ? slot(bytes_) : message(bytes_)) + memory(bytes_));
+    }
+
 private:
     static constexpr double kCollisions = 0.25;
 
@@ -185,7 +229,15 @@ double CostModel::time(Collective collective, Algorithm algorithm, int ranks, si
         case Collective::kAllreduce:
             return call.reduction(algorithm, collective == Collective::kAllreduce);
         case Collective::kAllgather:
+        case Collective::kAllgatherv:
             return call.allgather(algorithm);
+        case Collective::kGather:
+        case Collective::kScatter:
+            return call.gather(algorithm);
+        case Collective::kReduceScatter:
+            return call.reduce_scatter(algorithm);
+        case Collective::kScan:
+            return call.scan(algorithm);
         default:
             return call.alltoall(algorithm);
     }
@@ -202,7 +254,7 @@ DecisionMap CostModel::map(Collective collective) const {
             Point& point = map.points.emplace_back(Point{ranks, bytes});
             for (const Algorithm algorithm : algorithms_of(collective)) {
                 if (applies(collective, algorithm, shape_of(ranks, bytes)) &&
-                    !departs_from_mpich(collective, algorithm, ranks, bytes)) {
+                    !is_left_out(collective, algorithm, ranks, bytes)) {
                     point.time(algorithm) = std::round(time(collective, algorithm, ranks, bytes));
                 }
             }

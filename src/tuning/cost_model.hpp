@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tuning/decision_map.hpp"
+#include "tuning/tuning_file.hpp"
 
 namespace ib_rma::tuning {
 
@@ -18,5 +19,14 @@ struct CostModel {
     double memory_bandwidth = 10;   // of a copy or a reduction
     double eager_limit = 8 * 1024;  // in bytes; a larger message costs a rendezvous, and no copy
 };
+
+// And for the ranks of one node, where a rendezvous costs a system call.
+inline constexpr CostModel kSharedMemoryModel{
+    .latency = 400, .slot_latency = 150, .gap = 100, .bandwidth = 10, .memory_bandwidth = 20};
+
+inline Quadtree built_in_tree(Subject subject) {
+    return build_tree(
+        (subject.within_node ? kSharedMemoryModel : CostModel()).map(subject.collective));
+}
 
 }  // namespace ib_rma::tuning

@@ -11,14 +11,14 @@ namespace {
 using tuning::DecisionTable;
 
 // Never freed: a program may call a collective from its own exit handlers.
-std::array<std::atomic<const DecisionTable*>, kCollectives.size()> built_in_tables;
+using Place = std::atomic<const DecisionTable*>;
+std::array<Place, tuning::kSubjects.size()> built_in_tables;
 
-[[gnu::cold, gnu::noinline]] const DecisionTable& make_built_in(Collective collective) {
-    auto table = std::make_unique<DecisionTable>(build_tree(tuning::CostModel().map(collective)));
+[[gnu::cold, gnu::noinline]] const DecisionTable& make_built_in(tuning::Subject subject,
+                                                                Place& place) {
+    auto table = std::make_unique<DecisionTable>(tuning::built_in_tree(subject));
     const DecisionTable* earlier = nullptr;
-    const bool first = built_in_tables[static_cast<size_t>(collective)].compare_exchange_strong(
-        earlier, table.get());
-    return first ? *table.release() : *earlier;
+    return place.compare_exchange_strong(earlier, table.get()) ? *table.release() : *earlier;
 }
 
 tuning::Trees load_trees(const std::string& path) {
@@ -32,19 +32,18 @@ tuning::Trees load_trees(const std::string& path) {
 }  // namespace
 
 Selector::Selector(const tuning::Trees& trees) {
-    trees.for_each([&](Collective collective, const tuning::Quadtree& tree) {
-        tables_[collective].emplace(tree);
-        fingerprint_ = tuning::mix(tuning::mix(fingerprint_, static_cast<uint64_t>(collective)),
-                                   tree.fingerprint());
+    trees.for_each([&](tuning::Subject subject, const tuning::Quadtree& tree) {
+        tables_[subject].emplace(tree);
+        fingerprint_ = tuning::mix(tuning::mix(fingerprint_, subject.index()), tree.fingerprint());
     });
 }
 
 Selector::Selector(const Settings& settings) : Selector(load_trees(settings.tuning_file)) {}
 
-const DecisionTable& Selector::built_in(Collective collective) {
-    const DecisionTable* table =
-        built_in_tables[static_cast<size_t>(collective)].load(std::memory_order_acquire);
-    return table != nullptr ? *table : make_built_in(collective);
+const DecisionTable& Selector::built_in(tuning::Subject subject) {
+    Place& place = built_in_tables[subject.index()];
+    const DecisionTable* table = place.load(std::memory_order_acquire);
+    return table != nullptr ? *table : make_built_in(subject, place);
 }
 
 }  // namespace ib_rma

@@ -18,9 +18,9 @@ public:
     explicit Selector(const Settings& settings);
 
     // One of the collective's algorithms, which may not apply to the call: see fallback_for.
-    Algorithm choose(Collective collective, int ranks, size_t bytes) const {
-        const std::optional<tuning::DecisionTable>& table = tables_[collective];
-        return (table ? *table : built_in(collective)).choose(ranks, bytes);
+    Algorithm choose(tuning::Subject subject, int ranks, size_t bytes) const {
+        const std::optional<tuning::DecisionTable>& table = tables_[subject];
+        return (table ? *table : built_in(subject)).choose(ranks, bytes);
     }
 
     // Selectors with the same fingerprint decide alike. Files that decide alike give the same one,
@@ -28,9 +28,9 @@ public:
     uint64_t fingerprint() const { return fingerprint_; }
 
 private:
-    static const tuning::DecisionTable& built_in(Collective collective);
+    static const tuning::DecisionTable& built_in(tuning::Subject subject);
 
-    tuning::ByCollective<tuning::DecisionTable> tables_;
+    tuning::BySubject<tuning::DecisionTable> tables_;
     uint64_t fingerprint_ = 0;
 };
 

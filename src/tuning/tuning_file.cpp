@@ -100,13 +100,19 @@ Json parse_document(std::string_view bytes, std::string_view skipped) {
     return document;
 }
 
-Collective collective_of(const Json& member) {
-    const std::optional<Collective> collective = find_collective(member.key);
-    if (!collective) {
+std::optional<Subject> find_subject(std::string_view name) {
+    const auto* found =
+        std::ranges::find_if(kSubjects, [&](Subject each) { return name_of(each) == name; });
+    return found != kSubjects.end() ? std::optional(*found) : std::nullopt;
+}
+
+Subject subject_of(const Json& member) {
+    const std::optional<Subject> subject = find_subject(member.key);
+    if (!subject) {
         member.refuse("this release tunes no collective ", excerpt(member.key), "; it tunes ",
-                      list_names(kCollectives), ".");
+                      list_names(kCollectives), ", and each with node_ before its name.");
     }
-    return *collective;
+    return *subject;
 }
 
 Trees parse_trees(std::string_view bytes) {
@@ -117,8 +123,8 @@ Trees parse_trees(std::string_view bytes) {
     }
     Trees trees;
     for (const Json& member : listed.members()) {
-        const Collective collective = collective_of(member);
-        read_node(member, collective, trees[collective].emplace(), 0, 0);
+        const Subject subject = subject_of(member);
+        read_node(member, subject.collective, trees[subject].emplace(), 0, 0);
     }
     return trees;
 }

@@ -1,6 +1,8 @@
 /* Point-to-point between ranks 0 and 1; other ranks only wait. An operation is one message.
  *   latency/BYTES, latency_fresh/BYTES      ping-pong, from reused or newly mapped buffers
  *   bandwidth/BYTES, bandwidth_fresh/BYTES  windows of messages one way, each acknowledged
+ *   wildcard/BYTES, probe/BYTES             ping-pong from any source, or after MPI_Probe
+ *   persistent/BYTES                        ping-pong by MPI_Start
  *   message_rate                            the same with 8 bytes, to separate buffers
  *   posted/DEPTH, unexpected/DEPTH          ping-pong behind that many unrelated queue entries
  *   vector/BLOCK                            ping-pong of 256 KiB in blocks of that many bytes
@@ -76,6 +78,47 @@ static void measure_latency(void) {
     prepare(bytes);
     measure(ping_pong, 2);
     check_incoming(rank < 2);
+}
+
+static bool probes;
+
+static void wildcard_ping_pong(int iterations) {
+    for (int i = 0; i < 2 * iterations && rank < 2; i++) {
+        MPI_Status status = {.MPI_SOURCE = MPI_ANY_SOURCE};
+        if (i % 2 == rank) {
+            MPI_Send(outgoing, bytes, MPI_BYTE, peer, DATA_TAG, WORLD);
+            continue;
+        }
+        if (probes) {
+            MPI_Probe(MPI_ANY_SOURCE, DATA_TAG, WORLD, &status);
+        }
+        MPI_Recv(incoming, bytes, MPI_BYTE, status.MPI_SOURCE, DATA_TAG, WORLD, &status);
+    }
+}
+
+static MPI_Request lasting[2]; /* by sender */
+
+static void persistent_ping_pong(int iterations) {
+    for (int i = 0; i < 2 * iterations && rank < 2; i++) {
+        MPI_Start(&lasting[i % 2]);
+        MPI_Wait(&lasting[i % 2], MPI_STATUS_IGNORE); /* NOLINT(*MPI-Checker): it is persistent */
+    }
+}
+
+static void other_latency(const char* family, loop run) {
+    if (!begin_row("%s/%d", family, bytes)) {
+        return;
+    }
+    const int other = rank < 2 ? peer : MPI_PROC_NULL;
+    MPI_Send_init(outgoing, bytes, MPI_BYTE, other, DATA_TAG, WORLD, &lasting[rank % 2]);
+    MPI_Recv_init(incoming, bytes, MPI_BYTE, other, DATA_TAG, WORLD, &lasting[peer % 2]);
+    probes = strcmp(family, "probe") == 0;
+    prepare(bytes);
+    measure(run, 2);
+    check_incoming(rank < 2);
+    MPI_Request_free(&lasting[0]);
+    MPI_Request_free(&lasting[1]);
+    end_row();
 }
 
 /* ---- Streams */
@@ -206,6 +249,11 @@ int main(int argc, char** argv) {
     for (int i = 0; i < LENGTH(sizes); i++) {
         bytes = sizes[i];
         size_rows("");
+    }
+    for (bytes = 8; bytes <= MIB; bytes *= 128) {
+        other_latency("wildcard", wildcard_ping_pong);
+        other_latency("probe", wildcard_ping_pong);
+        other_latency("persistent", persistent_ping_pong);
     }
     if (begin_row("message_rate")) {
         message_rate();

@@ -4,6 +4,7 @@
  *   put_scattered, get_scattered   one of 64 8-byte operations that share a flush
  *   put_vector/BLOCK               64 KiB into blocks of that many bytes, and a flush
  *   epoch/KIND                     a whole epoch that holds one 8-byte put
+ *   win_create                     MPI_Win_create of 64 KiB, and MPI_Win_free
  *   busy_target                    lock, put, accumulate, fetch_and_op and unlock, while the
  *                                  target computes for 2 ms
  */
@@ -294,6 +295,14 @@ static void epoch_rows(void) {
     }
 }
 
+static void create_and_free(int iterations) {
+    for (int i = 0; i < iterations; i++) {
+        MPI_Win_create(exposed, VECTOR_BYTES, 1, MPI_INFO_NULL, WORLD, &win);
+        CHECK(win != MPI_WIN_NULL);
+        MPI_Win_free(&win);
+    }
+}
+
 int main(int argc, char** argv) {
     MPI_Group world;
     bench_start(argc, argv);
@@ -307,6 +316,10 @@ int main(int argc, char** argv) {
     operation_rows();
     epoch_rows();
     MPI_Win_free(&win);
+    if (begin_row("win_create")) {
+        measure(create_and_free, 1);
+        end_row();
+    }
     MPI_Group_free(&other);
     MPI_Group_free(&world);
     free(exposed);

@@ -66,7 +66,6 @@ struct Message {
 ib_rma_host make_host() {
     ib_rma_host host{};
     host.send_done = [](void* request) { static_cast<Message*>(request)->is_done = true; };
-    host.receive_matched = [](ib_rma_receive*) {};
     host.receive_done = [](ib_rma_receive* storage, const ib_rma_status*, size_t) {
         reinterpret_cast<Message*>(storage)->is_done = true;
     };
@@ -76,11 +75,15 @@ ib_rma_host make_host() {
 
 // What all peers have in common.
 struct Surroundings {
+    explicit Surroundings(const Settings& settings) : settings(settings) {
+        zero_copy.attach(cache, adapter);
+    }
+
     Settings settings;
     ib_rma_host host = make_host();
     Adapter adapter{adapter_config(settings)};
     RegistrationCache cache{adapter, CacheConfig{.enabled = false}};
-    ZeroCopy zero_copy{cache, adapter, settings};
+    ZeroCopy zero_copy{settings};
     Wakeup wakeup;
 };
 
@@ -90,11 +93,10 @@ public:
     Peer(SimulatedNetwork& network, Surroundings& shared, const ProcessAddress& root, int rank)
         : rank(rank),
           transport_(network.attach(shared.adapter)),
-          connector_(*transport_, network.clock, shared.wakeup,
-                     {.rank = rank,
-                      .peer_timeout = std::chrono::seconds(shared.settings.peer_timeout),
-                      .connections = kGoalQueuePairs}),
-          engine_(*transport_, connector_,
+          connector_(
+              network.clock, shared.wakeup,
+              {.rank = rank, .peer_timeout = std::chrono::seconds(shared.settings.peer_timeout)}),
+          engine_(connector_,
                   {.eager_limit = static_cast<uint32_t>(shared.settings.eager_limit),
                    .inline_limit = static_cast<uint32_t>(shared.settings.inline_limit),
                    .receive_buffers = 16,
@@ -103,11 +105,10 @@ public:
                    .send_depth = static_cast<uint32_t>(shared.settings.send_queue_depth),
                    .rings = static_cast<uint32_t>(shared.settings.rings),
                    .ring_size = shared.settings.ring_size,
-                   .dc_initiators = network.config.has_dc ? 1U : 0U,
                    .dc_senders = 1}),
           sender_(engine_, shared.zero_copy, shared.host),
           receiver_(engine_, shared.zero_copy, shared.host),
-          root_(engine_.connect(root, 0, 0)) {}
+          root_(attach(network.config.has_dc).connect(root, 0, 0)) {}
     Peer(const Peer&) = delete;
     Peer& operator=(const Peer&) = delete;
     ~Peer() { engine_.abandon(); }
@@ -132,6 +133,12 @@ public:
     ib_rma_endpoint* from_root = nullptr;
 
 private:
+    Engine& attach(bool has_dc) {
+        connector_.attach(*transport_, kGoalQueuePairs);
+        engine_.attach(*transport_, has_dc ? 1 : 0);
+        return engine_;
+    }
+
     std::unique_ptr<Transport> transport_;
     Connector connector_;
     Engine engine_;
@@ -376,7 +383,7 @@ private:
 
     int size_;
     SimulatedNetwork network_;
-    Surroundings shared_;
+    Surroundings shared_{Settings()};
     size_t heap_before_;
     size_t pinned_before_;
     std::unique_ptr<ib_rma_process> process_;

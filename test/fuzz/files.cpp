@@ -23,11 +23,11 @@ auto parsed(Input input, Parser parse) -> std::optional<decltype(parse(""))> {
 
 void use(const Trees& trees, const Measurements& measurements) {
     const Selector selector(trees);
-    trees.for_each([&](Collective collective, const tuning::Quadtree& /*tree*/) {
+    trees.for_each([&](tuning::Subject subject, const tuning::Quadtree& /*tree*/) {
         for (const int ranks : {1, 2, 9, INT_MAX}) {
             for (const size_t bytes : {size_t{0}, size_t{2041}, SIZE_MAX}) {
-                insist(std::ranges::count(algorithms_of(collective),
-                                          selector.choose(collective, ranks, bytes)) == 1,
+                insist(std::ranges::count(algorithms_of(subject.collective),
+                                          selector.choose(subject, ranks, bytes)) == 1,
                        "a tree chooses one of its collective's algorithms");
             }
         }

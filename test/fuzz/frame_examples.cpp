@@ -152,6 +152,8 @@ std::vector<Example> faults() {
         {"unknown-type", bytes_of(FrameHeader(FrameType::kCount, 8)), 1},
         {"short-frame", bytes_of(FrameHeader(FrameType::kRequestToSend, 16), kWord), 1},
         {"beyond-window", requests(access(IB_RMA_NO_OP, IB_RMA_OPAQUE, 8, 1, kWindowBytes - 7)), 1},
+        {"half-from-afar", packet(CopyHalfFrame{{}, kSynchronousSend, 1, 1, 8, 0, 8}), 1},
+        {"unasked-half", packet(HalfCopiedFrame{{}, kFirstHandle}), 1},
         {"cancel-nothing", packet(CancelFrame{}), 1},
         {"unasked-cancel", packet(SendDoneFrame{{}, kSynchronousSend}, SendDoneFrame::kCancelled),
          1},

@@ -81,7 +81,7 @@ private:
         ib_rma_window_spec spec{};
         spec.no_locks = true;
         windows_.create(job_, spec);
-        insist(job_.process(0).rma_server.prepare_to_pull(), "operands can be pulled");
+        insist(job_.process(0).rma_server->prepare_to_pull(), "operands can be pulled");
         for (const int rank : {0, 1}) {
             windows_.call(rank, ib_rma_lock, IB_RMA_ALL_RANKS, false, true);
             windows_.add(rank, 1 - rank, term_, old_);
@@ -132,7 +132,8 @@ private:
             case Step::kTradeSmallMessage: {
                 ib_rma_coll_call call{};
                 call.context = kCollectiveContext;
-                call.source = call.destination = {data.data(), data.size(), 0, 0};
+                call.source =
+                    call.destination = {{address_of(data.data()), data.size(), nullptr}, 0};
                 small_messages_.try_receive(peer(), call, 1);
                 coll::SmallMessages::try_send(peer(), call);
                 break;

@@ -17,12 +17,14 @@ class Listener {
 public:
     explicit Listener(const Adapter& adapter)
         : transport_(adapter),
-          connector_(transport_, Clock::system(), wakeup_, {0, {}, kTimeout, 8}),
-          engine_(transport_, connector_,
-                  {.receive_buffers = 8, .send_buffers = 4, .send_depth = 4}),
-          rail_(transport_, connector_,
-                {.rail = 1, .receive_buffers = 8, .send_buffers = 4, .send_depth = 4}, &engine_),
+          connector_(Clock::system(), wakeup_, {0, {}, kTimeout}),
+          engine_(connector_, {.receive_buffers = 8, .send_buffers = 4, .send_depth = 4}),
+          rail_(connector_, {.rail = 1, .receive_buffers = 8, .send_buffers = 4, .send_depth = 4},
+                &engine_),
           stranger_(transport_.open_datagram_port()) {
+        connector_.attach(transport_, 8);
+        engine_.attach(transport_);
+        rail_.attach(transport_);
         engine_.rails.push_back(&rail_);
         correct_.magic = Handshake::kMagic;
         correct_.target_key = connector_.address().key;

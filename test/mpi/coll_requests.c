@@ -3,7 +3,7 @@
 //
 // RUN: ranks=2 needs=ch4 ours
 // RUN: name=shm ranks=5 layout=cliques on=ib needs=ch4 ours
-// RUN: name=node ranks=3 layout=node on=ib ONE_NODE=1 needs=ch4 ours
+// RUN: name=node ranks=3 layout=node on=ib needs=ch4 ours
 // RUN: name=60000 ranks=4 on=ib PENDING=60000 full timeout=300 needs=ch4 ours
 #include <fenv.h>
 
@@ -323,11 +323,9 @@ int main(void) {
     prepare_for_absences(2);
     partner_process = own_process;
     MPI_Bcast(&partner_process, sizeof partner_process, MPI_BYTE, 0, MPI_COMM_WORLD);
-    if (getenv("ONE_NODE") == NULL) {
-        while_first_computes(ranks);
-        while_first_computes(4 * MIB / sizeof(int));
-        rounding_up();
-    }
+    while_first_computes(ranks);
+    while_first_computes(4 * MIB / sizeof(int));
+    rounding_up();
     many_pending(pending != NULL ? (int)strtol(pending, NULL, 10) : 600);
     ranks_in_other_orders();
     freed_while_pending();

@@ -4,7 +4,7 @@
 // RUN: ranks=3 on=ib,adversarial MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=shm ranks=4 layout=cliques on=ib
 // RUN: name=vcis ranks=3 on=ib MPIR_CVAR_CH4_NUM_VCIS=3
-// RUN: name=node ranks=3 layout=node on=ib MPIR_CVAR_CH4_NUM_VCIS=2 ONE_NODE=1
+// RUN: name=node ranks=3 layout=node on=ib MPIR_CVAR_CH4_NUM_VCIS=2
 #include <pthread.h>
 
 #include "coll.h"
@@ -80,9 +80,8 @@ int main(void) {
     for (int i = 0; i < THREADS; i++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
     }
-    const bool is_networked = getenv("ONE_NODE") == NULL;
     MPI_Op_create(add, true, &own_sum);
-    overtake(ranks == 3 && is_networked);
+    overtake(ranks == 3);
     for (int i = 0; i < THREADS; i++) {
         CHECK_EQ(pthread_create(&threads[i], NULL, work, &comms[i]), 0);
     }
@@ -92,8 +91,7 @@ int main(void) {
     }
     MPI_Op_free(&own_sum);
     CHECK_COUNTED("coll_nonblocking", THREADS * ROUNDS);
-    if (rank == 0 && is_networked) {
-        CHECK_COUNTED_AT_LEAST("coll_bcast_slots", THREADS * ROUNDS);
-    }
+    CHECK_COUNTED_AT_LEAST(ranks == 3 ? "coll_bcast_slots" : "coll_bcast_by_node",
+                           THREADS * ROUNDS);
     return test_end();
 }

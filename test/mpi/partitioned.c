@@ -7,7 +7,7 @@
 //
 // These are left to MPICH.
 // RUN: name=am on=ib needs=ch4 MPIR_CVAR_CH4_IB_RMA_MODE=am args=generic
-// RUN: name=one-node on=ib layout=node needs=ch4 args=generic
+// RUN: name=one-node on=ib layout=node ours needs=ch4
 #include <malloc.h>
 #include <pthread.h>
 

@@ -119,7 +119,8 @@ class FileCommands(ToolTest):
         for file, asked in [(SAMPLE, [SAMPLE]), ("model.json", [])]:
             self.tune("c", file, "-o", "trees.h")
             self.execute(["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "main.c"])
-            lines = self.tune("choose", *asked, "--ranks", ",".join(map(str, ranks)),
+            lines = self.tune("choose", *asked, "--collectives", ",".join(names),
+                              "--ranks", ",".join(map(str, ranks)),
                               "--bytes", ",".join(map(str, sizes))).splitlines()
             self.assertEqual(len(lines), len(names) * len(ranks) * len(sizes))
             self.assertTrue(self.execute(["./a.out"]).split() == [x.split()[3] for x in lines])
@@ -142,7 +143,7 @@ class FileCommands(ToolTest):
 
     def test_usage_errors(self):
         for words, cause in [([], "-o FILE"), (["build", SAMPLE, "--depth", "17"], "--depth"),
-                             (["-o", "a", "--collectives", "scan"], "scan"),
+                             (["-o", "a", "--collectives", "exscan"], "exscan"),
                              (["-o", "a", "--bytes", "lots"], "--bytes"),
                              (["--depth", "2", "build", SAMPLE], "options follow")]:
             self.assertIn(cause, self.tune(*words, status=2))

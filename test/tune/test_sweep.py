@@ -35,6 +35,13 @@ class Sweep(ToolTest):
         self.assertIn(("bcast", 4, 16384, "scatter_doubling"), samples)
         self.assertNotIn(("bcast", 3, 16384, "scatter_doubling"), samples)
         self.assertIn(("alltoall", 3, 64, "slots_bruck"), samples)
+        for line in self.execute([BIN / "ib-rma-tune", "check", "site.json"]).splitlines():
+            self.assertEqual("built-in" in line, line.startswith("node_"))
+
+    def test_the_ranks_of_a_node_get_trees_of_their_own(self):
+        self.execute(job(6, *SMALL), env=environment(MPIR_CVAR_NUM_CLIQUES="2"))
+        self.assertEqual({key[:2] for key in self.samples() if key[0].endswith("scan")},
+                         {("scan", 2), ("node_scan", 2), ("node_scan", 3)})
         self.assertNotIn("built-in", self.execute([BIN / "ib-rma-tune", "check", "site.json"]))
 
     def test_an_interrupted_sweep_is_resumed(self):
@@ -64,8 +71,9 @@ class Sweep(ToolTest):
         self.assertEqual({key[1] for key in self.samples()}, {2})
 
     def test_refusals(self):
-        self.assertIn("at least 2 nodes",
-                      self.execute(job(2, *SMALL), 1, environment(MPIR_CVAR_NOLOCAL="0")))
+        self.assertIn("at least 2 ranks", self.execute(job(1, *SMALL), 1, environment()))
+        self.assertIn("bcast needs more nodes", self.execute(
+            job(2, *SMALL, "--collectives", "bcast"), 1, environment(MPIR_CVAR_NOLOCAL="0")))
         self.assertIn("the job has 2",
                       self.execute(job(2, *SMALL, "--ranks", "3"), 1, environment()))
         (self.scratch / "site.json").write_text("precious")

@@ -8,7 +8,7 @@ static int open_adapter(ib_rma_address* own_address) {
     MPIDI_IB_RMA_nem_add_packet_services(&host);
     MPIDI_IB_RMA_nem_add_large_services(&host);
     MPIDI_IB_RMA_nem_add_fault_services(&host);
-    const int mpi_errno = MPIDI_IB_RMA_open_adapter(&host, 1, own_address);
+    const int mpi_errno = MPIDI_IB_RMA_open_core(&host, 1, false, own_address);
     if (mpi_errno == MPI_SUCCESS) {
         MPIDI_IB_RMA_nem.vci = ib_rma_vci_of(MPIDI_IB_RMA_job.process, 0);
     }

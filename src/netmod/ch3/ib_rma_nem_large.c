@@ -54,9 +54,6 @@ static int start_receive(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec coo
     return MPI_SUCCESS;
 }
 
-/* CH3 has matched it already. */
-static void receive_matched(ib_rma_receive* receive) {}
-
 static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
     MPIR_Request* request = MPL_container_of(receive, MPIR_Request, ch.netmod_area);
     MPIR_STATUS_SET_COUNT(request->status, received);
@@ -96,7 +93,6 @@ void MPIDI_IB_RMA_nem_route_large(MPIDI_VC_t* vc) {
 
 void MPIDI_IB_RMA_nem_add_large_services(ib_rma_host* host) {
     host->send_done = send_done;
-    host->receive_matched = receive_matched;
     host->receive_done = receive_done;
     host->matched_tag_bits = TAG_BITS;
 }

@@ -6,6 +6,7 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/func_table.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_am.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_coll_blocks.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll_comm.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll_host.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_coll_nonblocking.c \
@@ -13,7 +14,6 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/ib_rma_faults.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_identities.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_init.c \
-    src/mpid/ch4/netmod/ib_rma/ib_rma_neighbours.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_partitioned.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_elements.c \

@@ -80,13 +80,6 @@ int MPIDI_IB_RMA_am_isend(int rank, MPIR_Comm* comm, int handler_id, const void*
                           MPI_Aint am_hdr_sz, const void* data, MPI_Aint count,
                           MPI_Datatype datatype, int src_vci, int dst_vci, MPIR_Request* sreq) {
     MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(comm, rank);
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    /* MPI_Abort addresses ranks of this node through the netmod too. */
-    if (unlikely(!MPIDI_IB_RMA_job.is_networked) && MPIDI_av_is_local(av)) {
-        return MPIDI_SHM_am_isend(rank, comm, handler_id, am_hdr, am_hdr_sz, data, count, datatype,
-                                  src_vci, dst_vci, sreq);
-    }
-#endif
     const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(data, count, datatype);
     MPIDI_IB_RMA_must(ib_rma_am_send(MPIDI_IB_RMA_VCI(src_vci),
                                      MPIDI_IB_RMA_endpoint(av, src_vci, dst_vci), handler_id,
@@ -96,11 +89,6 @@ int MPIDI_IB_RMA_am_isend(int rank, MPIR_Comm* comm, int handler_id, const void*
 
 int MPIDI_IB_RMA_am_send_hdr(int rank, MPIR_Comm* comm, int handler_id, const void* am_hdr,
                              MPI_Aint am_hdr_sz, int src_vci, int dst_vci) {
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (unlikely(!MPIDI_IB_RMA_job.is_networked) && MPIDI_rank_is_local(rank, comm)) {
-        return MPIDI_SHM_am_send_hdr(rank, comm, handler_id, am_hdr, am_hdr_sz, src_vci, dst_vci);
-    }
-#endif
     return MPIDI_IB_RMA_am_isend(rank, comm, handler_id, am_hdr, am_hdr_sz, NULL, 0, MPI_BYTE,
                                  src_vci, dst_vci, NULL);
 }

@@ -1,38 +1,35 @@
 /* Blocking collectives. The core runs each, unless the choice is MPICH's algorithm. */
-#include "ib_rma_coll_call.h"
+#include "ib_rma_coll_describe.h"
+#include "ib_rma_shortcut_progress.h"
 
 typedef MPIDI_IB_RMA_coll_call_t call_t;
-
-/* MPICH's own ways of forcing an algorithm come first. */
-#define BEGIN(call, NAME, comm, errflag)                                              \
-    (MPIR_CVAR_##NAME##_INTRA_ALGORITHM == MPIR_CVAR_##NAME##_INTRA_ALGORITHM_auto && \
-     begin(call, IB_RMA_##NAME, MPIR_##NAME##_TAG, comm, errflag))
 
 static ib_rma_endpoint* peer(ib_rma_coll_call* core, int rank) {
     const call_t* call = (call_t*)core;
     /* Polls do not see what the core takes from a ring, and would take this rank for idle. */
     MPIDI_IB_RMA_global.vcis[call->vci].idle_polls = 0;
-    MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(call->comm, rank);
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (MPIDI_av_is_local(av)) {
-        return NULL;
-    }
-#endif
-    return MPIDI_IB_RMA_endpoint(av, call->vci, call->vci);
+    return MPIDI_IB_RMA_endpoint(MPIDIU_comm_rank_to_av(call->comm, rank), call->vci, call->vci);
 }
 
+static const int tags[] = {
+    MPIR_BARRIER_TAG,        MPIR_BCAST_TAG,     MPIR_REDUCE_TAG,
+    MPIR_ALLREDUCE_TAG,      MPIR_ALLGATHER_TAG, MPIR_ALLTOALL_TAG,
+    MPIR_GATHER_TAG,         MPIR_SCATTER_TAG,   MPIR_ALLGATHERV_TAG,
+    MPIR_REDUCE_SCATTER_TAG, MPIR_SCAN_TAG,      [IB_RMA_BLOCKS] = MPIR_ALLTOALLV_TAG};
+
 /* False if the core has no say. */
-static inline bool begin(call_t* call, ib_rma_collective collective, int tag, MPIR_Comm* comm,
-                         MPIR_Errflag_t errflag) {
-    ib_rma_coll_state* state = MPIDI_IB_RMA_job.is_networked ? MPIDI_IB_RMA_coll_state(comm) : NULL;
+static inline bool begin(call_t* call, ib_rma_collective collective, MPIR_Comm* comm,
+                         MPIR_Errflag_t errflag, ib_rma_coll_block* few_blocks) {
+    ib_rma_coll_state* state = MPIDI_IB_RMA_coll_state(comm);
     if (state == NULL) {
         return false;
     }
     MPIDI_IB_RMA_coll_init_call(call, collective, comm, state);
     call->core.peer = peer;
-    call->core.tag = tag;
+    call->core.tag = tags[collective];
     call->core.failed = errflag != MPIR_ERR_NONE;
     call->errflag = errflag;
+    call->few_blocks = few_blocks;
     return true;
 }
 
@@ -51,19 +48,19 @@ static int poll_vci(int vci) {
  * VCI's lock, and lets go of it for each. */
 static __attribute__((noinline)) void complete(call_t* call, int step) {
     ib_rma_vci* vci = MPIDI_IB_RMA_VCI(call->vci);
-    MPIDI_IB_RMA_coll_transfers_t transfers;
-    transfers.sends.started = transfers.sends.finished = 0;
-    transfers.receives.started = transfers.receives.finished = 0;
     do {
+        if (step == IB_RMA_COLL_POLL && !MPIR_IS_THREADED) {
+            const int mpi_errno = progress(ANY_FORM, call->vci);
+            if (unlikely(mpi_errno != MPI_SUCCESS)) {
+                MPIDI_IB_RMA_coll_note(call, mpi_errno);
+            }
+            step = MPIDI_IB_RMA_must(ib_rma_coll_resume(vci, &call->core, step));
+            continue;
+        }
         MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
         int mpi_errno = MPI_SUCCESS;
         if (step == IB_RMA_COLL_COMBINE) {
             MPIDI_IB_RMA_coll_combine(call);
-        } else if (step == IB_RMA_COLL_TRANSFER) {
-            MPIDI_IB_RMA_coll_start_transfers(call, &transfers);
-            while (!MPIDI_IB_RMA_coll_test_transfers(call, &transfers)) {
-                MPIDI_IB_RMA_coll_note(call, poll_vci(call->vci));
-            }
         } else {
             /* Any thread's poll may advance the call, which is left alone until the lock is held.
              */
@@ -85,6 +82,9 @@ static inline __attribute__((always_inline)) bool run(call_t* call) {
         complete(call, next);
     }
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
+    if (call->blocks != NULL) {
+        MPL_free(call->blocks);
+    }
     return next != IB_RMA_COLL_HOSTS_CHOICE;
 }
 
@@ -93,7 +93,7 @@ static inline int result_of(const call_t* call) {
 }
 
 static void mark_wait(MPIR_Comm* comm, void (*mark)(ib_rma_vci* vci)) {
-    if (MPIDI_IB_RMA_job.is_networked) {
+    if (MPIDI_IB_RMA_global.process != NULL) {
         const int vci = MPIDI_IB_RMA_coll_vci(comm);
         MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
         mark(MPIDI_IB_RMA_VCI(vci));
@@ -109,82 +109,26 @@ static int end_wait(MPIR_Comm* comm, int mpi_errno) {
 /* Runs one of MPICH's algorithms as a single wait, so that the service thread sleeps through it. */
 #define BY_MPICH(comm, algorithm) (mark_wait(comm, ib_rma_begin_wait), end_wait(comm, algorithm))
 
-int MPIDI_IB_RMA_mpi_barrier(MPIR_Comm* comm, MPIR_Errflag_t errflag) {
-    call_t call;
-    if (BEGIN(&call, BARRIER, comm, errflag) && run(&call)) {
-        return result_of(&call);
+/* MPICH's own ways of forcing an algorithm come first. */
+#define BODY(name, NAME, kind, arguments, errflag, mpichs)                                       \
+    {                                                                                            \
+        call_t call;                                                                             \
+        ib_rma_coll_block few[IB_RMA_##kind >= IB_RMA_ALLGATHERV ? MPIDI_IB_RMA_FEW_BLOCKS : 1]; \
+        if (MPIR_CVAR_##NAME##_INTRA_ALGORITHM == MPIR_CVAR_##NAME##_INTRA_ALGORITHM_auto &&     \
+            begin(&call, IB_RMA_##kind, comm, errflag, few) &&                                   \
+            describe_##name(&call, MPIDI_IB_RMA_LIST arguments) && run(&call)) {                 \
+            return result_of(&call);                                                             \
+        }                                                                                        \
+        return BY_MPICH(comm, mpichs);                                                           \
     }
-    return BY_MPICH(comm, MPIR_Barrier_impl(comm, errflag));
-}
 
-int MPIDI_IB_RMA_mpi_bcast(void* buffer, MPI_Aint count, MPI_Datatype datatype, int root,
-                           MPIR_Comm* comm, MPIR_Errflag_t errflag) {
-    call_t call;
-    if (BEGIN(&call, BCAST, comm, errflag)) {
-        call.core.root = root;
-        call.core.output = MPIDI_IB_RMA_buffer(buffer, count, datatype);
-        if (run(&call)) {
-            return result_of(&call);
-        }
-    }
-    return BY_MPICH(comm, MPIR_Bcast_impl(buffer, count, datatype, root, comm, errflag));
-}
+#define BLOCKING(ENTRY, name, Name, NAME, kind, parameters, arguments)               \
+    int MPIDI_IB_RMA_mpi_##name MPIDI_IB_RMA_AND(parameters, MPIR_Errflag_t errflag) \
+        BODY(name, NAME, kind, arguments, errflag,                                   \
+             MPIR_##Name##_impl MPIDI_IB_RMA_AND(arguments, errflag))
+#define AMONG_NEIGHBOURS(ENTRY, name, Name, NAME, kind, parameters, arguments)              \
+    int MPIDI_IB_RMA_mpi_##name parameters BODY(name, NAME, kind, arguments, MPIR_ERR_NONE, \
+                                                MPIR_##Name##_impl arguments)
 
-int MPIDI_IB_RMA_mpi_reduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                            MPI_Datatype datatype, MPI_Op op, int root, MPIR_Comm* comm_ptr,
-                            MPIR_Errflag_t errflag) {
-    call_t call;
-    if (BEGIN(&call, REDUCE, comm_ptr, errflag)) {
-        call.core.root = root;
-        MPIDI_IB_RMA_coll_set_reduction(&call, sendbuf, recvbuf, count, datatype, op);
-        if (run(&call)) {
-            return result_of(&call);
-        }
-    }
-    return BY_MPICH(
-        comm_ptr, MPIR_Reduce_impl(sendbuf, recvbuf, count, datatype, op, root, comm_ptr, errflag));
-}
-
-int MPIDI_IB_RMA_mpi_allreduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                               MPI_Datatype datatype, MPI_Op op, MPIR_Comm* comm,
-                               MPIR_Errflag_t errflag) {
-    call_t call;
-    if (BEGIN(&call, ALLREDUCE, comm, errflag)) {
-        MPIDI_IB_RMA_coll_set_reduction(&call, sendbuf, recvbuf, count, datatype, op);
-        if (run(&call)) {
-            return result_of(&call);
-        }
-    }
-    return BY_MPICH(comm,
-                    MPIR_Allreduce_impl(sendbuf, recvbuf, count, datatype, op, comm, errflag));
-}
-
-int MPIDI_IB_RMA_mpi_allgather(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                               void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                               MPIR_Comm* comm, MPIR_Errflag_t errflag) {
-    call_t call;
-    if (BEGIN(&call, ALLGATHER, comm, errflag)) {
-        MPIDI_IB_RMA_coll_set_buffers(&call, sendbuf, sendcount, sendtype, recvbuf,
-                                      recvcount * comm->local_size, recvtype);
-        if (run(&call)) {
-            return result_of(&call);
-        }
-    }
-    return BY_MPICH(comm, MPIR_Allgather_impl(sendbuf, sendcount, sendtype, recvbuf, recvcount,
-                                              recvtype, comm, errflag));
-}
-
-int MPIDI_IB_RMA_mpi_alltoall(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                              void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                              MPIR_Comm* comm, MPIR_Errflag_t errflag) {
-    call_t call;
-    if (BEGIN(&call, ALLTOALL, comm, errflag)) {
-        MPIDI_IB_RMA_coll_set_buffers(&call, sendbuf, sendcount * comm->local_size, sendtype,
-                                      recvbuf, recvcount * comm->local_size, recvtype);
-        if (run(&call)) {
-            return result_of(&call);
-        }
-    }
-    return BY_MPICH(comm, MPIR_Alltoall_impl(sendbuf, sendcount, sendtype, recvbuf, recvcount,
-                                             recvtype, comm, errflag));
-}
+MPIDI_IB_RMA_COLLECTIVES(BLOCKING, )
+MPIDI_IB_RMA_NEIGHBOUR_COLLECTIVES(AMONG_NEIGHBOURS, )

@@ -6,6 +6,8 @@
 
 #pragma GCC visibility push(hidden)
 
+enum { MPIDI_IB_RMA_FEW_BLOCKS = 64 };
+
 typedef struct {
     ib_rma_coll_call core; /* first, since the core hands back its address */
     MPIR_Comm* comm;
@@ -14,19 +16,25 @@ typedef struct {
     int mpi_errno;
     MPI_Datatype datatype; /* of a reduction */
     MPI_Op op;
+    ib_rma_coll_block* blocks;     /* that the lists lie in, if they are allocated */
+    ib_rma_coll_block* few_blocks; /* room for MPIDI_IB_RMA_FEW_BLOCKS, or null */
 } MPIDI_IB_RMA_coll_call_t;
 
 /* Null if the communicator's collectives are all MPICH's, as every rank of it finds. */
 ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm);
-/* The same for a non-blocking or persistent call, with its map. */
-ib_rma_coll_state* MPIDI_IB_RMA_coll_mapped_state(MPIR_Comm* comm);
+
+typedef struct {
+    int sources, targets;
+    bool is_grid;
+    int ranks[]; /* the sources, and then the targets */
+} MPIDI_IB_RMA_neighbours_t;
+/* Null if the communicator has no topology. */
+const MPIDI_IB_RMA_neighbours_t* MPIDI_IB_RMA_neighbours(MPIR_Comm* comm);
 
 /* All ranks find the same one. */
 static inline int MPIDI_IB_RMA_coll_vci(MPIR_Comm* comm) {
     return MPIDI_IB_RMA_vcis_of(MPIDI_IB_RMA_SENDING, comm, 0, 0, 0, 0).sender;
 }
-
-/* ---- Describing a call */
 
 static inline void MPIDI_IB_RMA_coll_init_call(MPIDI_IB_RMA_coll_call_t* call,
                                                ib_rma_collective collective, MPIR_Comm* comm,
@@ -40,56 +48,8 @@ static inline void MPIDI_IB_RMA_coll_init_call(MPIDI_IB_RMA_coll_call_t* call,
                                        .vci = MPIDI_IB_RMA_coll_vci(comm)};
 }
 
-static inline void MPIDI_IB_RMA_coll_set_buffers(MPIDI_IB_RMA_coll_call_t* call,
-                                                 const void* sendbuf, MPI_Aint sendcount,
-                                                 MPI_Datatype sendtype, void* recvbuf,
-                                                 MPI_Aint recvcount, MPI_Datatype recvtype) {
-    call->core.output = MPIDI_IB_RMA_buffer(recvbuf, recvcount, recvtype);
-    call->core.in_place = sendbuf == MPI_IN_PLACE;
-    if (!call->core.in_place) {
-        call->core.input = MPIDI_IB_RMA_buffer(sendbuf, sendcount, sendtype);
-    }
-}
-
-static inline __attribute__((always_inline)) void MPIDI_IB_RMA_coll_set_reduction(
-    MPIDI_IB_RMA_coll_call_t* call, const void* sendbuf, void* recvbuf, MPI_Aint count,
-    MPI_Datatype datatype, MPI_Op op) {
-    MPIDI_IB_RMA_coll_set_buffers(call, sendbuf, count, datatype, recvbuf, count, datatype);
-    call->datatype = datatype;
-    call->op = op;
-    call->core.commutative = HANDLE_IS_BUILTIN(op) || MPIR_Op_is_commutative(op);
-    if (op >= MPI_MAX && op <= MPI_MAXLOC) {
-        MPIR_Datatype_get_size_macro(datatype, call->core.element_size);
-        /* Only MPICH knows Fortran's value of .TRUE. The core reduces no packed MPI_SHORT_INT. */
-        if (MPIR_DATATYPE_IS_PREDEFINED(datatype) && datatype != MPI_LOGICAL &&
-            datatype != MPI_SHORT_INT) {
-            ib_rma_accumulation described;
-            MPIDI_IB_RMA_describe_element(datatype, &described);
-            call->core.element = described.element;
-            call->core.operation = (ib_rma_operation)(op - MPI_MAX);
-        }
-    }
-}
-
-/* ---- The steps that need MPICH. None of these may have the VCI's lock. */
-
-/* A call's messages of MPICH's in one direction, oldest first. */
-typedef struct {
-    unsigned started, finished;
-    MPIR_Request* requests[IB_RMA_COLL_MOST_IN_FLIGHT + 1];
-    size_t sizes[IB_RMA_COLL_MOST_IN_FLIGHT + 1];
-} MPIDI_IB_RMA_coll_queue_t;
-
-typedef struct {
-    MPIDI_IB_RMA_coll_queue_t sends, receives;
-} MPIDI_IB_RMA_coll_transfers_t;
-
+/* IB_RMA_COLL_COMBINE. It must not have the VCI's lock. */
 void MPIDI_IB_RMA_coll_combine(MPIDI_IB_RMA_coll_call_t* call);
-/* The two halves of IB_RMA_COLL_TRANSFER. The second is true if the step is over. */
-void MPIDI_IB_RMA_coll_start_transfers(MPIDI_IB_RMA_coll_call_t* call,
-                                       MPIDI_IB_RMA_coll_transfers_t* transfers);
-bool MPIDI_IB_RMA_coll_test_transfers(MPIDI_IB_RMA_coll_call_t* call,
-                                      MPIDI_IB_RMA_coll_transfers_t* transfers);
 
 /* As in MPICH's own algorithms, a call that has failed goes on, and tells the ranks it sends to. */
 void MPIDI_IB_RMA_coll_note(MPIDI_IB_RMA_coll_call_t* call, int mpi_errno);

@@ -4,7 +4,8 @@
 typedef struct {
     ib_rma_coll_state core;
     bool is_eligible;
-    bool has_map;
+    int* node_tables; /* that its node map points into */
+    MPIDI_IB_RMA_neighbours_t* neighbours;
 } comm_state_t;
 
 /* Read at the start, since MPI_T_finalize frees the strings of control variables. */
@@ -22,6 +23,10 @@ static comm_state_t* state_of(MPIR_Comm* comm) {
 }
 
 void MPIDI_IB_RMA_coll_forget(MPIR_Comm* comm) {
+    if (STATE(comm) != NULL) {
+        MPL_free(state_of(comm)->node_tables);
+        MPL_free(state_of(comm)->neighbours);
+    }
     MPL_free(STATE(comm));
     STATE(comm) = NULL;
 }
@@ -50,26 +55,6 @@ void MPIDI_IB_RMA_coll_agree(void) {
     if (!MPIDI_IB_RMA_job.is_networked) {
         MPIDU_Init_shm_barrier();
     }
-}
-
-ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm) {
-    /* Its ranks' streams may have different VCIs, and the core's collectives need one. */
-    const bool has_streams = comm->stream_comm_type != MPIR_STREAM_COMM_NONE;
-    comm_state_t* state = STATE(comm);
-    return state != NULL && state->is_eligible && !has_streams ? &state->core : NULL;
-}
-
-static bool spans_nodes(MPIR_Comm* comm) {
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    for (int rank = 0; rank < comm->local_size; rank++) {
-        if (rank != comm->rank && !MPIDI_rank_is_local(rank, comm)) {
-            return true;
-        }
-    }
-    return false;
-#else
-    return true;
-#endif
 }
 
 /* It points into MPICH's own tables, so it costs nothing for each rank. */
@@ -107,17 +92,83 @@ static ib_rma_rank_map map_of(MPIR_Comm* comm) {
     return map;
 }
 
-/* The service thread cannot drive MPICH's shared memory, so a communicator that spans nodes sends
- * all of a request's messages through the adapter, within a node too. */
-ib_rma_coll_state* MPIDI_IB_RMA_coll_mapped_state(MPIR_Comm* comm) {
-    ib_rma_coll_state* state = MPIDI_IB_RMA_coll_state(comm);
-    if (state != NULL && !state_of(comm)->has_map) {
-        state_of(comm)->has_map = true;
-        if (MPIDI_IB_RMA_job.is_networked && spans_nodes(comm)) {
-            state->map = map_of(comm);
-        }
+static int node_of(const ib_rma_rank_map* map, int rank) {
+    return MPIR_Process.node_map[ib_rma_rank_in_job(map, rank)];
+}
+
+/* Sorts the ranks by node. Nodes come in the order of their first ranks. */
+static ib_rma_node_map map_nodes(MPIR_Comm* comm, comm_state_t* state) {
+    const int ranks = comm->local_size;
+    if (MPIR_Process.num_nodes == 1 || MPIR_Process.num_nodes == MPIR_Process.size) {
+        return (ib_rma_node_map){.count = MPIR_Process.num_nodes == 1 ? 1 : 0};
     }
-    return state;
+    const ib_rma_rank_map* in_job = &state->core.map;
+    /* For each node of the job: 1 + its number here. For each of those: its ranks so far. */
+    int* numbers = MPL_calloc(2 * (size_t)MPIR_Process.num_nodes, sizeof(int), MPL_MEM_COMM);
+    MPIR_Assertp(numbers != NULL);
+    int* sizes = numbers + MPIR_Process.num_nodes;
+    ib_rma_node_map map = {.fewest_ranks = ranks};
+    bool is_sorted = true;
+    for (int rank = 0; rank < ranks; rank++) {
+        int* number = &numbers[node_of(in_job, rank)];
+        *number = *number != 0 ? *number : ++map.count;
+        is_sorted &= *number == map.count;
+        sizes[*number - 1]++;
+    }
+    if (map.count != 1 && map.count != ranks) {
+        const size_t entries = map.count + 1 + (is_sorted ? 0 : 2 * (size_t)ranks);
+        int* starts = state->node_tables = MPL_calloc(entries, sizeof(int), MPL_MEM_COMM);
+        MPIR_Assertp(starts != NULL);
+        for (int node = 0; node < map.count; node++) {
+            starts[node + 1] = starts[node] + sizes[node];
+            map.fewest_ranks = MPL_MIN(map.fewest_ranks, sizes[node]);
+            map.most_ranks = MPL_MAX(map.most_ranks, sizes[node]);
+        }
+        int* by_place = starts + map.count + 1;
+        for (int rank = ranks - 1; rank >= 0 && !is_sorted; rank--) {
+            const int node = numbers[node_of(in_job, rank)] - 1;
+            const int place = by_place[ranks + rank] = starts[node] + --sizes[node];
+            by_place[place] = rank;
+        }
+        map.own = numbers[node_of(in_job, comm->rank)] - 1;
+        map.starts = starts;
+        map.ranks = is_sorted ? NULL : by_place;
+        map.places = is_sorted ? NULL : by_place + ranks;
+    }
+    MPL_free(numbers);
+    return map;
+}
+
+ib_rma_coll_state* MPIDI_IB_RMA_coll_state(MPIR_Comm* comm) {
+    comm_state_t* state = STATE(comm);
+    /* Its ranks' streams may have different VCIs, and the core's collectives need one. */
+    if (state == NULL || !state->is_eligible || comm->stream_comm_type != MPIR_STREAM_COMM_NONE) {
+        return NULL;
+    }
+    if (unlikely(state->core.map.addresses == NULL)) {
+        state->core.map = map_of(comm);
+        state->core.nodes = map_nodes(comm, state);
+    }
+    return &state->core;
+}
+
+const MPIDI_IB_RMA_neighbours_t* MPIDI_IB_RMA_neighbours(MPIR_Comm* comm) {
+    comm_state_t* state = STATE(comm);
+    int sources = 0;
+    int targets = 0;
+    int is_weighted = 0;
+    if (state->neighbours == NULL &&
+        MPIR_Topo_canon_nhb_count(comm, &sources, &targets, &is_weighted) == MPI_SUCCESS) {
+        MPIDI_IB_RMA_neighbours_t* all = state->neighbours =
+            MPL_malloc(sizeof(*all) + (sources + targets) * sizeof(int), MPL_MEM_COMM);
+        MPIR_Assertp(all != NULL);
+        *all = (MPIDI_IB_RMA_neighbours_t){sources, targets,
+                                           MPIR_Topology_get(comm)->kind == MPI_CART};
+        const int mpi_errno = MPIR_Topo_canon_nhb(comm, sources, all->ranks, MPI_UNWEIGHTED,
+                                                  targets, all->ranks + sources, MPI_UNWEIGHTED);
+        MPIR_Assertp(mpi_errno == MPI_SUCCESS);
+    }
+    return state->neighbours;
 }
 
 /* Another job's ranks may choose algorithms by other rules. */
@@ -133,14 +184,6 @@ static bool spans_jobs(MPIR_Comm* comm) {
     return false;
 }
 
-/* The stage among the nodes obeys the whole communicator's keys. */
-static void pass_on_forced_algorithms(MPIR_Comm* comm) {
-    if (comm->node_roots_comm != NULL) {
-        memcpy(state_of(comm->node_roots_comm)->core.forced, state_of(comm)->core.forced,
-               sizeof(state_of(comm)->core.forced));
-    }
-}
-
 int MPIDI_IB_RMA_mpi_comm_commit_pre_hook(MPIR_Comm* comm) {
     if (MPIDI_IB_RMA_job.ranks != NULL && !has_mpichs_selection_file) {
         state_of(comm)->is_eligible = comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
@@ -151,9 +194,6 @@ int MPIDI_IB_RMA_mpi_comm_commit_pre_hook(MPIR_Comm* comm) {
 
 int MPIDI_IB_RMA_mpi_comm_commit_post_hook(MPIR_Comm* comm) {
     MPIDI_IB_RMA_note_comm(comm);
-    if (MPIDI_IB_RMA_global.process != NULL) {
-        pass_on_forced_algorithms(comm);
-    }
     return MPI_SUCCESS;
 }
 
@@ -169,7 +209,6 @@ int MPIDI_IB_RMA_comm_set_hints(MPIR_Comm* comm_ptr, MPIR_Info* info) {
             warn();
         }
     }
-    pass_on_forced_algorithms(comm_ptr);
     return MPI_SUCCESS;
 }
 

@@ -1,8 +1,7 @@
-/* The steps of a collective's schedule that need MPICH. */
+/* What a collective's schedule needs of MPICH: other reductions than the core's, and errors. */
 #include "ib_rma_coll_call.h"
 
 typedef MPIDI_IB_RMA_coll_call_t call_t;
-typedef MPIDI_IB_RMA_coll_queue_t queue_t;
 
 void MPIDI_IB_RMA_coll_note(call_t* call, int mpi_errno) {
     if (unlikely(mpi_errno != MPI_SUCCESS)) {
@@ -62,9 +61,9 @@ static int combine_with_gaps(const call_t* call, const MPIR_Datatype* type, cons
 }
 
 static int combine(const call_t* call) {
-    const char* left = call->core.source.data;
-    char* right = call->core.destination.data;
-    const MPI_Aint size = (MPI_Aint)call->core.destination.size;
+    const char* left = (const char*)call->core.source.buffer.address;
+    char* right = (char*)call->core.destination.buffer.address;
+    const MPI_Aint size = (MPI_Aint)call->core.destination.buffer.size;
     if (likely(HANDLE_IS_BUILTIN(call->datatype))) {
         return MPIR_Reduce_local(left, right, size / MPIR_Datatype_get_basic_size(call->datatype),
                                  call->datatype, call->op);
@@ -80,58 +79,4 @@ static int combine(const call_t* call) {
 
 void MPIDI_IB_RMA_coll_combine(call_t* call) {
     MPIDI_IB_RMA_coll_note(call, combine(call));
-}
-
-enum { QUEUE_LENGTH = IB_RMA_COLL_MOST_IN_FLIGHT + 1 };
-
-static void enqueue(queue_t* queue, MPIR_Request* request, size_t size) {
-    if (request != NULL) {
-        queue->requests[queue->started % QUEUE_LENGTH] = request;
-        queue->sizes[queue->started++ % QUEUE_LENGTH] = size;
-    }
-}
-
-static bool finish_all_but(call_t* call, queue_t* queue, unsigned in_flight) {
-    for (; queue->started - queue->finished > in_flight; queue->finished++) {
-        const unsigned index = queue->finished % QUEUE_LENGTH;
-        MPIR_Request* request = queue->requests[index];
-        if (!MPIR_Request_is_complete(request)) {
-            return false;
-        }
-        if (request->kind == MPIR_REQUEST_KIND__RECV) {
-            MPIDI_IB_RMA_coll_note(call, MPIR_Process_status(&request->status));
-            ib_rma_coll_check_size(&call->core, MPIR_STATUS_GET_COUNT(request->status),
-                                   queue->sizes[index]);
-        } else {
-            MPIDI_IB_RMA_coll_note(call, request->status.MPI_ERROR);
-        }
-        MPIR_Request_free(request);
-    }
-    return true;
-}
-
-void MPIDI_IB_RMA_coll_start_transfers(call_t* call, MPIDI_IB_RMA_coll_transfers_t* transfers) {
-    const ib_rma_coll_operand* out = &call->core.source;
-    const ib_rma_coll_operand* in = &call->core.destination;
-    if (unlikely(call->core.failed) && call->errflag == MPIR_ERR_NONE) {
-        call->errflag = MPIR_ERR_OTHER;
-    }
-    if (out->rank != IB_RMA_COLL_NO_RANK) {
-        MPIR_Request* request = NULL;
-        MPIDI_IB_RMA_coll_note(
-            call, MPIC_Isend(out->data, (MPI_Aint)out->size, MPI_BYTE, out->rank, call->core.tag,
-                             call->comm, &request, call->errflag));
-        enqueue(&transfers->sends, request, out->size);
-    }
-    if (in->rank != IB_RMA_COLL_NO_RANK) {
-        MPIR_Request* request = NULL;
-        MPIDI_IB_RMA_coll_note(call, MPIC_Irecv(in->data, (MPI_Aint)in->size, MPI_BYTE, in->rank,
-                                                call->core.tag, call->comm, &request));
-        enqueue(&transfers->receives, request, in->size);
-    }
-}
-
-bool MPIDI_IB_RMA_coll_test_transfers(call_t* call, MPIDI_IB_RMA_coll_transfers_t* transfers) {
-    return finish_all_but(call, &transfers->receives, call->core.destination.in_flight) &&
-           finish_all_but(call, &transfers->sends, call->core.source.in_flight);
 }

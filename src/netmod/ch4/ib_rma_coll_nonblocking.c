@@ -1,6 +1,6 @@
 /* Non-blocking and persistent collectives. The core runs them, and a progress hook of MPICH's
- * carries out the steps that need MPICH. */
-#include "ib_rma_coll_call.h"
+ * carries out the reductions that need MPICH. */
+#include "ib_rma_coll_describe.h"
 #include "ib_rma_coll_requests.h"
 #include "ib_rma_request.h"
 
@@ -9,19 +9,15 @@ enum { MOST_STEPS_PER_POLL = 64 };
 typedef struct operation {
     MPIDI_IB_RMA_coll_call_t call; /* first, since the core hands back its address */
     ib_rma_coll_request core;
-    MPI_Datatype types[2]; /* that it has references to, or a predefined one */
     /* These two change under the VCI's lock. */
     MPIR_Request* request; /* while it is under way */
     bool has_owner;        /* a persistent request */
 
-    int step; /* that it waits for this file to carry out */
-    bool has_started_transfers;
-    MPIDI_IB_RMA_coll_transfers_t* transfers; /* null until it has any */
     struct operation *prev, *next;
 } operation_t;
 
-/* The operations that have a step for the hook, oldest first. A thread that takes one out has it
- * to itself. No other lock is taken under the mutex. */
+/* The operations that have a reduction for the hook, oldest first. A thread that takes one out has
+ * it to itself. No other lock is taken under the mutex. */
 static struct {
     pthread_mutex_t mutex;
     operation_t* list;
@@ -53,11 +49,29 @@ static void enlist(operation_t* operation) {
     unlock_waiting();
 }
 
-static void destroy(operation_t* operation) {
-    MPIR_Datatype_release_if_not_builtin(operation->types[0]);
-    MPIR_Datatype_release_if_not_builtin(operation->types[1]);
-    MPIR_Op_release_if_not_builtin(operation->call.op);
+static void each_layout(const ib_rma_coll_call* call, void (*action)(const ib_rma_layout* layout)) {
+    const ib_rma_coll_block own[] = {{call->input}, {call->output}};
+    const ib_rma_coll_block* lists[] = {own, call->sends, call->receives};
+    const int counts[] = {2, call->send_count, call->receive_count};
+    for (int list = 0; list < 3; list++) {
+        for (int index = 0; index < counts[list]; index++) {
+            if (lists[list][index].buffer.layout != NULL) {
+                action(lists[list][index].buffer.layout);
+            }
+        }
+    }
+}
+
+static void discard(operation_t* operation) {
+    MPL_free(operation->call.blocks);
     MPL_free(operation);
+}
+
+static void destroy(operation_t* operation) {
+    each_layout(&operation->call.core, ib_rma_layout_release);
+    MPIR_Datatype_release_if_not_builtin(operation->call.datatype);
+    MPIR_Op_release_if_not_builtin(operation->call.op);
+    discard(operation);
 }
 
 /* Needs the VCI's lock. */
@@ -66,8 +80,6 @@ static void complete(operation_t* operation) {
     if (unlikely(operation->call.core.failed)) {
         request->status.MPI_ERROR = MPIDI_IB_RMA_coll_error(&operation->call);
     }
-    MPL_free(operation->transfers);
-    operation->transfers = NULL;
     operation->request = NULL;
     if (!operation->has_owner) {
         destroy(operation);
@@ -77,69 +89,31 @@ static void complete(operation_t* operation) {
 
 static void notify(ib_rma_coll_request* core, int step) {
     operation_t* operation = (operation_t*)core->call;
-    if (step == IB_RMA_COLL_DONE) {
-        complete(operation);
-    } else {
-        operation->step = step;
-        enlist(operation);
-    }
+    step == IB_RMA_COLL_DONE ? complete(operation) : enlist(operation);
 }
 
-/* Null in a job on one node, even if that has opened an adapter to meet another. */
 static ib_rma_vci* vci_of(const operation_t* operation) {
-    return MPIDI_IB_RMA_job.is_networked ? MPIDI_IB_RMA_VCI(operation->call.vci) : NULL;
+    return MPIDI_IB_RMA_VCI(operation->call.vci);
 }
 
-/* True if the step is over. */
-static bool try_step(operation_t* operation) {
-    if (operation->step == IB_RMA_COLL_COMBINE) {
-        MPIDI_IB_RMA_coll_combine(&operation->call);
-    }
-    if (operation->step != IB_RMA_COLL_TRANSFER) {
-        return true;
-    }
-    if (operation->transfers == NULL) {
-        operation->transfers = MPL_calloc(1, sizeof(*operation->transfers), MPL_MEM_COLL);
-        MPIR_Assertp(operation->transfers != NULL);
-    }
-    if (!operation->has_started_transfers) {
-        MPIDI_IB_RMA_coll_start_transfers(&operation->call, operation->transfers);
-    }
-    operation->has_started_transfers =
-        !MPIDI_IB_RMA_coll_test_transfers(&operation->call, operation->transfers);
-    return !operation->has_started_transfers;
-}
-
-/* Takes the core's answer, under the VCI's lock. True if the caller is to try the next step, and
- * else the operation is no longer the caller's. */
+/* Takes the core's answer, under the VCI's lock. True if the caller is to combine, and else the
+ * operation is no longer the caller's. */
 static bool follow(operation_t* operation, int answer) {
-    const int step = MPIDI_IB_RMA_must(answer);
-    if (step == IB_RMA_COLL_TRANSFER || step == IB_RMA_COLL_COMBINE) {
-        operation->step = step;
-        return true;
+    if (MPIDI_IB_RMA_must(answer) == IB_RMA_COLL_DONE) {
+        complete(operation);
     }
-    if (step != IB_RMA_COLL_PENDING) {
-        notify(&operation->core, step);
-    }
-    return false;
+    return answer == IB_RMA_COLL_COMBINE;
 }
 
-/* Takes it as far as it goes without waiting. True if any step ended. */
-static bool advance(operation_t* operation) {
+/* Combines, and takes it as far as it then goes without waiting. */
+static void advance(operation_t* operation) {
     const int vci = operation->call.vci;
-    for (bool has_moved = false;; has_moved = true) {
-        if (!try_step(operation)) {
-            enlist(operation);
-            return has_moved;
-        }
+    for (bool goes_on = true; goes_on;) {
+        MPIDI_IB_RMA_coll_combine(&operation->call);
         MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
-        const bool goes_on = follow(
-            operation,
-            ib_rma_coll_resume_request(vci_of(operation), &operation->core, operation->step));
+        goes_on =
+            follow(operation, ib_rma_coll_resume_request(vci_of(operation), &operation->core));
         MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
-        if (!goes_on) {
-            return true;
-        }
     }
 }
 
@@ -151,7 +125,8 @@ static int progress(int* made_progress) {
         DL_DELETE(waiting.list, operation);
         waiting.length--;
         unlock_waiting();
-        *made_progress |= advance(operation);
+        advance(operation);
+        *made_progress = true;
         lock_waiting();
     }
     if (waiting.list == NULL && waiting.is_active) {
@@ -232,16 +207,9 @@ void MPIDI_IB_RMA_coll_free(void* schedule) {
     }
 }
 
-/* MPICH's own ways of forcing an algorithm come first. Its persistent collectives obey these too.
- */
-#define BEGIN(NAME, comm, is_persistent)                                             \
-    (MPIR_CVAR_I##NAME##_INTRA_ALGORITHM == MPIR_CVAR_I##NAME##_INTRA_ALGORITHM_auto \
-         ? begin(IB_RMA_##NAME, comm, is_persistent)                                 \
-         : NULL)
-
 /* Null if the core has no say. Persistent calls come here under other netmods too. */
 static operation_t* begin(ib_rma_collective collective, MPIR_Comm* comm, bool is_persistent) {
-    ib_rma_coll_state* state = waiting.is_registered ? MPIDI_IB_RMA_coll_mapped_state(comm) : NULL;
+    ib_rma_coll_state* state = waiting.is_registered ? MPIDI_IB_RMA_coll_state(comm) : NULL;
     if (state == NULL) {
         return NULL;
     }
@@ -251,20 +219,21 @@ static operation_t* begin(ib_rma_collective collective, MPIR_Comm* comm, bool is
         .core = {.call = &operation->call.core, .notify = notify, .is_persistent = is_persistent},
         .has_owner = is_persistent};
     MPIDI_IB_RMA_coll_init_call(&operation->call, collective, comm, state);
-    operation->core.vci = operation->call.vci;
+    operation->call.datatype = MPI_BYTE;
     operation->call.op = MPI_NO_OP;
     return operation;
 }
 
 /* False if the call is left to MPICH. */
-static bool issue(operation_t* operation, MPI_Datatype input_type, MPI_Datatype output_type,
-                  MPIR_Request** request) {
+static bool issue(operation_t* operation, bool is_described, MPIR_Request** request) {
     MPIDI_IB_RMA_coll_call_t* call = &operation->call;
     MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(call->vci).lock);
-    const int answer = MPIDI_IB_RMA_must(ib_rma_coll_prepare(vci_of(operation), &operation->core));
+    const int answer =
+        is_described ? MPIDI_IB_RMA_must(ib_rma_coll_prepare(vci_of(operation), &operation->core))
+                     : IB_RMA_COLL_HOSTS_CHOICE;
     MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(call->vci).lock);
     if (answer == IB_RMA_COLL_HOSTS_CHOICE) {
-        MPL_free(operation);
+        discard(operation);
         return false;
     }
     if (operation->core.is_persistent) {
@@ -273,129 +242,36 @@ static bool issue(operation_t* operation, MPI_Datatype input_type, MPI_Datatype 
         /* It fails only if one of MPICH's own schedules has stayed pending over 2^26 later ones. */
         MPIDI_IB_RMA_coll_note(call, MPIR_Sched_next_tag(call->comm, &call->core.tag));
     }
-    /* The program may free these now. A type that describes no data need not be valid. */
-    operation->types[0] = call->core.input.size != 0 ? input_type : MPI_BYTE;
-    operation->types[1] = call->core.output.size != 0 ? output_type : MPI_BYTE;
-    MPIR_Datatype_add_ref_if_not_builtin(operation->types[0]);
-    MPIR_Datatype_add_ref_if_not_builtin(operation->types[1]);
+    /* The program may free these now. */
+    each_layout(&call->core, ib_rma_layout_hold);
+    MPIR_Datatype_add_ref_if_not_builtin(call->datatype);
     MPIR_Op_add_ref_if_not_builtin(call->op);
     *request = operation->core.is_persistent ? make_persistent(operation) : submit(operation);
     return true;
 }
 
-bool MPIDI_IB_RMA_request_barrier(MPIR_Comm* comm, bool is_persistent, MPIR_Request** request) {
-    operation_t* operation = BEGIN(BARRIER, comm, is_persistent);
-    return operation != NULL && issue(operation, MPI_BYTE, MPI_BYTE, request);
-}
-
-bool MPIDI_IB_RMA_request_bcast(void* buffer, MPI_Aint count, MPI_Datatype datatype, int root,
-                                MPIR_Comm* comm, bool is_persistent, MPIR_Request** request) {
-    operation_t* operation = BEGIN(BCAST, comm, is_persistent);
-    if (operation == NULL) {
-        return false;
+/* MPICH's own ways of forcing an algorithm come first. Its persistent collectives obey these too.
+ */
+#define BODY(name, NAME, kind, arguments, is_persistent, mpichs)                             \
+    {                                                                                        \
+        operation_t* operation =                                                             \
+            MPIR_CVAR_I##NAME##_INTRA_ALGORITHM == MPIR_CVAR_I##NAME##_INTRA_ALGORITHM_auto  \
+                ? begin(IB_RMA_##kind, comm, is_persistent)                                  \
+                : NULL;                                                                      \
+        const bool is_ours =                                                                 \
+            operation != NULL &&                                                             \
+            issue(operation, describe_##name(&operation->call, MPIDI_IB_RMA_LIST arguments), \
+                  request);                                                                  \
+        return is_ours ? MPI_SUCCESS : (mpichs);                                             \
     }
-    operation->call.core.root = root;
-    operation->call.core.output = MPIDI_IB_RMA_buffer(buffer, count, datatype);
-    return issue(operation, datatype, datatype, request);
-}
 
-static bool request_reduction(operation_t* operation, const void* sendbuf, void* recvbuf,
-                              MPI_Aint count, MPI_Datatype datatype, MPI_Op op, int root,
-                              MPIR_Request** request) {
-    if (operation == NULL) {
-        return false;
-    }
-    operation->call.core.root = root;
-    MPIDI_IB_RMA_coll_set_reduction(&operation->call, sendbuf, recvbuf, count, datatype, op);
-    return issue(operation, datatype, datatype, request);
-}
+#define BOTH_FORMS(ENTRY, name, Name, NAME, kind, parameters, arguments)                         \
+    int MPIDI_IB_RMA_mpi_i##name MPIDI_IB_RMA_AND(parameters, MPIR_Request** request) BODY(      \
+        name, NAME, kind, arguments, false,                                                      \
+        MPIR_I##name##_impl MPIDI_IB_RMA_AND(arguments, request)) int MPIDI_IB_RMA_##name##_init \
+    MPIDI_IB_RMA_AND(parameters, MPIR_Info* info, MPIR_Request** request)                        \
+        BODY(name, NAME, kind, arguments, true,                                                  \
+             MPIR_##Name##_init_impl MPIDI_IB_RMA_AND(arguments, info, request))
 
-bool MPIDI_IB_RMA_request_reduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                                 MPI_Datatype datatype, MPI_Op op, int root, MPIR_Comm* comm,
-                                 bool is_persistent, MPIR_Request** request) {
-    return request_reduction(BEGIN(REDUCE, comm, is_persistent), sendbuf, recvbuf, count, datatype,
-                             op, root, request);
-}
-
-bool MPIDI_IB_RMA_request_allreduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                                    MPI_Datatype datatype, MPI_Op op, MPIR_Comm* comm,
-                                    bool is_persistent, MPIR_Request** request) {
-    return request_reduction(BEGIN(ALLREDUCE, comm, is_persistent), sendbuf, recvbuf, count,
-                             datatype, op, 0, request);
-}
-
-static bool request_exchange(operation_t* operation, const void* sendbuf, MPI_Aint sendcount,
-                             MPI_Datatype sendtype, void* recvbuf, MPI_Aint recvcount,
-                             MPI_Datatype recvtype, MPIR_Request** request) {
-    if (operation == NULL) {
-        return false;
-    }
-    MPIDI_IB_RMA_coll_set_buffers(&operation->call, sendbuf, sendcount, sendtype, recvbuf,
-                                  recvcount * operation->call.core.ranks, recvtype);
-    return issue(operation, sendtype, recvtype, request);
-}
-
-bool MPIDI_IB_RMA_request_allgather(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                                    void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                                    MPIR_Comm* comm, bool is_persistent, MPIR_Request** request) {
-    return request_exchange(BEGIN(ALLGATHER, comm, is_persistent), sendbuf, sendcount, sendtype,
-                            recvbuf, recvcount, recvtype, request);
-}
-
-bool MPIDI_IB_RMA_request_alltoall(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                                   void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                                   MPIR_Comm* comm, bool is_persistent, MPIR_Request** request) {
-    return request_exchange(BEGIN(ALLTOALL, comm, is_persistent), sendbuf,
-                            sendcount * comm->local_size, sendtype, recvbuf, recvcount, recvtype,
-                            request);
-}
-
-int MPIDI_IB_RMA_mpi_ibarrier(MPIR_Comm* comm, MPIR_Request** request) {
-    return MPIDI_IB_RMA_request_barrier(comm, false, request) ? MPI_SUCCESS
-                                                              : MPIR_Ibarrier_impl(comm, request);
-}
-
-int MPIDI_IB_RMA_mpi_ibcast(void* buffer, MPI_Aint count, MPI_Datatype datatype, int root,
-                            MPIR_Comm* comm, MPIR_Request** request) {
-    return MPIDI_IB_RMA_request_bcast(buffer, count, datatype, root, comm, false, request)
-               ? MPI_SUCCESS
-               : MPIR_Ibcast_impl(buffer, count, datatype, root, comm, request);
-}
-
-int MPIDI_IB_RMA_mpi_ireduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                             MPI_Datatype datatype, MPI_Op op, int root, MPIR_Comm* comm,
-                             MPIR_Request** request) {
-    return MPIDI_IB_RMA_request_reduce(sendbuf, recvbuf, count, datatype, op, root, comm, false,
-                                       request)
-               ? MPI_SUCCESS
-               : MPIR_Ireduce_impl(sendbuf, recvbuf, count, datatype, op, root, comm, request);
-}
-
-int MPIDI_IB_RMA_mpi_iallreduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                                MPI_Datatype datatype, MPI_Op op, MPIR_Comm* comm,
-                                MPIR_Request** request) {
-    return MPIDI_IB_RMA_request_allreduce(sendbuf, recvbuf, count, datatype, op, comm, false,
-                                          request)
-               ? MPI_SUCCESS
-               : MPIR_Iallreduce_impl(sendbuf, recvbuf, count, datatype, op, comm, request);
-}
-
-int MPIDI_IB_RMA_mpi_iallgather(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                                void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                                MPIR_Comm* comm, MPIR_Request** request) {
-    return MPIDI_IB_RMA_request_allgather(sendbuf, sendcount, sendtype, recvbuf, recvcount,
-                                          recvtype, comm, false, request)
-               ? MPI_SUCCESS
-               : MPIR_Iallgather_impl(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
-                                      comm, request);
-}
-
-int MPIDI_IB_RMA_mpi_ialltoall(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                               void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                               MPIR_Comm* comm, MPIR_Request** request) {
-    return MPIDI_IB_RMA_request_alltoall(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
-                                         comm, false, request)
-               ? MPI_SUCCESS
-               : MPIR_Ialltoall_impl(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
-                                     comm, request);
-}
+MPIDI_IB_RMA_COLLECTIVES(BOTH_FORMS, )
+MPIDI_IB_RMA_NEIGHBOUR_COLLECTIVES(BOTH_FORMS, )

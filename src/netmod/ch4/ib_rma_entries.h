@@ -6,6 +6,8 @@
 #ifndef IB_RMA_ENTRIES_H_INCLUDED
 #define IB_RMA_ENTRIES_H_INCLUDED
 
+#include "ib_rma_collectives.h"
+
 /* clang-format off */
 
 /* What MPICH needs even when it is configured with --enable-ch4-am-only. */
@@ -173,53 +175,16 @@
     ENTRY(int, rma_target_cmpl_hook, (int rank, MPIR_Win* win), (rank, win))                      \
     ENTRY(int, rma_target_local_cmpl_hook, (int rank, MPIR_Win* win), (rank, win))
 
-#define MPIDI_IB_RMA_COLL_ENTRIES(ENTRY)                                                          \
-    ENTRY(int, mpi_barrier, (MPIR_Comm* comm, MPIR_Errflag_t errflag), (comm, errflag))           \
-    ENTRY(int, mpi_bcast,                                                                         \
-          (void* buffer, MPI_Aint count, MPI_Datatype datatype, int root, MPIR_Comm* comm,        \
-           MPIR_Errflag_t errflag),                                                               \
-          (buffer, count, datatype, root, comm, errflag))                                         \
-    ENTRY(int, mpi_reduce,                                                                        \
-          (const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
-           int root, MPIR_Comm* comm_ptr, MPIR_Errflag_t errflag),                                \
-          (sendbuf, recvbuf, count, datatype, op, root, comm_ptr, errflag))                       \
-    ENTRY(int, mpi_allreduce,                                                                     \
-          (const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
-           MPIR_Comm* comm, MPIR_Errflag_t errflag),                                              \
-          (sendbuf, recvbuf, count, datatype, op, comm, errflag))                                 \
-    ENTRY(int, mpi_allgather,                                                                     \
-          (const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype, void* recvbuf,         \
-           MPI_Aint recvcount, MPI_Datatype recvtype, MPIR_Comm* comm, MPIR_Errflag_t errflag),   \
-          (sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, errflag))            \
-    ENTRY(int, mpi_alltoall,                                                                      \
-          (const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype, void* recvbuf,         \
-           MPI_Aint recvcount, MPI_Datatype recvtype, MPIR_Comm* comm, MPIR_Errflag_t errflag),   \
-          (sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, errflag))
-
-#define MPIDI_IB_RMA_NONBLOCKING_COLL_ENTRIES(ENTRY)                                              \
-    ENTRY(int, mpi_ibarrier,                                                                      \
-          (MPIR_Comm* comm, MPIR_Request** request),                                              \
-          (comm, request))                                                                        \
-    ENTRY(int, mpi_ibcast,                                                                        \
-          (void* buffer, MPI_Aint count, MPI_Datatype datatype, int root, MPIR_Comm* comm,        \
-           MPIR_Request** request),                                                               \
-          (buffer, count, datatype, root, comm, request))                                         \
-    ENTRY(int, mpi_ireduce,                                                                       \
-          (const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
-           int root, MPIR_Comm* comm, MPIR_Request** request),                                    \
-          (sendbuf, recvbuf, count, datatype, op, root, comm, request))                           \
-    ENTRY(int, mpi_iallreduce,                                                                    \
-          (const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
-           MPIR_Comm* comm, MPIR_Request** request),                                              \
-          (sendbuf, recvbuf, count, datatype, op, comm, request))                                 \
-    ENTRY(int, mpi_iallgather,                                                                    \
-          (const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype, void* recvbuf,         \
-           MPI_Aint recvcount, MPI_Datatype recvtype, MPIR_Comm* comm, MPIR_Request** request),   \
-          (sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request))            \
-    ENTRY(int, mpi_ialltoall,                                                                     \
-          (const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype, void* recvbuf,         \
-           MPI_Aint recvcount, MPI_Datatype recvtype, MPIR_Comm* comm, MPIR_Request** request),   \
-          (sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm, request))
+#define MPIDI_IB_RMA_NONBLOCKING(ENTRY, name, parameters, arguments)                              \
+    ENTRY(int, mpi_i##name, MPIDI_IB_RMA_AND(parameters, MPIR_Request** request),                 \
+          MPIDI_IB_RMA_AND(arguments, request))
+#define MPIDI_IB_RMA_COLL_ROW(ENTRY, name, Name, NAME, kind, parameters, arguments)               \
+    ENTRY(int, mpi_##name, MPIDI_IB_RMA_AND(parameters, MPIR_Errflag_t errflag),                  \
+          MPIDI_IB_RMA_AND(arguments, errflag))                                                   \
+    MPIDI_IB_RMA_NONBLOCKING(ENTRY, name, parameters, arguments)
+#define MPIDI_IB_RMA_NEIGHBOUR_ROW(ENTRY, name, Name, NAME, kind, parameters, arguments)          \
+    ENTRY(int, mpi_##name, parameters, arguments)                                                 \
+    MPIDI_IB_RMA_NONBLOCKING(ENTRY, name, parameters, arguments)
 
 #define MPIDI_IB_RMA_PARTITIONED_ENTRIES(ENTRY)                                                   \
     ENTRY(int, part_start,                                                                        \
@@ -235,11 +200,11 @@
           (MPIR_Request* request, int partition, int* flag),                                      \
           (request, partition, flag))
 
-#define MPIDI_IB_RMA_NATIVE_ENTRIES(ENTRY)       \
-    MPIDI_IB_RMA_P2P_ENTRIES(ENTRY)              \
-    MPIDI_IB_RMA_RMA_ENTRIES(ENTRY)              \
-    MPIDI_IB_RMA_COLL_ENTRIES(ENTRY)             \
-    MPIDI_IB_RMA_NONBLOCKING_COLL_ENTRIES(ENTRY) \
+#define MPIDI_IB_RMA_NATIVE_ENTRIES(ENTRY)                                                        \
+    MPIDI_IB_RMA_P2P_ENTRIES(ENTRY)                                                               \
+    MPIDI_IB_RMA_RMA_ENTRIES(ENTRY)                                                               \
+    MPIDI_IB_RMA_COLLECTIVES(MPIDI_IB_RMA_COLL_ROW, ENTRY)                                        \
+    MPIDI_IB_RMA_NEIGHBOUR_COLLECTIVES(MPIDI_IB_RMA_NEIGHBOUR_ROW, ENTRY)                         \
     MPIDI_IB_RMA_PARTITIONED_ENTRIES(ENTRY)
 
 /* clang-format on */

@@ -161,7 +161,14 @@ void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope*
     MPIDI_IB_RMA_receive_failed(posted, &(ib_rma_status){pattern->source, pattern->tag, 0}, reason);
 }
 
-static bool has_dead_neighbours;
+/* The end of MPICH's own shared memory would wait for it. */
+static void end_if_on_one_node(const char* reason) {
+    if (!MPIDI_IB_RMA_job.is_networked) {
+        char text[400];
+        (void)snprintf(text, sizeof(text), "%s A job on one node cannot go on without it.", reason);
+        MPIDI_IB_RMA_abort_with(text);
+    }
+}
 
 static void peer_lost(int vci, const ib_rma_loss* loss) {
     const bool is_of_this_job = MPIDI_IB_RMA_is_of_this_job(&loss->address, loss->rank);
@@ -171,14 +178,11 @@ static void peer_lost(int vci, const ib_rma_loss* loss) {
     }
     /* A process of another job may have disconnected long ago. */
     if (is_of_this_job) {
+        end_if_on_one_node(loss->reason);
         if (!program_handles_errors()) {
             MPIDI_IB_RMA_abort_with(loss->reason);
         }
         tell_once(loss->reason);
-        /* From now on calls that name it come to the netmod, which can fail them. */
-        MPIDI_av_entry_t* av = &MPIDIU_get_av(0, loss->rank);
-        has_dead_neighbours |= av->is_local;
-        av->is_local = 0;
     }
     /* What waits inside MPICH's own protocols cannot be made to fail. */
     if (MPIDI_IB_RMA_global.uses_generic_protocols) {
@@ -192,14 +196,10 @@ static void peer_lost(int vci, const ib_rma_loss* loss) {
 
 static void note_death(int rank) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
-    if (!job->is_networked) {
-        char reason[200];
-        (void)snprintf(reason, sizeof(reason),
-                       "rank %d is lost: the launcher reports that its process has died. A job on "
-                       "one node cannot go on without it.",
-                       rank);
-        MPIDI_IB_RMA_abort_with(reason);
-    }
+    char reason[100];
+    (void)snprintf(reason, sizeof(reason),
+                   "rank %d is lost: the launcher reports that its process has died.", rank);
+    end_if_on_one_node(reason);
     job->has_lost_ranks = true;
     MPIDI_IB_RMA_must(ib_rma_declare_lost(job->process, &job->ranks[rank].address, rank,
                                           "the launcher reports that its process has died."));
@@ -256,7 +256,7 @@ static void watch_posted(ib_rma_receive* receive, const ib_rma_envelope* pattern
 static void watch_next_rank(void) {
     MPIR_Comm* world = MPIR_Process.comm_world;
     const int next = (MPIR_Process.rank + 1) % MPIR_Process.size;
-    if (world != NULL && !MPIDI_rank_is_local(next, world)) {
+    if (world != NULL) {
         watch(0, world, next);
     }
 }
@@ -264,9 +264,6 @@ static void watch_next_rank(void) {
 static void review(int vci, bool is_idle) {
     MPIDI_IB_RMA_global.vcis[vci].waits_to_review = WAITS_PER_REVIEW;
     ib_rma_each_posted(MPIDI_IB_RMA_VCI(vci), watch_posted);
-    if (has_dead_neighbours) {
-        MPIDI_IB_RMA_end_waits_for_neighbours(vci);
-    }
     if (is_idle && MPIDI_IB_RMA_global.uses_generic_protocols) {
         watch_source(vci, MPIR_Process.comm_world, MPI_ANY_SOURCE);
     }

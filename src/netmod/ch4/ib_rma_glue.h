@@ -10,7 +10,7 @@
 #pragma GCC visibility push(hidden)
 
 typedef struct {
-    _Alignas(MPL_CACHELINE_SIZE) ib_rma_vci* core; /* null while no adapter is open */
+    _Alignas(MPL_CACHELINE_SIZE) ib_rma_vci* core; /* null outside the job */
     int handler_error;                             /* of an active message, until progress ends */
     unsigned idle_polls;
     int waits_to_review; /* see ib_rma_faults.c */
@@ -30,11 +30,10 @@ enum {
 };
 
 typedef struct {
-    ib_rma_process* process; /* null in a job on one node, until it meets another job */
+    ib_rma_process* process; /* null outside the job */
     ib_rma_mode mode;
     bool yields;
     bool uses_generic_protocols; /* MPICH's own, on active messages across the network */
-    bool has_ch4_selection_file; /* MPI_T_finalize frees the variable that says so */
     uint8_t shortcuts;           /* see ib_rma_shortcut.h */
     MPIDI_IB_RMA_vci_t vcis[MPIDI_CH4_MAX_VCIS];
 } MPIDI_IB_RMA_global_t;
@@ -82,7 +81,6 @@ const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source);
 void MPIDI_IB_RMA_end_if_hopeless(ib_rma_receive* posted, const ib_rma_envelope* pattern);
 void MPIDI_IB_RMA_receive_failed(ib_rma_receive* receive, const ib_rma_status* status,
                                  const char* reason);
-void MPIDI_IB_RMA_end_waits_for_neighbours(int vci);
 /* For each round of a wait, while the VCI has waits_to_review. */
 void MPIDI_IB_RMA_review_wait(int vci, MPIR_Comm* comm, int source);
 void MPIDI_IB_RMA_review_window_wait(int vci, MPIR_Comm* comm);
@@ -107,8 +105,7 @@ static inline MPIDI_IB_RMA_vcis_t MPIDI_IB_RMA_hashed_vcis(int side, MPIR_Comm* 
 #endif
 }
 
-/* Those of the ranks' streams, or else MPICH's choice. Shared memory chooses likewise, so both
- * halves of a wildcard receive are under one lock. */
+/* Those of the ranks' streams, or else MPICH's choice. */
 static inline MPIDI_IB_RMA_vcis_t MPIDI_IB_RMA_vcis_of(int side, MPIR_Comm* comm, int attr,
                                                        int source, int target, int tag) {
     MPIDI_IB_RMA_vcis_t vcis = {0, 0};

@@ -11,12 +11,19 @@ _Static_assert(sizeof(MPIDI_IB_RMA_rank_t) == 56 && sizeof(MPIDI_IB_RMA_addr_t) 
 
 MPIDI_IB_RMA_global_t MPIDI_IB_RMA_global;
 
-static int open_adapter(ib_rma_address* own_address) {
+#ifdef MPIDI_CH4_DIRECT_NETMOD
+enum { SERVES_NODE = false };
+#else
+enum { SERVES_NODE = true };
+#endif
+
+static int open_core(ib_rma_address* own_address) {
     ib_rma_host host = {0};
     MPIDI_IB_RMA_add_p2p_services(&host);
     MPIDI_IB_RMA_add_am_services(&host);
     MPIDI_IB_RMA_add_fault_services(&host);
-    const int mpi_errno = MPIDI_IB_RMA_open_adapter(&host, MPIDI_global.n_total_vcis, own_address);
+    const int mpi_errno =
+        MPIDI_IB_RMA_open_core(&host, MPIDI_global.n_total_vcis, SERVES_NODE, own_address);
     if (mpi_errno != MPI_SUCCESS) {
         return mpi_errno;
     }
@@ -29,25 +36,35 @@ static int open_adapter(ib_rma_address* own_address) {
     return MPI_SUCCESS;
 }
 
+/* The caller holds no VCI's lock. */
 static bool open_on_demand(void) {
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
-    pthread_mutex_lock(&mutex);
-    const bool is_open =
-        job->process != NULL || open_adapter(&job->ranks[MPIR_Process.rank].address) == MPI_SUCCESS;
-    if (is_open) {
+    for (int vci = 0; vci < MPIDI_global.n_total_vcis; vci++) {
+        MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
+    }
+    if (!job->has_adapter && ib_rma_open_adapter(job->process) != 0) {
+        MPIDI_IB_RMA_print(ib_rma_error());
+    } else if (!job->has_adapter) {
+        ib_rma_own_address(job->process, &job->ranks[MPIR_Process.rank].address);
+        job->has_adapter = true;
         MPL_atomic_store_int(&job->flags[MPIR_Process.rank], ADAPTER_OPEN);
     }
-    pthread_mutex_unlock(&mutex);
+    const bool is_open = job->has_adapter;
+    for (int vci = 0; vci < MPIDI_global.n_total_vcis; vci++) {
+        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
+    }
     return is_open;
 }
 
-static void open_if_wanted(void) {
+static void open_if_wanted(int vci) {
     MPL_atomic_int_t* flags = MPIDI_IB_RMA_job.flags;
     if (flags != NULL &&
-        unlikely(MPL_atomic_relaxed_load_int(&flags[MPIR_Process.rank]) == ADAPTER_WANTED) &&
-        !open_on_demand()) {
-        MPIDI_IB_RMA_abort_with("another rank waits for this one's adapter");
+        unlikely(MPL_atomic_relaxed_load_int(&flags[MPIR_Process.rank]) == ADAPTER_WANTED)) {
+        MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
+        if (!open_on_demand()) {
+            MPIDI_IB_RMA_abort_with("another rank waits for this one's adapter");
+        }
+        MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(vci).lock);
     }
 }
 
@@ -77,14 +94,6 @@ int MPIDI_IB_RMA_have_adapters_opened(MPIR_Comm* comm) {
         }
     }
     return mpi_errno;
-}
-
-static bool needs_network(void) {
-#ifdef MPIDI_CH4_DIRECT_NETMOD
-    return true;
-#else
-    return MPIR_Process.num_nodes > 1;
-#endif
 }
 
 /* MPICH puts a PMI barrier between these two. */
@@ -130,13 +139,21 @@ int MPIDI_IB_RMA_init_local(int* tag_bits) {
     return mpi_errno == MPI_SUCCESS ? publish_vcis() : mpi_errno;
 }
 
+static bool has_own_protocols(void) {
+#ifdef MPIDI_ENABLE_AM_ONLY
+    return false;
+#else
+    return MPIDI_IB_RMA_global.mode != IB_RMA_MODE_AM;
+#endif
+}
+
 int MPIDI_IB_RMA_init_world(void) {
     ib_rma_address address = {0};
     int mpi_errno = compare_vcis();
     MPIR_ERR_CHECK(mpi_errno);
     mpi_errno = MPIDI_IB_RMA_open_node_cache();
     MPIR_ERR_CHECK(mpi_errno);
-    mpi_errno = needs_network() ? open_adapter(&address) : MPI_SUCCESS;
+    mpi_errno = open_core(&address);
     MPIR_ERR_CHECK(mpi_errno);
     mpi_errno = MPIDI_IB_RMA_coll_open(&address);
     MPIR_ERR_CHECK(mpi_errno);
@@ -144,6 +161,7 @@ int MPIDI_IB_RMA_init_world(void) {
     MPIR_ERR_CHECK(mpi_errno);
     MPIDI_IB_RMA_coll_agree();
     MPIDI_IB_RMA_global.yields = MPIDI_IB_RMA_job.yields;
+    MPIDI_global.netmod_has_messages = has_own_protocols();
     for (int rank = 0; rank < MPIR_Process.size; rank++) {
         MPIDI_IB_RMA_AV(&MPIDIU_get_av(0, rank)).peer = NULL;
     }
@@ -157,8 +175,13 @@ int MPIDI_IB_RMA_init_vcis(int num_vcis, int* num_vcis_actual) {
 }
 
 int MPIDI_IB_RMA_post_init(void) {
-    MPIDI_IB_RMA_global.has_ch4_selection_file =
-        MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE[0] != '\0';
+    /* MPICH's own ways of dividing a collective come first. */
+    MPIDI_global.netmod_has_collectives =
+        MPIDI_global.netmod_has_messages &&
+        MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE[0] == '\0' &&
+        (MPIR_CVAR_BARRIER_COMPOSITION | MPIR_CVAR_BCAST_COMPOSITION |
+         MPIR_CVAR_REDUCE_COMPOSITION | MPIR_CVAR_ALLREDUCE_COMPOSITION |
+         MPIR_CVAR_ALLGATHER_COMPOSITION | MPIR_CVAR_ALLTOALL_COMPOSITION) == 0;
     if (MPIDI_IB_RMA_global.process != NULL && ib_rma_settings_allow_shortcuts()) {
         MPIDI_IB_RMA_global.shortcuts = MPIDI_global.n_total_vcis == 1
                                             ? MPIDI_IB_RMA_SHORTCUTS_ON_ONE_VCI
@@ -178,6 +201,7 @@ int MPIDI_IB_RMA_mpi_finalize_hook(void) {
     MPIDI_IB_RMA_forget_notes();
     MPIDI_IB_RMA_forget_strangers();
     MPIDI_IB_RMA_agreed_vcis = 0;
+    MPIDI_global.netmod_has_messages = MPIDI_global.netmod_has_collectives = false;
     MPIDI_IB_RMA_global = (MPIDI_IB_RMA_global_t){0};
     return mpi_errno;
 }
@@ -219,8 +243,9 @@ int MPIDI_IB_RMA_progress(int vci, int* made_progress) {
     MPIDI_IB_RMA_vci_t* state = &MPIDI_IB_RMA_global.vcis[vci];
     if (likely(state->core != NULL)) {
         *made_progress |= MPIDI_IB_RMA_must(ib_rma_poll(state->core));
-    } else {
-        open_if_wanted();
+    }
+    if (!MPIDI_IB_RMA_job.is_networked) {
+        open_if_wanted(vci);
         if (vci == 0) {
             MPIDI_IB_RMA_ask_launcher();
         }
@@ -235,7 +260,7 @@ int MPIDI_IB_RMA_progress(int vci, int* made_progress) {
 
 void* MPIDI_IB_RMA_mpi_alloc_mem(MPI_Aint size, MPIR_Info* info) {
     void* memory = MPIDIG_mpi_alloc_mem(size, info);
-    if (memory != NULL && MPIDI_IB_RMA_global.process != NULL && size >= LEAST_PINNED_BYTES) {
+    if (memory != NULL && MPIDI_IB_RMA_job.has_adapter && size >= LEAST_PINNED_BYTES) {
         /* With one VCI the registration cache has no lock of its own. */
         MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(0).lock);
         ib_rma_pin(MPIDI_IB_RMA_global.process, memory, size);
@@ -245,7 +270,7 @@ void* MPIDI_IB_RMA_mpi_alloc_mem(MPI_Aint size, MPIR_Info* info) {
 }
 
 int MPIDI_IB_RMA_mpi_free_mem(void* ptr) {
-    if (MPIDI_IB_RMA_global.process != NULL) {
+    if (MPIDI_IB_RMA_job.has_adapter) {
         MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(0).lock);
         ib_rma_unpin(MPIDI_IB_RMA_global.process, ptr);
         MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(0).lock);

@@ -8,14 +8,6 @@ static int receive_vci(MPIR_Comm* comm, int attr, int source, int tag) {
         .receiver;
 }
 
-static bool has_partner(const MPIR_Request* request) {
-#ifdef MPIDI_CH4_DIRECT_NETMOD
-    return false;
-#else
-    return request->dev.anysrc_partner != NULL;
-#endif
-}
-
 static bool on_active_messages(void) {
     return unlikely(MPIDI_IB_RMA_global.mode == IB_RMA_MODE_AM);
 }
@@ -55,17 +47,6 @@ static void send_cancelled(void* pending) {
     send_done(request);
 }
 
-static void receive_matched(ib_rma_receive* receive) {
-    if (MPIDI_IB_RMA_is_piece(receive)) {
-        return;
-    }
-    MPIDI_IB_RMA_state_of(MPIDI_IB_RMA_request_of(receive))->is_matched = true;
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    int cancelled = 0;
-    MPIDI_anysrc_try_cancel_partner(MPIDI_IB_RMA_request_of(receive), &cancelled);
-#endif
-}
-
 /* Like MPICH's other paths, this one checks only where it unpacks. */
 static uint32_t element_size_of(const ib_rma_buffer* buffer, MPI_Datatype datatype) {
     if (likely(buffer->layout == NULL)) {
@@ -98,20 +79,13 @@ static __attribute__((noinline)) void end_unusual_receive(ib_rma_receive* receiv
             MPI_ERR_TYPE,
             "the message ends inside an element. Send and receive the same basic types");
     }
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (has_partner(request)) {
-        /* It does nothing the second time. */
-        receive_matched(receive);
-        MPIDI_anysrc_free_partner(request);
-    }
-#endif
     MPIDI_Request_complete_fast(request);
 }
 
 static void receive_done(ib_rma_receive* receive, const ib_rma_status* status, size_t received) {
     MPIR_Request* request = MPIDI_IB_RMA_request_of(receive);
     if (unlikely(status->size > received || MPIDI_IB_RMA_state_of(request)->element_size != 0 ||
-                 has_partner(request) || *MPIDI_IB_RMA_references(request) != 2)) {
+                 *MPIDI_IB_RMA_references(request) != 2)) {
         end_unusual_receive(receive, status, received);
     } else { /* MPIDI_Request_complete_fast, without its two atomic operations */
         MPIDI_IB_RMA_set_status(&request->status, status, received);
@@ -136,7 +110,6 @@ void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host) {
     host->receive_failed = MPIDI_IB_RMA_receive_failed;
     host->send_done = send_done;
     host->send_cancelled = send_cancelled;
-    host->receive_matched = receive_matched;
     host->receive_done = receive_done;
     host->matched_tag_bits = MPIR_TAG_MASK_ERROR_BITS(INT32_MAX);
 }
@@ -207,31 +180,18 @@ int MPIDI_IB_RMA_mpi_cancel_send(MPIR_Request* sreq) {
 }
 
 static MPIR_Request* post_receive(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
-                                  int tag, MPIR_Comm* comm, int context_offset, int vci,
-                                  MPIR_Request* partner) {
+                                  int tag, MPIR_Comm* comm, int context_offset, int vci) {
     MPIR_Request* request = MPIDI_IB_RMA_prepare_receive(
         MPIDI_IB_RMA_create_request(MPIR_REQUEST_KIND__RECV, vci, 2), comm);
     MPIR_Comm_add_ref(comm);
     ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(request)->receive;
-    int outcome = IB_RMA_POSTED;
-    if (likely(MPIDI_IB_RMA_VCI(vci) != NULL)) {
-        const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
-        const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, rank, tag};
-        MPIDI_IB_RMA_state_of(request)->element_size = element_size_of(&buffer, datatype);
-        outcome = MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_VCI(vci), receive, &buffer,
-                                                        pattern.context, rank, tag));
-        if (unlikely(MPIDI_IB_RMA_global.vcis[vci].has_losses) && outcome == IB_RMA_POSTED) {
-            MPIDI_IB_RMA_end_if_hopeless(receive, &pattern);
-        }
-    } else {
-        *receive = (ib_rma_receive){0}; /* a wildcard that no other node exists to match */
-    }
-    /* CH4 itself deals with the partner of a receive that completes within this call. */
-    if (unlikely(partner != NULL) && !MPIR_Request_is_complete(request)) {
-        MPIDI_REQUEST_SET_LOCAL(request, 0, partner);
-        if (outcome == IB_RMA_MATCHED) {
-            receive_matched(receive);
-        }
+    const ib_rma_buffer buffer = MPIDI_IB_RMA_buffer(buf, count, datatype);
+    const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, rank, tag};
+    MPIDI_IB_RMA_state_of(request)->element_size = element_size_of(&buffer, datatype);
+    const int outcome = MPIDI_IB_RMA_must(
+        ib_rma_post_receive(MPIDI_IB_RMA_VCI(vci), receive, &buffer, pattern.context, rank, tag));
+    if (unlikely(MPIDI_IB_RMA_global.vcis[vci].has_losses) && outcome == IB_RMA_POSTED) {
+        MPIDI_IB_RMA_end_if_hopeless(receive, &pattern);
     }
     return request;
 }
@@ -241,7 +201,7 @@ int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int
                            MPIR_Request* partner) {
     int mpi_errno = MPI_SUCCESS;
     const int context_offset = MPIR_PT2PT_ATTR_CONTEXT_OFFSET(attr);
-    /* CH4 holds the lock while it posts both halves of a wildcard receive. */
+    /* On active messages CH4 posts a wildcard receive twice, and holds the lock meanwhile. */
     const int vci =
         partner != NULL ? MPIDI_Request_get_vci(partner) : receive_vci(comm, attr, rank, tag);
     if (partner == NULL) {
@@ -251,7 +211,7 @@ int MPIDI_IB_RMA_mpi_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int
         mpi_errno = MPIDIG_mpi_irecv(buf, count, datatype, rank, tag, comm, context_offset, vci,
                                      req_p, 0, partner);
     } else {
-        *req_p = post_receive(buf, count, datatype, rank, tag, comm, context_offset, vci, partner);
+        *req_p = post_receive(buf, count, datatype, rank, tag, comm, context_offset, vci);
     }
     if (partner == NULL) {
         MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(vci).lock);
@@ -264,10 +224,8 @@ int MPIDI_IB_RMA_mpi_cancel_recv(MPIR_Request* rreq, bool is_blocking) {
         return MPIDIG_mpi_cancel_recv(rreq);
     }
     ib_rma_receive* receive = &MPIDI_IB_RMA_state_of(rreq)->receive;
-    static const ib_rma_receive never_posted;
     if (!MPIR_Request_is_complete(rreq) &&
-        (memcmp(receive, &never_posted, sizeof(never_posted)) == 0 ||
-         ib_rma_cancel_receive(MPIDI_IB_RMA_VCI(MPIDI_Request_get_vci(rreq)), receive))) {
+        ib_rma_cancel_receive(MPIDI_IB_RMA_VCI(MPIDI_Request_get_vci(rreq)), receive)) {
         MPIR_STATUS_SET_CANCEL_BIT(rreq->status, TRUE);
         MPIR_STATUS_SET_COUNT(rreq->status, 0);
         MPIDI_Request_complete_fast(rreq);
@@ -287,10 +245,6 @@ static int after_miss(int vci, MPIR_Comm* comm, int source) {
 
 static int probe_natively(int source, int tag, MPIR_Comm* comm, int context_offset, int vci,
                           int* flag, MPIR_Request** message, MPI_Status* status) {
-    *flag = 0;
-    if (MPIDI_IB_RMA_VCI(vci) == NULL) {
-        return MPI_SUCCESS;
-    }
     const ib_rma_envelope pattern = {comm->recvcontext_id + context_offset, source, tag};
     ib_rma_status found;
     ib_rma_message* claimed = NULL;

@@ -66,7 +66,7 @@ static bool goes_natively(int peer) {
            MPIDI_IB_RMA_global.mode != IB_RMA_MODE_AM;
 }
 
-/* Shared memory may have made the request, and then has not set its state. */
+/* Before a session has joined the job, MPICH's shared memory makes a request, with no state. */
 static bool is_native(const MPIR_Request* request) {
 #ifndef MPIDI_CH4_DIRECT_NETMOD
     if (MPIDI_REQUEST(request, is_local)) {

@@ -10,7 +10,6 @@ typedef struct {
         ib_rma_message* claimed; /* by a matching probe */
     };
     uint32_t element_size; /* unless 0, a message must hold whole elements of this size */
-    uint32_t is_matched;   /* by a message that is still on its way */
 } MPIDI_IB_RMA_request_state_t;
 _Static_assert(sizeof(MPIDI_IB_RMA_request_state_t) <= sizeof(MPIDI_IB_RMA_request_t),
                "it overlays that");
@@ -68,7 +67,6 @@ static inline MPIR_Request* MPIDI_IB_RMA_prepare_receive(MPIR_Request* request, 
     request->comm = comm;
     MPIDI_REQUEST_SET_LOCAL(request, 0, NULL);
     MPIDI_IB_RMA_state_of(request)->element_size = 0;
-    MPIDI_IB_RMA_state_of(request)->is_matched = false;
     return request;
 }
 

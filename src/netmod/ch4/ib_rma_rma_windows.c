@@ -144,7 +144,7 @@ static int adopt(MPIR_Win* win) {
     if (is_on_one_node && MPIDIG_WIN(win, mmap_addr) != NULL) {
         return make_shared_locks(win); /* collective, and no_locks may differ between ranks */
     }
-    if (MPIDI_IB_RMA_global.process == NULL || (is_on_one_node && MPIR_Process.num_nodes == 1)) {
+    if (!MPIDI_IB_RMA_job.has_adapter || (is_on_one_node && MPIR_Process.num_nodes == 1)) {
         return MPI_SUCCESS;
     }
     return make_native(win);

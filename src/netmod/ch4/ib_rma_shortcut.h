@@ -19,11 +19,10 @@
  * threads. */
 typedef enum { SERIAL, THREADED, ANY_FORM } form_t;
 
-/* An error code, or one of the two below. Being wider, it lets the compiler see where a shortcut
+/* An error code, or DECLINED. Being wider, it lets the compiler see where a shortcut
  * can no longer decline, and need not keep its arguments. */
 typedef int64_t result_t;
 #define DECLINED INT64_MAX
-#define NEEDS_ANY_FORM INT64_MIN
 
 /* MPICH's declarations do not say that these are hidden, which costs an instruction at each use. */
 #define IS_HIDDEN(variable) \
@@ -132,14 +131,13 @@ SHORTCUT form_t form_now(void) {
                                                                         : ANY_FORM;
 }
 
-#define FORM(function, form, name, parameters, ...)                                            \
-    static __attribute__((noinline, flatten)) int function##_##name parameters {               \
-        const result_t result = form != ANY_FORM || likely(has_shortcuts())                    \
-                                    ? shortcut_##name(form, __VA_ARGS__)                       \
-                                    : DECLINED;                                                \
-        return unlikely(result == DECLINED)         ? MPIDI_IB_RMA_general_##name(__VA_ARGS__) \
-               : unlikely(result == NEEDS_ANY_FORM) ? any_##name(__VA_ARGS__)                  \
-                                                    : (int)result;                             \
+#define FORM(function, form, name, parameters, ...)                                    \
+    static __attribute__((noinline, flatten)) int function##_##name parameters {       \
+        const result_t result = form != ANY_FORM || likely(has_shortcuts())            \
+                                    ? shortcut_##name(form, __VA_ARGS__)               \
+                                    : DECLINED;                                        \
+        return unlikely(result == DECLINED) ? MPIDI_IB_RMA_general_##name(__VA_ARGS__) \
+                                            : (int)result;                             \
     }
 
 #ifdef ENABLE_QMPI /* whose tools must see every call */

@@ -1,19 +1,18 @@
-/* Shortcuts for collectives with each rank on its own node, and for puts and gets, all of
+/* Shortcuts for two collectives, and for puts and gets, all of
  * predefined datatypes. */
 #include "ib_rma_rma.h"
 #include "ib_rma_shortcut.h"
 
 /* Null unless MPICH would hand the whole collective to the netmod. The shortcuts make that same
  * call, so ranks that take them and ranks that do not run one algorithm. */
-SHORTCUT MPIR_Comm* find_flat_comm(MPI_Comm handle, bool is_left_to_device) {
+SHORTCUT MPIR_Comm* find_whole_comm(MPI_Comm handle, bool is_left_to_device) {
     const bool reaches_netmod =
         (MPIR_CVAR_DEVICE_COLLECTIVES == MPIR_CVAR_DEVICE_COLLECTIVES_all ||
          (MPIR_CVAR_DEVICE_COLLECTIVES == MPIR_CVAR_DEVICE_COLLECTIVES_percoll &&
           is_left_to_device)) &&
-        !MPIDI_IB_RMA_global.has_ch4_selection_file;
+        MPIDI_global.netmod_has_collectives;
     MPIR_Comm* comm = reaches_netmod ? find_comm(handle) : NULL;
-    return comm != NULL && comm->comm_kind == MPIR_COMM_KIND__INTRACOMM &&
-                   comm->hierarchy_kind == MPIR_COMM_HIERARCHY_KIND__FLAT && comm->local_size > 1
+    return comm != NULL && comm->comm_kind == MPIR_COMM_KIND__INTRACOMM && comm->local_size > 1
                ? comm
                : NULL;
 }
@@ -30,7 +29,7 @@ SHORTCUT void count_collective(form_t form, MPIR_Comm* comm) {
 }
 
 SHORTCUT result_t shortcut_barrier(form_t form, MPI_Comm handle) {
-    MPIR_Comm* comm = find_flat_comm(handle, MPIR_CVAR_BARRIER_DEVICE_COLLECTIVE);
+    MPIR_Comm* comm = find_whole_comm(handle, MPIR_CVAR_BARRIER_DEVICE_COLLECTIVE);
     if (comm == NULL) {
         return DECLINED;
     }
@@ -45,7 +44,7 @@ SHORTCUT bool is_predefined_reduction(MPI_Op op, MPI_Datatype datatype) {
 
 SHORTCUT result_t shortcut_allreduce(form_t form, const void* sendbuf, void* recvbuf, int count,
                                      MPI_Datatype datatype, MPI_Op op, MPI_Comm handle) {
-    MPIR_Comm* comm = find_flat_comm(handle, MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE);
+    MPIR_Comm* comm = find_whole_comm(handle, MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE);
     if (comm == NULL || !is_plain(recvbuf, count, datatype) || recvbuf == MPI_IN_PLACE ||
         sendbuf == NULL || sendbuf == recvbuf || !is_predefined_reduction(op, datatype)) {
         return DECLINED;

@@ -1,5 +1,5 @@
-/* Shortcuts for messages of predefined datatypes, in buffers that are not null, to or from a rank
- * on another node or any source; and for the requests of all messages. */
+/* Shortcuts for messages of predefined datatypes, in buffers that are not null, and for the
+ * requests of all messages. */
 #include "ib_rma_shortcut_progress.h"
 
 /* What every send gets that has left at once. */
@@ -23,15 +23,21 @@ SHORTCUT bool is_tag(int tag) {
     return likely((unsigned)tag <= (unsigned)MPIR_Process.attrs.tag_ub);
 }
 
-/* Null unless the rank is valid, and on another node. */
-SHORTCUT MPIDI_av_entry_t* find_remote(MPIR_Comm* comm, int rank) {
+/* Null unless the rank is valid. MPICH itself has the messages of a communicator of one. */
+SHORTCUT MPIDI_av_entry_t* find_peer(MPIR_Comm* comm, int rank) {
     if (unlikely((unsigned)rank >= (unsigned)comm->remote_size)) {
+        return NULL;
+    }
+    if (unlikely(comm->remote_size == 1) && MPIR_is_self_comm(comm)) {
         return NULL;
     }
     MPIDI_av_entry_t* av = likely(MPIDI_COMM(comm, map).mode == MPIDI_RANK_MAP_DIRECT_INTRA)
                                ? &MPIDI_global.avt_mgr.av_table0->table[rank]
                                : MPIDIU_comm_rank_to_av(comm, rank);
-    return unlikely(av->is_local) ? NULL : av;
+    if (av == NULL) {
+        __builtin_unreachable();
+    }
+    return av;
 }
 
 SHORTCUT MPIDI_IB_RMA_vcis_t vcis_of(form_t form, int side, MPIR_Comm* comm, int source, int target,
@@ -43,7 +49,7 @@ SHORTCUT MPIDI_IB_RMA_vcis_t vcis_of(form_t form, int side, MPIR_Comm* comm, int
 
 /* These two are false if the shortcut must decline. `comm` may be null. */
 SHORTCUT bool route_send(form_t form, MPIR_Comm* comm, int dest, int tag, route_t* route) {
-    MPIDI_av_entry_t* av = comm != NULL && is_tag(tag) ? find_remote(comm, dest) : NULL;
+    MPIDI_av_entry_t* av = comm != NULL && is_tag(tag) ? find_peer(comm, dest) : NULL;
     if (unlikely(av == NULL) || (form != ANY_FORM && unlikely(MPIDI_IB_RMA_AV(av).peer == NULL))) {
         return false;
     }
@@ -57,7 +63,7 @@ SHORTCUT bool route_receive(form_t form, MPIR_Comm* comm, int source, int tag, r
     if (comm == NULL || !(is_tag(tag) || tag == MPI_ANY_TAG)) {
         return false;
     }
-    MPIDI_av_entry_t* av = find_remote(comm, source);
+    MPIDI_av_entry_t* av = find_peer(comm, source);
     if (unlikely(av == NULL) && (source != MPI_ANY_SOURCE || MPIR_is_self_comm(comm))) {
         return false;
     }
@@ -78,18 +84,11 @@ SHORTCUT MPIR_Request* start_send(form_t form, const route_t* route, const void*
     return MPIDI_IB_RMA_send(&send, false, true);
 }
 
-SHORTCUT bool shm_has_message(const route_t* route) {
-    return MPIDIG_rreq_find(MPI_ANY_SOURCE, route->tag, route->comm->recvcontext_id,
-                            &MPIDI_global.per_vci[route->vci].unexp_list,
-                            MPIDIG_PT2PT_UNEXP) != NULL;
-}
-
 /* Takes the lock for a receive or a probe, unless it is one for the general code after all: another
- * thread has met a lost peer, or a wildcard's message has come through shared memory. */
+ * thread has met a lost peer. */
 SHORTCUT bool lock_to_match(form_t form, const route_t* route) {
     lock(form, route->vci);
-    if ((form != SERIAL && unlikely(MPIDI_IB_RMA_global.vcis[route->vci].has_losses)) ||
-        (unlikely(route->rank == MPI_ANY_SOURCE) && shm_has_message(route))) {
+    if (form != SERIAL && unlikely(MPIDI_IB_RMA_global.vcis[route->vci].has_losses)) {
         unlock(form, route->vci);
         return false;
     }
@@ -97,51 +96,14 @@ SHORTCUT bool lock_to_match(form_t form, const route_t* route) {
     return true;
 }
 
-SHORTCUT MPIR_Request* post(form_t form, const route_t* route, void* buf, size_t size,
-                            int* outcome) {
-    MPIR_Request* request = reuse_receive(form, route->vci, route->comm);
-    const ib_rma_buffer buffer = {(uintptr_t)buf, size, NULL};
-    *outcome = MPIDI_IB_RMA_must(
-        ib_rma_post_receive(MPIDI_IB_RMA_VCI(route->vci), &MPIDI_IB_RMA_state_of(request)->receive,
-                            &buffer, route->comm->recvcontext_id, route->rank, route->tag));
-    return request;
-}
-
-/* CH4 posts a wildcard receive twice, and hands out the half for shared memory. That half costs
- * most, so it is made only if the netmod has no message, for which a blocking call polls once. */
-static __attribute__((noinline)) MPIR_Request* start_wildcard(void* buf, MPI_Aint count,
-                                                              MPI_Datatype datatype, int tag,
-                                                              MPIR_Comm* comm, int vci,
-                                                              bool is_blocking) {
-    const route_t route = {comm, NULL, MPI_ANY_SOURCE, tag, vci, 0};
-    int outcome = 0;
-    MPIR_Request* request = post(ANY_FORM, &route, buf, size_of(count, datatype), &outcome);
-#ifndef MPIDI_CH4_DIRECT_NETMOD
-    if (outcome == IB_RMA_POSTED && is_blocking && !needs_mpichs_progress(ANY_FORM, vci)) {
-        MPIDI_IB_RMA_must(ib_rma_poll(MPIDI_IB_RMA_VCI(vci)));
-    }
-    if (outcome == IB_RMA_POSTED && !is_complete(request) &&
-        !MPIDI_IB_RMA_state_of(request)->is_matched) {
-        MPIR_Request* in_shm = NULL;
-        /* It fails only for want of memory. */
-        if (MPIDIG_mpi_irecv(buf, count, datatype, MPI_ANY_SOURCE, tag, comm, 0, vci, &in_shm, true,
-                             request) != MPI_SUCCESS) {
-            MPIDI_IB_RMA_run_out_of_requests();
-        }
-        request->dev.anysrc_partner = in_shm;
-        return in_shm;
-    }
-#endif
-    return request;
-}
-
 SHORTCUT MPIR_Request* start_receive(form_t form, const route_t* route, void* buf, MPI_Aint count,
-                                     MPI_Datatype datatype, bool is_blocking) {
-    int outcome = 0;
-    return unlikely(route->rank == MPI_ANY_SOURCE)
-               ? start_wildcard(buf, count, datatype, route->tag, route->comm, route->vci,
-                                is_blocking)
-               : post(form, route, buf, size_of(count, datatype), &outcome);
+                                     MPI_Datatype datatype) {
+    MPIR_Request* request = reuse_receive(form, route->vci, route->comm);
+    const ib_rma_buffer buffer = {(uintptr_t)buf, size_of(count, datatype), NULL};
+    MPIDI_IB_RMA_must(ib_rma_post_receive(MPIDI_IB_RMA_VCI(route->vci),
+                                          &MPIDI_IB_RMA_state_of(request)->receive, &buffer,
+                                          route->comm->recvcontext_id, route->rank, route->tag));
+    return request;
 }
 
 SHORTCUT MPIR_Request* lock_and_send(form_t form, const route_t* route, const void* buf,
@@ -170,15 +132,12 @@ SHORTCUT result_t shortcut_isend(form_t form, const void* buf, int count, MPI_Da
 SHORTCUT result_t shortcut_irecv(form_t form, void* buf, int count, MPI_Datatype datatype,
                                  int source, int tag, MPI_Comm comm, MPI_Request* request) {
     route_t route;
-    if (form != ANY_FORM && unlikely(source == MPI_ANY_SOURCE)) {
-        return NEEDS_ANY_FORM;
-    }
     if (!is_plain(buf, count, datatype) ||
         !route_receive(form, find_comm(comm), source, tag, &route) || request == NULL ||
         !lock_to_match(form, &route)) {
         return DECLINED;
     }
-    *request = start_receive(form, &route, buf, count, datatype, false)->handle;
+    *request = start_receive(form, &route, buf, count, datatype)->handle;
     unlock(form, route.vci);
     return MPI_SUCCESS;
 }
@@ -228,7 +187,7 @@ static __attribute__((noinline)) int receive_long(route_t in, void* recvbuf, int
                                                   const route_t* out, const void* sendbuf,
                                                   size_t size) {
     ib_rma_begin_wait(MPIDI_IB_RMA_VCI(in.vci));
-    MPIR_Request* receive = start_receive(ANY_FORM, &in, recvbuf, count, datatype, false);
+    MPIR_Request* receive = start_receive(ANY_FORM, &in, recvbuf, count, datatype);
     MPIR_Request* send = out != NULL ? start_send(ANY_FORM, out, sendbuf, size) : SENT;
     const int send_errno = send != SENT ? wait_and_free(send, MPI_STATUS_IGNORE) : MPI_SUCCESS;
     const int mpi_errno = wait_for(ANY_FORM, in.vci, receive);
@@ -260,7 +219,7 @@ SHORTCUT bool receive_at_once(form_t form, const route_t* route, void* buf, size
                               MPI_Status* status) {
     const ib_rma_envelope pattern = {route->comm->recvcontext_id, route->rank, route->tag};
     ib_rma_status found;
-    if (form == ANY_FORM || MPIDI_IB_RMA_AV(route->av).peer == NULL ||
+    if (form == ANY_FORM || route->av == NULL || MPIDI_IB_RMA_AV(route->av).peer == NULL ||
         needs_mpichs_progress(form, 0) ||
         !MPIDI_IB_RMA_must(ib_rma_try_receive(MPIDI_IB_RMA_VCI(0), MPIDI_IB_RMA_AV(route->av).peer,
                                               buf, size, &pattern, &found))) {
@@ -274,9 +233,6 @@ SHORTCUT bool receive_at_once(form_t form, const route_t* route, void* buf, size
 SHORTCUT result_t shortcut_recv(form_t form, void* buf, int count, MPI_Datatype datatype,
                                 int source, int tag, MPI_Comm comm, MPI_Status* status) {
     route_t route;
-    if (form != ANY_FORM && unlikely(source == MPI_ANY_SOURCE)) {
-        return NEEDS_ANY_FORM;
-    }
     if (!is_plain(buf, count, datatype) ||
         !route_receive(form, find_comm(comm), source, tag, &route) || status == NULL ||
         !lock_to_match(form, &route)) {
@@ -288,7 +244,7 @@ SHORTCUT result_t shortcut_recv(form_t form, void* buf, int count, MPI_Datatype 
     if (is_long(count, datatype)) {
         return receive_long(route, buf, count, datatype, status, NULL, NULL, 0);
     }
-    return finish_receive(form, route.vci, start_receive(form, &route, buf, count, datatype, true),
+    return finish_receive(form, route.vci, start_receive(form, &route, buf, count, datatype),
                           status, "MPI_Recv");
 }
 
@@ -310,7 +266,7 @@ SHORTCUT result_t shortcut_sendrecv(form_t form, const void* sendbuf, int sendco
         return receive_long(in, recvbuf, recvcount, recvtype, status, &copy, sendbuf,
                             size_of(sendcount, sendtype));
     }
-    MPIR_Request* receive = start_receive(form, &in, recvbuf, recvcount, recvtype, false);
+    MPIR_Request* receive = start_receive(form, &in, recvbuf, recvcount, recvtype);
     MPIR_Request* send = start_send(form, &out, sendbuf, size_of(sendcount, sendtype));
     return likely(send == SENT)
                ? finish_receive(form, in.vci, receive, status, "MPI_Sendrecv")
@@ -392,7 +348,7 @@ SHORTCUT bool try_start(form_t form, MPI_Request handle) {
     } else if (call->p_type == MPIDI_PTYPE_RECV &&
                route_receive(form, comm, call->rank, call->tag, &route) &&
                lock_to_match(form, &route)) {
-        started = start_receive(form, &route, call->buffer, call->count, call->datatype, false);
+        started = start_receive(form, &route, call->buffer, call->count, call->datatype);
     } else {
         return false;
     }

@@ -4,25 +4,16 @@
 
 #include "mpiimpl.h"
 
+#include "ib_rma_collectives.h"
+
 #pragma GCC visibility push(hidden)
 
-/* Each starts a non-blocking call or makes a persistent one, unless it returns false and leaves
- * that to MPICH. A persistent request's schedule is of the type MPIR_SCHED_INVALID. */
-bool MPIDI_IB_RMA_request_barrier(MPIR_Comm* comm, bool is_persistent, MPIR_Request** request);
-bool MPIDI_IB_RMA_request_bcast(void* buffer, MPI_Aint count, MPI_Datatype datatype, int root,
-                                MPIR_Comm* comm, bool is_persistent, MPIR_Request** request);
-bool MPIDI_IB_RMA_request_reduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                                 MPI_Datatype datatype, MPI_Op op, int root, MPIR_Comm* comm,
-                                 bool is_persistent, MPIR_Request** request);
-bool MPIDI_IB_RMA_request_allreduce(const void* sendbuf, void* recvbuf, MPI_Aint count,
-                                    MPI_Datatype datatype, MPI_Op op, MPIR_Comm* comm,
-                                    bool is_persistent, MPIR_Request** request);
-bool MPIDI_IB_RMA_request_allgather(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                                    void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                                    MPIR_Comm* comm, bool is_persistent, MPIR_Request** request);
-bool MPIDI_IB_RMA_request_alltoall(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype,
-                                   void* recvbuf, MPI_Aint recvcount, MPI_Datatype recvtype,
-                                   MPIR_Comm* comm, bool is_persistent, MPIR_Request** request);
+/* The schedule of a request that is the core's is of the type MPIR_SCHED_INVALID. */
+#define MPIDI_IB_RMA_DECLARE_INIT(ENTRY, name, Name, NAME, kind, parameters, arguments) \
+    int MPIDI_IB_RMA_##name##_init MPIDI_IB_RMA_AND(parameters, MPIR_Info* info,        \
+                                                    MPIR_Request** request);
+MPIDI_IB_RMA_COLLECTIVES(MPIDI_IB_RMA_DECLARE_INIT, )
+MPIDI_IB_RMA_NEIGHBOUR_COLLECTIVES(MPIDI_IB_RMA_DECLARE_INIT, )
 
 /* Returns the request of this start. */
 MPIR_Request* MPIDI_IB_RMA_coll_start(void* schedule);

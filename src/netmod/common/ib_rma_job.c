@@ -52,42 +52,82 @@ int MPIDI_IB_RMA_error_code(int class, const char* text) {
                                 "**ib_rma", "**ib_rma %s", text);
 }
 
-/* An adapter takes about 1 KiB of it. The rest is never touched, and so costs nothing. */
-enum { NODE_CACHE_BYTES = 256 * 1024 };
-static void* node_cache;
+/* Zeros that the ranks of this node share, of which only what is touched takes memory. */
+typedef struct {
+    void* start;
+    size_t size;
+} segment_t;
+
+static segment_t node_cache, inboxes;
+
+static int share(segment_t* segment, size_t size) {
+    segment->size = size;
+    if (MPIR_Process.local_size > 1) {
+        return MPIDU_Init_shm_alloc(size, &segment->start);
+    }
+    /* MPICH would take it from the heap, and not clear it. */
+    void* own = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    segment->start = own != MAP_FAILED ? own : NULL;
+    return own != MAP_FAILED
+               ? MPI_SUCCESS
+               : MPIDI_IB_RMA_error_code(MPI_ERR_NO_MEM, "out of memory. Give each rank more");
+}
+
+static void release(segment_t* segment) {
+    if (segment->start != NULL) {
+        (void)(MPIR_Process.local_size > 1 ? MPIDU_Init_shm_free(segment->start)
+                                           : munmap(segment->start, segment->size));
+    }
+    segment->start = NULL;
+}
 
 int MPIDI_IB_RMA_open_node_cache(void) {
-    if (node_cache != NULL) {
-        return MPI_SUCCESS;
-    }
-    int mpi_errno = MPI_SUCCESS;
-    if (MPIR_Process.local_size > 1) {
-        mpi_errno = MPIDU_Init_shm_alloc(NODE_CACHE_BYTES, &node_cache);
-    } else { /* MPICH would take it from the heap, and not clear it */
-        void* own = mmap(NULL, NODE_CACHE_BYTES, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        node_cache = own != MAP_FAILED ? own : NULL;
-    }
-    ib_rma_set_node_cache(node_cache, node_cache != NULL ? NODE_CACHE_BYTES : 0);
+    enum { BYTES = 256 * 1024 }; /* an adapter takes about 1 KiB */
+    const int mpi_errno = node_cache.start == NULL ? share(&node_cache, BYTES) : MPI_SUCCESS;
+    ib_rma_set_node_cache(node_cache.start, mpi_errno == MPI_SUCCESS ? BYTES : 0);
     return mpi_errno;
 }
 
 void MPIDI_IB_RMA_close_node_cache(void) {
     ib_rma_set_node_cache(NULL, 0);
-    if (node_cache != NULL) {
-        (void)(MPIR_Process.local_size > 1 ? MPIDU_Init_shm_free(node_cache)
-                                           : munmap(node_cache, NODE_CACHE_BYTES));
-    }
-    node_cache = NULL;
+    release(&node_cache);
 }
 
-int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int vcis, ib_rma_address* own_address) {
-    MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
-    if (ib_rma_open(host, MPIR_Process.rank, MPIR_Process.size, MPIR_Process.local_size, vcis,
-                    &job->process) != 0) {
+/* Ranks may reserve different numbers for streams. */
+static int most_vcis_on_node(int own) {
+    int most = own;
+    MPIDU_Init_shm_put(&own, sizeof(own));
+    MPIDU_Init_shm_barrier();
+    for (int index = 0, other = 0; index < MPIR_Process.local_size; index++) {
+        MPIDU_Init_shm_get(index, sizeof(other), &other);
+        most = MPL_MAX(most, other);
+    }
+    MPIDU_Init_shm_barrier();
+    return most;
+}
+
+int MPIDI_IB_RMA_open_core(const ib_rma_host* host, int vcis, bool serves_node,
+                           ib_rma_address* own_address) {
+    const int most = serves_node && MPIR_Process.local_size > 1 ? most_vcis_on_node(vcis) : vcis;
+    const int mpi_errno = serves_node
+                              ? share(&inboxes, ib_rma_node_bytes(MPIR_Process.local_size, most))
+                              : MPI_SUCCESS;
+    if (mpi_errno != MPI_SUCCESS) {
+        return mpi_errno;
+    }
+    const ib_rma_job job = {.rank = MPIR_Process.rank,
+                            .size = MPIR_Process.size,
+                            .index_on_node = MPIR_Process.local_rank,
+                            .ranks_on_node = MPIR_Process.local_size,
+                            .vcis = vcis,
+                            .most_vcis_on_node = most,
+                            .node_memory = inboxes.start,
+                            .needs_adapter = !serves_node || MPIR_Process.num_nodes > 1};
+    if (ib_rma_open(host, &job, &MPIDI_IB_RMA_job.process) != 0) {
         return MPIDI_IB_RMA_report_error();
     }
-    ib_rma_own_address(job->process, own_address);
+    MPIDI_IB_RMA_job.has_adapter = MPIDI_IB_RMA_job.is_networked = job.needs_adapter;
+    ib_rma_own_address(MPIDI_IB_RMA_job.process, own_address);
     return MPI_SUCCESS;
 }
 
@@ -174,7 +214,6 @@ int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address) {
     MPIR_ERR_CHECK(mpi_errno);
     mpi_errno = MPIR_Process.num_nodes > 1 ? gather_other_nodes() : MPI_SUCCESS;
     MPIR_ERR_CHECK(mpi_errno);
-    job->is_networked = job->process != NULL;
     job->yields = ib_rma_should_yield(&job->ranks->placement, MPIR_Process.size, sizeof(own));
     if (job->is_networked && ib_rma_meet_neighbours(job->process, &job->ranks->address,
                                                     MPIR_Process.size, sizeof(own)) != 0) {
@@ -214,18 +253,19 @@ int MPIDI_IB_RMA_leave_job(void) {
         /* Until every rank has come this far, one of them may need something of this one. But a
          * dead rank never comes, and other jobs are not in the barrier: then peers are told. */
         const bool may_lack_ranks = job->has_lost_ranks || MPIR_CVAR_NO_COLLECTIVE_FINALIZE;
-        const bool all_came = !job->is_networked || MPIR_Process.size == 1 ||
-                              (!may_lack_ranks && await_all_ranks(&mpi_errno));
+        const bool all_came =
+            MPIR_Process.size == 1 || (!may_lack_ranks && await_all_ranks(&mpi_errno));
         MPIDI_IB_RMA_must(
             ib_rma_finish_sends(job->process, all_came ? is_of_another_job : is_anyone));
-        MPIDI_IB_RMA_must(ib_rma_say_goodbye(
-            job->process, all_came && job->is_networked ? is_of_another_job : is_anyone));
+        MPIDI_IB_RMA_must(
+            ib_rma_say_goodbye(job->process, all_came ? is_of_another_job : is_anyone));
     }
     ib_rma_counters_report(job->process, MPIR_Process.rank);
     if (job->process != NULL) {
         ib_rma_close(job->process);
     }
     MPIDI_IB_RMA_close_node_cache();
+    release(&inboxes);
     if (job->ranks != NULL && mpi_errno == MPI_SUCCESS) {
         mpi_errno = MPIDU_Init_shm_free(job->ranks);
     }

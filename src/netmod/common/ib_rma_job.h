@@ -17,14 +17,15 @@ typedef struct {
 } MPIDI_IB_RMA_rank_t;
 
 typedef struct {
-    ib_rma_process* process; /* null while no adapter is open */
+    ib_rma_process* process; /* null until it is opened */
     /* These two have an element for each rank, in memory that the ranks of a node share. */
     MPIDI_IB_RMA_rank_t* ranks;
     MPL_atomic_int_t* flags; /* at first 0, and only in a job on one node */
-    bool is_networked;       /* its ranks opened their adapters at the start */
-    bool tolerates_losses;   /* so that a lost rank does not make the end fail */
-    bool has_lost_ranks;     /* which will never reach the barrier at the end */
-    bool yields;             /* whether idle polls should */
+    bool has_adapter;
+    bool is_networked;     /* its ranks opened their adapters at the start */
+    bool tolerates_losses; /* so that a lost rank does not make the end fail */
+    bool has_lost_ranks;   /* which will never reach the barrier at the end */
+    bool yields;           /* whether idle polls should */
 } MPIDI_IB_RMA_job_t;
 
 extern MPIDI_IB_RMA_job_t MPIDI_IB_RMA_job;
@@ -33,13 +34,15 @@ extern MPIDI_IB_RMA_job_t MPIDI_IB_RMA_job;
 enum { MPIDI_IB_RMA_KEY_BYTES = 48 };
 const char* MPIDI_IB_RMA_key(const char* topic, int rank, char key[static MPIDI_IB_RMA_KEY_BYTES]);
 
-/* Start-up, in this order. Only a job that needs no network may leave out the third. */
+/* Start-up, in this order. A job that needs nothing of the core may leave out the third. */
 int MPIDI_IB_RMA_apply_settings(void);
 int MPIDI_IB_RMA_open_node_cache(void); /* collective over the node, unless it is open already */
-int MPIDI_IB_RMA_open_adapter(const ib_rma_host* host, int vcis, ib_rma_address* own_address);
+/* If it `serves_node`, it is collective over the node, and an adapter waits until it is needed. */
+int MPIDI_IB_RMA_open_core(const ib_rma_host* host, int vcis, bool serves_node,
+                           ib_rma_address* own_address);
 int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address);
 
-/* Waits until no rank needs this one, and closes the adapter. */
+/* Waits until no rank needs this one, and closes the core. */
 int MPIDI_IB_RMA_leave_job(void);
 void MPIDI_IB_RMA_close_node_cache(void); /* for a job that takes another netmod */
 

@@ -32,7 +32,6 @@ void must(bool succeeded) {
 ib_rma_host host_services() {
     ib_rma_host host{};
     host.send_done = [](void* exchange) { static_cast<Exchange*>(exchange)->sent = true; };
-    host.receive_matched = [](ib_rma_receive*) {};
     host.receive_done = [](ib_rma_receive* receive, const ib_rma_status*, size_t) {
         reinterpret_cast<Exchange*>(receive)->received = true;
     };
@@ -51,7 +50,10 @@ std::string run_self_test() {
 
     const ib_rma_host host = host_services();
     ib_rma_process* opened = nullptr;
-    must(ib_rma_settings_load() == 0 && ib_rma_open(&host, 0, 1, 1, 1, &opened) == 0);
+    ib_rma_job job{};
+    job.size = job.ranks_on_node = job.vcis = 1;
+    job.needs_adapter = true;
+    must(ib_rma_settings_load() == 0 && ib_rma_open(&host, &job, &opened) == 0);
     const std::unique_ptr<ib_rma_process, void (*)(ib_rma_process*)> process(opened, ib_rma_close);
     ib_rma_vci* vci = ib_rma_vci_of(opened, 0);
     ib_rma_address address{};

@@ -49,8 +49,8 @@ std::string c_text(const Trees& trees) {
         out << "        " << quote(name) << ",\n";
     }
     out << "    };\n    return names[algorithm];\n}\n";
-    trees.for_each([&](Collective collective, const Quadtree& tree) {
-        out << "\nstatic inline enum ib_rma_algorithm ib_rma_choose_" << name_of(collective)
+    trees.for_each([&](Subject subject, const Quadtree& tree) {
+        out << "\nstatic inline enum ib_rma_algorithm ib_rma_choose_" << name_of(subject)
             << "(int ranks, size_t bytes) {\n    (void)ranks;\n    (void)bytes;\n";
         write_branches(out, tree, 0, "    ");
         out << "}\n";

@@ -15,7 +15,7 @@ class CommandLine {
 public:
     CommandLine() {
         app_.footer(
-            "Without a command it measures: mpiexec -n N -ppn 1 ib-rma-tune -o site.json\n"
+            "Without a command it measures: mpiexec -n N -ppn P ib-rma-tune -o site.json\n"
             "The commands need no MPI job. See ib-rma-tune(1).");
         app_.require_subcommand(0, 1);
         add_measuring_options();
@@ -48,8 +48,8 @@ public:
             return silent || app_.exit(error) == 0 ? 0 : kUsageError;
         }
         for (const std::string& name : collectives_) {
-            if (const std::optional<Collective> collective = find_collective(name)) {
-                options_.plan.collectives.push_back(*collective);
+            if (const std::optional<Subject> subject = find_subject(name)) {
+                options_.plan.subjects.push_back(*subject);
             }
         }
         if (action_ == nullptr) {
@@ -116,8 +116,8 @@ private:
 
     void add_size_options(CLI::App& app, size_t most_bytes) {
         std::vector<std::string> names;
-        std::ranges::transform(kCollectives, std::back_inserter(names),
-                               [](Collective each) { return std::string(name_of(each)); });
+        std::ranges::transform(kSubjects, std::back_inserter(names),
+                               [](Subject each) { return name_of(each); });
         const auto add_list = [&](const char* name, auto& values, const char* description) {
             return app.add_option(name, values, description)
                 ->delimiter(',')

@@ -62,23 +62,42 @@ std::vector<T> axis(std::vector<T> given, std::vector<T> usual, const char* opti
     return given.empty() ? usual : given;
 }
 
-std::vector<Collective> collectives_of(const Options& options) {
-    return axis(options.plan.collectives, {kCollectives.begin(), kCollectives.end()},
-                "--collectives");
-}
-
-SweepPlan complete_plan(const Options& options, int nodes) {
-    if (nodes < 2) {
-        fail("measuring needs a job on at least 2 nodes: mpiexec -n N -ppn 1 ib-rma-tune -o FILE. ",
-             "On one machine, MPIR_CVAR_NOLOCAL=1 makes each rank a node.");
+SweepPlan complete_plan(const Options& options, int nodes, int ranks_on_node) {
+    if (nodes < 2 && ranks_on_node < 2) {
+        fail("measuring needs a job of at least 2 ranks: mpiexec -n N -ppn P ib-rma-tune -o FILE.");
     }
     SweepPlan plan = options.plan;
-    plan.collectives = collectives_of(options);
-    plan.grid = {axis(plan.grid.ranks, usual_ranks(nodes), "--ranks"),
+    const auto ranks_up_to = [&](int most) {
+        std::vector<int> counts = axis(options.plan.grid.ranks, usual_ranks(most), "--ranks");
+        std::erase_if(counts, [&](int count) { return count > most; });
+        return counts;
+    };
+    plan.grid = {ranks_up_to(nodes),
                  axis(plan.grid.bytes, usual_bytes(options.max_bytes), "--bytes")};
-    if (plan.grid.ranks.back() > nodes) {
-        fail("--ranks ", plan.grid.ranks.back(), " needs as many nodes, but the job has ", nodes,
-             ". One rank of each node takes part.");
+    plan.ranks_on_node = ranks_up_to(ranks_on_node);
+    const auto lacks_ranks = [&](Subject subject) {
+        return (subject.within_node ? plan.ranks_on_node : plan.grid.ranks).empty();
+    };
+    std::vector<Subject> possible;
+    std::ranges::remove_copy_if(kSubjects, std::back_inserter(possible), lacks_ranks);
+    plan.subjects = axis(plan.subjects, possible, "--collectives");
+    int most = 0;
+    for (const Subject subject : plan.subjects) {
+        most = std::max(most, subject.within_node ? ranks_on_node : nodes);
+    }
+    for (const int ranks : options.plan.grid.ranks) {
+        if (ranks > most) {
+            fail("--ranks ", ranks, " needs as many nodes, but the job has ", nodes,
+                 "; or, for the collectives node_*, as many ranks on the first, which has ",
+                 ranks_on_node, ".");
+        }
+    }
+    if (const auto lacking = std::ranges::find_if(plan.subjects, lacks_ranks);
+        lacking != plan.subjects.end()) {
+        fail("measuring ", name_of(*lacking), " needs ",
+             lacking->within_node
+                 ? "more ranks on the first node. Raise mpiexec's -ppn."
+                 : "more nodes. On one machine, MPIR_CVAR_NOLOCAL=1 makes each rank a node.");
     }
     for (const size_t bytes : plan.grid.bytes) {
         if (bytes % sizeof(double) != 0) {
@@ -106,8 +125,8 @@ Measurements earlier_or_new(const Options& options, int nodes) {
             {}};
 }
 
-int lead_sweep(const Options& options, const tune_job& job, int nodes) {
-    const SweepPlan plan = complete_plan(options, nodes);
+int lead_sweep(const Options& options, const tune_job& job, int nodes, int ranks_on_node) {
+    const SweepPlan plan = complete_plan(options, nodes, ranks_on_node);
     Measurements measurements = earlier_or_new(options, nodes);
     Trees trees;
     const SweepServices services{
@@ -124,7 +143,7 @@ int lead_sweep(const Options& options, const tune_job& job, int nodes) {
         std::cerr};
     const SweepEnd end = sweep(plan, measurements, services);
     const bool usable = std::ranges::all_of(
-        plan.collectives, [&](Collective collective) { return trees[collective].has_value(); });
+        plan.subjects, [&](Subject subject) { return trees[subject].has_value(); });
     if (end != SweepEnd::kFinished) {
         std::cerr << (end == SweepEnd::kInterrupted ? "Interrupted" : "The time is up")
                   << (usable ? "; every point has a sample" : " before every point had a sample")
@@ -136,9 +155,9 @@ int lead_sweep(const Options& options, const tune_job& job, int nodes) {
 
 void deliver_tuning_file(const Options& options, Measurements measurements) {
     const Trees trees = measurements.build_trees(options.limits);
-    measurements.series.for_each([&](Collective collective, const Series& /*series*/) {
-        if (!trees[collective]) {
-            std::cerr << "ib-rma-tune: " << name_of(collective)
+    measurements.series.for_each([&](Subject subject, const Series& /*series*/) {
+        if (!trees[subject]) {
+            std::cerr << "ib-rma-tune: " << name_of(subject)
                       << " gets no tree, since some of its points have no sample.\n";
         }
     });
@@ -162,13 +181,14 @@ int measure(const Options& options, const tune_job* job) {
         fail("this copy was built without MPI and cannot measure. Use the one beside mpiexec.");
     }
     catch_interrupts();
-    const int nodes = job->open();
+    int ranks_on_node = 0;
+    const int nodes = job->open(&ranks_on_node);
     if (nodes == 0) {
         return 0;
     }
     const auto close = [](const tune_job* opened) { opened->close(); };
     const std::unique_ptr<const tune_job, decltype(close)> closer(job, close);
-    return lead_sweep(options, *job, nodes);
+    return lead_sweep(options, *job, nodes, ranks_on_node);
 }
 
 void build(const Options& options) {
@@ -213,13 +233,15 @@ void check(const Options& options) {
 void choose(const Options& options) {
     const Selector selector(options.input.empty() ? Trees() : load(options.input, parse_trees));
     std::ostringstream out;
-    for (const Collective collective : collectives_of(options)) {
+    const std::vector<Subject> among_nodes(kCollectives.begin(), kCollectives.end());
+    for (const Subject subject : axis(options.plan.subjects, among_nodes, "--collectives")) {
+        const Collective collective = subject.collective;
         for (const int ranks : options.plan.grid.ranks) {
             for (const size_t given : options.plan.grid.bytes) {
                 const size_t bytes = collective == Collective::kBarrier ? 0 : given;
-                const Algorithm chosen = selector.choose(collective, ranks, bytes);
+                const Algorithm chosen = selector.choose(subject, ranks, bytes);
                 const Algorithm used = in_effect(collective, chosen, shape_of(ranks, bytes));
-                out << name_of(collective) << ' ' << ranks << ' ' << bytes << ' ' << name_of(chosen)
+                out << name_of(subject) << ' ' << ranks << ' ' << bytes << ' ' << name_of(chosen)
                     << (used == chosen ? "" : concat(" (does not apply: ", name_of(used), " runs)"))
                     << '\n';
             }

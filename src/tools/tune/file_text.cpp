@@ -58,12 +58,12 @@ void write_series(std::ostream& out, const Series& series) {
     out << "\n      ]\n    }";
 }
 
-void write_member(std::ostream& out, std::string_view name, const auto& by_collective,
+void write_member(std::ostream& out, std::string_view name, const auto& by_subject,
                   const auto& write) {
     out << ",\n  " << quote(name) << ": {";
     const char* separator = "";
-    by_collective.for_each([&](Collective collective, const auto& value) {
-        out << std::exchange(separator, ",") << "\n    " << quote(name_of(collective)) << ": ";
+    by_subject.for_each([&](Subject subject, const auto& value) {
+        out << std::exchange(separator, ",") << "\n    " << quote(name_of(subject)) << ": ";
         write(value);
     });
     out << "\n  }";

@@ -3,6 +3,7 @@
 #ifndef IB_RMA_TUNE_JOB_H
 #define IB_RMA_TUNE_JOB_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #ifdef __cplusplus
@@ -13,14 +14,16 @@ extern "C" {
 typedef struct {
     char collective[32];
     char algorithm[32];
+    bool within_node; /* of the first one; else one rank of each takes part */
     int ranks;
     size_t bytes;
     double seconds; /* to spend on repeating the call */
 } tune_trial;
 
 typedef struct {
-    /* Returns the number of nodes in rank 0. The others serve it, and return 0 once it closes. */
-    int (*open)(void);
+    /* Returns the number of nodes in rank 0, and that of its node's ranks. The others serve it, and
+     * return 0 once it closes. */
+    int (*open)(int* ranks_on_node);
     /* Returns the median time of a call in nanoseconds, or 0 if another algorithm ran. */
     double (*time)(const tune_trial* trial);
     void (*close)(void);

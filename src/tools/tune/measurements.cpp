@@ -101,9 +101,9 @@ std::vector<Point> Series::held_out(Collective collective) const {
 
 Trees Measurements::build_trees(const TreeLimits& limits) const {
     Trees trees;
-    series.for_each([&](Collective collective, const Series& one) {
-        if (const std::optional<DecisionMap> map = one.map(collective)) {
-            trees[collective] = build_tree(*map, limits);
+    series.for_each([&](Subject subject, const Series& one) {
+        if (const std::optional<DecisionMap> map = one.map(subject.collective)) {
+            trees[subject] = build_tree(*map, limits);
         }
     });
     return trees;
@@ -111,11 +111,11 @@ Trees Measurements::build_trees(const TreeLimits& limits) const {
 
 std::vector<std::string> Measurements::unknown_algorithms() const {
     std::set<std::string> names;
-    series.for_each([&](Collective collective, const Series& one) {
+    series.for_each([&](Subject subject, const Series& one) {
         for (const auto& [place, samples] : one.points) {
             for (const auto& [name, times] : samples) {
-                if (!find_algorithm(collective, name)) {
-                    names.insert(concat(name_of(collective), " algorithm ", excerpt(name)));
+                if (!find_algorithm(subject.collective, name)) {
+                    names.insert(concat(name_of(subject), " algorithm ", excerpt(name)));
                 }
             }
         }
@@ -134,8 +134,8 @@ Measurements parse_measurements(std::string_view bytes) {
         measurements.origin = origin->text();
     }
     for (const Json& member : listed->members()) {
-        const Collective collective = collective_of(member);
-        measurements.series[collective] = read_series(member);
+        const Subject subject = subject_of(member);
+        measurements.series[subject] = read_series(member);
     }
     return measurements;
 }

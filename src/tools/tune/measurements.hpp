@@ -25,12 +25,12 @@ struct Series {
 };
 
 struct Measurements {
-    // For each collective whose grid is complete.
+    // For each subject whose grid is complete.
     Trees build_trees(const TreeLimits& limits) const;
     std::vector<std::string> unknown_algorithms() const;
 
     std::string origin;  // where, when and how, in words
-    ByCollective<Series> series;
+    BySubject<Series> series;
 };
 
 // Depends on its argument alone, and throws an Error that gives place and cause.

@@ -10,11 +10,11 @@ namespace {
 
 class Table {
 public:
-    Table(std::ostream& out, const DecisionMap& map, std::vector<Point> held_out)
+    Table(std::ostream& out, Subject subject, const DecisionMap& map, std::vector<Point> held_out)
         : out_(out), map_(map), held_out_(std::move(held_out)) {
         const Grid& grid = map.grid;
         out << '\n'
-            << name_of(map.collective) << ": " << grid.ranks.front() << " to " << grid.ranks.back()
+            << name_of(subject) << ": " << grid.ranks.front() << " to " << grid.ranks.back()
             << " ranks, " << size_label(grid.bytes.front()) << " to "
             << size_label(grid.bytes.back()) << " bytes; " << map.points.size()
             << " points on the grid, " << held_out_.size() << " held out\n"
@@ -56,19 +56,19 @@ private:
 std::string report_text(const Trees& trees, const Measurements& measurements) {
     std::ostringstream out;
     out << measurements.origin << '\n';
-    measurements.series.for_each([&](Collective collective, const Series& series) {
-        const std::optional<DecisionMap> map = series.map(collective);
+    measurements.series.for_each([&](Subject subject, const Series& series) {
+        const std::optional<DecisionMap> map = series.map(subject.collective);
         if (!map) {
-            out << '\n' << name_of(collective) << ": not complete. Run the sweep again.\n";
+            out << '\n' << name_of(subject) << ": not complete. Run the sweep again.\n";
             return;
         }
-        Table table(out, *map, series.held_out(collective));
-        if (const std::optional<Quadtree>& saved = trees[collective]) {
+        Table table(out, subject, *map, series.held_out(subject.collective));
+        if (const std::optional<Quadtree>& saved = trees[subject]) {
             table.row("in the file", *saved);
         }
-        table.row("built-in", build_tree(CostModel().map(collective)));
+        table.row("built-in", built_in_tree(subject));
         if (map->points.front().time(Algorithm::kMpich) > 0 &&
-            may_be_chosen(collective, Algorithm::kMpich)) {
+            may_be_chosen(subject.collective, Algorithm::kMpich)) {
             Quadtree always_mpich;
             always_mpich.set_algorithm(0, Algorithm::kMpich);
             table.row("always mpich", always_mpich);
@@ -86,9 +86,9 @@ std::string report_text(const Trees& trees, const Measurements& measurements) {
 
 std::string summary_text(const Trees& trees) {
     std::ostringstream out;
-    for (const Collective collective : kCollectives) {
-        out << name_of(collective) << ": ";
-        if (const std::optional<Quadtree>& tree = trees[collective]) {
+    for (const Subject subject : kSubjects) {
+        out << name_of(subject) << ": ";
+        if (const std::optional<Quadtree>& tree = trees[subject]) {
             const TreeShape shape(*tree);
             out << "depth " << shape.depth << ", " << shape.leaves
                 << (shape.leaves == 1 ? " leaf\n" : " leaves\n");

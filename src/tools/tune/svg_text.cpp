@@ -168,21 +168,22 @@ std::string svg_text(const Trees& trees, const Measurements& measurements) {
     size_t width = kLeastWidth;
     size_t height = 40;
     write_text(body, kLeftMargin, 22, measurements.origin, "font-size='11'");
-    trees.for_each([&](Collective collective, const Quadtree& tree) {
-        const std::optional<Series>& series = measurements.series[collective];
-        const std::optional<DecisionMap> map = series ? series->map(collective) : std::nullopt;
+    trees.for_each([&](Subject subject, const Quadtree& tree) {
+        const std::optional<Series>& series = measurements.series[subject];
+        const std::optional<DecisionMap> map =
+            series ? series->map(subject.collective) : std::nullopt;
         if (!map) {
             return;
         }
         const size_t panel =
             kLeftMargin + std::max(kLeastPanelWidth, map->grid.bytes.size() * kCellWidth);
-        write_text(body, kLeftMargin, height + 16, std::string(name_of(collective)),
+        write_text(body, kLeftMargin, height + 16, name_of(subject),
                    "font-size='17' font-weight='bold'");
         height += kHeadingHeight;
         Panel(body, *map, kLeftMargin, height).draw_fastest();
         Panel(body, *map, kLeftMargin + panel, height).draw_tree(tree);
         height += map->grid.ranks.size() * kCellHeight;
-        write_legend(body, collective, height + 50);
+        write_legend(body, subject.collective, height + 50);
         height += kFooterHeight;
         width = std::max(width, 2 * panel + kCellWidth);
     });

@@ -12,7 +12,7 @@ constexpr double kSecondsBetweenSaves = 10;
 constexpr double kSecondsBetweenLines = 3;
 constexpr double kLongestSample = 0.005;
 
-// Ordered by ranks first, since a new communicator is costly.
+// Ordered by its group of ranks first, since a new communicator is costly.
 struct Task {
     auto operator<=>(const Task&) const = default;
 
@@ -25,6 +25,9 @@ struct Task {
         return result;
     }
 
+    Subject subject() const { return {collective, within_node}; }
+
+    bool within_node;
     int ranks;
     Collective collective;
     size_t bytes;
@@ -34,8 +37,8 @@ class Sweep {
 public:
     Sweep(const SweepPlan& plan, Measurements& measurements, const SweepServices& services)
         : plan_(plan), measurements_(measurements), services_(services) {
-        for (const Collective collective : plan.collectives) {
-            add_tasks(collective);
+        for (const Subject subject : plan.subjects) {
+            add_tasks(subject);
         }
         for (const Task& task : tasks_) {
             for (const Algorithm algorithm : task.algorithms()) {
@@ -81,31 +84,31 @@ public:
 private:
     double elapsed() const { return services_.clock() - start_; }
 
-    Series& series_of(Collective collective) {
-        std::optional<Series>& series = measurements_.series[collective];
-        return series ? *series : series.emplace(Series{plan_.grid_of(collective), {}});
+    Series& series_of(Subject subject) {
+        std::optional<Series>& series = measurements_.series[subject];
+        return series ? *series : series.emplace(Series{plan_.grid_of(subject), {}});
     }
 
-    void add_tasks(Collective collective) {
-        const Grid& grid = series_of(collective).grid;
-        if (grid != plan_.grid_of(collective)) {
-            fail("the output file has measurements of ", name_of(collective),
+    void add_tasks(Subject subject) {
+        const Grid& grid = series_of(subject).grid;
+        if (grid != plan_.grid_of(subject)) {
+            fail("the output file has measurements of ", name_of(subject),
                  " at other sizes (up to ", grid.ranks.back(), " ranks and ", grid.bytes.back(),
                  " bytes). To resume, give the same nodes and options as then; to discard them, ",
                  "add --restart; or name another file.");
         }
         for (const int ranks : grid.ranks) {
             for (const size_t bytes : grid.bytes) {
-                tasks_.insert({ranks, collective, bytes});
+                tasks_.insert({subject.within_node, ranks, subject.collective, bytes});
             }
         }
         for (const auto& [ranks, bytes] : held_out_places(grid)) {
-            tasks_.insert({ranks, collective, bytes});
+            tasks_.insert({subject.within_node, ranks, subject.collective, bytes});
         }
     }
 
     std::vector<uint64_t>& samples_of(const Task& task, Algorithm algorithm) {
-        return series_of(task.collective)
+        return series_of(task.subject())
             .points[{task.ranks, task.bytes}][std::string(name_of(algorithm))];
     }
 
@@ -132,7 +135,8 @@ private:
     uint64_t time(const Task& task, Algorithm algorithm) const {
         // The rest of a sample's share of the budget goes on barriers, warming up and large sizes.
         const double seconds = plan_.seconds / static_cast<double>(total_) / 4;
-        tune_trial trial{{}, {}, task.ranks, task.bytes, std::min(seconds, kLongestSample)};
+        tune_trial trial{{},         {},         task.within_node,
+                         task.ranks, task.bytes, std::min(seconds, kLongestSample)};
         name_of(task.collective).copy(trial.collective, sizeof(trial.collective) - 1);
         name_of(algorithm).copy(trial.algorithm, sizeof(trial.algorithm) - 1);
         const double nanoseconds = services_.time(trial);
@@ -164,7 +168,7 @@ private:
                                   '[', std::string(filled, '#'),
                                   std::string(kBarWidth - filled, '.'), "] ", std::setw(3),
                                   done_ * 100 / total_, "%  sample ", pass + 1, " of ",
-                                  plan_.samples, ", ", name_of(task.collective), " on ", task.ranks,
+                                  plan_.samples, ", ", name_of(task.subject()), " on ", task.ranks,
                                   " ranks; about ",
                                   std::lround(std::max(0.0, std::min(needed, plan_.seconds - now))),
                                   " s left\n")
@@ -185,11 +189,13 @@ private:
 
 }  // namespace
 
-Grid SweepPlan::grid_of(Collective collective) const {
-    Grid own = grid;
-    if (collective == Collective::kBarrier) {
+Grid SweepPlan::grid_of(Subject subject) const {
+    using enum Collective;
+    const Collective collective = subject.collective;
+    Grid own{subject.within_node ? ranks_on_node : grid.ranks, grid.bytes};
+    if (collective == kBarrier) {
         own.bytes = {0};
-    } else if (collective == Collective::kAllgather || collective == Collective::kAlltoall) {
+    } else if (collective >= kAllgather && collective != kScan) {
         std::erase_if(own.bytes,
                       [&](size_t bytes) { return bytes > kLargestBuffer / own.ranks.back(); });
     }

@@ -11,15 +11,16 @@
 namespace ib_rma::tuning {
 
 struct SweepPlan {
-    // An allgather or alltoall leaves out the sizes that would need a larger buffer.
+    // A collective with a block for each rank leaves out the sizes that would need a larger buffer.
     static constexpr size_t kLargestBuffer = size_t{1} << 30;
 
-    Grid grid_of(Collective collective) const;
+    Grid grid_of(Subject subject) const;
 
-    std::vector<Collective> collectives;
+    std::vector<Subject> subjects;
     Grid grid;
     int samples = 7;
     double seconds = 600;
+    std::vector<int> ranks_on_node{};  // the grid's, within a node
 };
 
 // Between the grid's points, at a third of them.

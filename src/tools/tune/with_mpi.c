@@ -1,5 +1,5 @@
-/* Times collectives on rank 0's orders. One rank of each node takes part, as in the stage of a
- * collective that crosses the network. MPI's errors are fatal; rank 0 saves as it goes. */
+/* Times collectives on rank 0's orders. As in the stages of a collective, one rank of each node
+ * takes part, or the ranks of one node. MPI's errors are fatal; rank 0 saves as it goes. */
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -11,17 +11,33 @@
 
 enum { MOST_CALLS = 101 };
 
-typedef enum { BARRIER, BCAST, REDUCE, ALLREDUCE, ALLGATHER, ALLTOALL } collective;
-static const char* const collective_names[] = {"barrier",   "bcast",     "reduce",
-                                               "allreduce", "allgather", "alltoall"};
+typedef enum {
+    BARRIER,
+    BCAST,
+    REDUCE,
+    ALLREDUCE,
+    SCAN, /* The rest have a block for each rank. */
+    ALLGATHER,
+    ALLTOALL,
+    GATHER,
+    SCATTER,
+    ALLGATHERV,
+    REDUCE_SCATTER
+} collective;
+static const char* const collective_names[] = {
+    "barrier",  "bcast",  "reduce",  "allreduce",  "scan",          "allgather",
+    "alltoall", "gather", "scatter", "allgatherv", "reduce_scatter"};
 
-static int node_index; /* -1 in all but a node's first rank */
+static int node_index;    /* -1 in all but a node's first rank */
+static int index_in_node; /* -1 on all nodes but the first */
 static MPI_T_pvar_session session;
 
 /* The ranks being measured. Orders, barriers and results go over a communicator of their own. */
 static struct {
     int size;
+    bool within_node;
     MPI_Comm measured, control;
+    int *counts, *places; /* of an allgatherv */
 } group;
 
 static struct {
@@ -71,6 +87,22 @@ static double time_call(collective kind, int count) {
         case ALLTOALL:
             MPI_Alltoall(send, count, MPI_DOUBLE, receive, count, MPI_DOUBLE, group.measured);
             break;
+        case GATHER:
+            MPI_Gather(send, count, MPI_DOUBLE, receive, count, MPI_DOUBLE, 0, group.measured);
+            break;
+        case SCATTER:
+            MPI_Scatter(send, count, MPI_DOUBLE, receive, count, MPI_DOUBLE, 0, group.measured);
+            break;
+        case ALLGATHERV:
+            MPI_Allgatherv(send, count, MPI_DOUBLE, receive, group.counts, group.places, MPI_DOUBLE,
+                           group.measured);
+            break;
+        case REDUCE_SCATTER:
+            MPI_Reduce_scatter_block(send, receive, count, MPI_DOUBLE, MPI_SUM, group.measured);
+            break;
+        case SCAN:
+            MPI_Scan(send, receive, count, MPI_DOUBLE, MPI_SUM, group.measured);
+            break;
     }
     return MPI_Wtime() - start;
 }
@@ -109,11 +141,15 @@ static int compare_doubles(const void* left, const void* right) {
  * would measure throughput and not the time that a program waits. */
 static double run_trial(const tune_trial* trial) {
     collective kind = BARRIER;
-    while (kind != ALLTOALL && strcmp(collective_names[kind], trial->collective) != 0) {
+    while (kind != REDUCE_SCATTER && strcmp(collective_names[kind], trial->collective) != 0) {
         kind++;
     }
     const int count = (int)(trial->bytes / sizeof(double));
-    reserve(trial->bytes * (kind == ALLGATHER || kind == ALLTOALL ? trial->ranks : 1));
+    reserve(trial->bytes * (kind >= ALLGATHER ? trial->ranks : 1));
+    for (int rank = 0; kind == ALLGATHERV && rank < trial->ranks; rank++) {
+        group.counts[rank] = count;
+        group.places[rank] = rank * count;
+    }
     force_algorithm(trial);
     time_call(kind, count); /* connects, registers the buffers and makes the slots */
 
@@ -142,31 +178,36 @@ static double run_trial(const tune_trial* trial) {
     return median < 1 ? 1 : median;
 }
 
-/* All ranks learn the next group's size from rank 0; 0 ends the job. Those left out of the last
+/* All ranks learn the next group from rank 0; an empty one ends the job. Those left out of the last
  * group have long to wait, and sleep so as to leave the cores to the others. */
-static int form_group(int size) {
+static int form_group(tune_trial next) {
     const struct timespec nap = {.tv_nsec = 10000000};
     MPI_Request request;
     int done = 0;
-    MPI_Ibcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD, &request);
+    MPI_Ibcast(&next, sizeof(next), MPI_BYTE, 0, MPI_COMM_WORLD, &request);
     while (MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done) {
         nanosleep(&nap, NULL);
     }
+    const int size = next.ranks, index = next.within_node ? index_in_node : node_index;
     if (size > 0) {
-        const bool member = node_index >= 0 && node_index < size;
+        const bool member = index >= 0 && index < size;
         MPI_Comm_split(MPI_COMM_WORLD, member ? 0 : MPI_UNDEFINED, 0, &group.control);
         if (member) {
             MPI_Comm_dup(group.control, &group.measured);
             group.size = size;
+            group.within_node = next.within_node;
+            MPI_Alloc_mem(2 * (MPI_Aint)sizeof(int) * size, MPI_INFO_NULL, &group.counts);
+            group.places = group.counts + size;
         }
     }
     return size;
 }
 
-/* Rank 0's trial reaches the group. One for another number of ranks dissolves it. */
+/* Rank 0's trial reaches the group. One for other ranks dissolves it. */
 static bool share_trial(tune_trial* trial) {
     MPI_Bcast(trial, sizeof(*trial), MPI_BYTE, 0, group.control);
-    if (trial->ranks != group.size) {
+    if (trial->ranks != group.size || trial->within_node != group.within_node) {
+        MPI_Free_mem(group.counts);
         MPI_Comm_free(&group.measured);
         MPI_Comm_free(&group.control);
         group.size = 0;
@@ -182,7 +223,7 @@ static void finalize(void) {
     MPI_Finalize();
 }
 
-static int open_job(void) {
+static int open_job(int* ranks_on_node) {
     int provided = 0, rank = 0, rank_in_node = 0, nodes = 0;
     MPI_Comm node, firsts;
     MPI_Init(NULL, NULL);
@@ -191,6 +232,10 @@ static int open_job(void) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Comm_rank(node, &rank_in_node);
+    MPI_Comm_size(node, ranks_on_node);
+    int first_in_node = rank;
+    MPI_Bcast(&first_in_node, 1, MPI_INT, 0, node);
+    index_in_node = first_in_node == 0 ? rank_in_node : -1;
     MPI_Comm_free(&node);
     MPI_Comm_split(MPI_COMM_WORLD, rank_in_node == 0 ? 0 : MPI_UNDEFINED, 0, &firsts);
     node_index = -1;
@@ -202,7 +247,7 @@ static int open_job(void) {
     if (rank == 0) {
         return nodes;
     }
-    while (form_group(0) != 0) {
+    while (form_group((tune_trial){.ranks = 0}) != 0) {
         for (tune_trial trial = {.ranks = 0}; group.size != 0 && share_trial(&trial);) {
             run_trial(&trial);
         }
@@ -214,7 +259,7 @@ static int open_job(void) {
 static double time_trial(const tune_trial* ordered) {
     tune_trial trial = *ordered;
     if (group.size == 0 || !share_trial(&trial)) {
-        form_group(trial.ranks);
+        form_group(trial);
         share_trial(&trial);
     }
     return run_trial(&trial);
@@ -224,7 +269,7 @@ static void close_job(void) {
     if (group.size != 0) {
         share_trial(&(tune_trial){.ranks = 0});
     }
-    form_group(0);
+    form_group((tune_trial){.ranks = 0});
     finalize();
 }
 

@@ -9,7 +9,8 @@ from harness import guest, mpi, process
 from harness.bench import WORK, is_peer, turns
 from harness.bench.libraries import Library
 
-TITLES = {"softhca": "softhca", "rxe": "Soft-RoCE", "native": "the machine's adapter"}
+TITLES = {"node": "one node", "softhca": "softhca", "rxe": "Soft-RoCE",
+          "native": "the machine's adapter"}
 UCX_ON_VERBS = {"UCX_TLS": "rc_v,ud_v,self"}
 UCX_SETTINGS = {
     # Newer MPICHs can end by flushing to a rank that has gone, which by default takes 8 s to fail.
@@ -38,7 +39,7 @@ class Bed:
         return Bed("connectx", [*self.softhca, "--model", "connectx"])
 
     def job(self, library: Library, ranks: int, command: Sequence[str], seconds: int) -> guest.Job:
-        """On one machine each rank counts as a node. On a cluster each library has its defaults."""
+        """On a cluster and on `node` each library has its defaults. Else each rank is a node."""
         words = [*self.softhca, library.installation.mpiexec, "-n", str(ranks)]
         env = dict(library.env)
         if library.open_mpi:
@@ -47,6 +48,8 @@ class Bed:
             words += ["--map-by", "node", "-x", "LD_LIBRARY_PATH", "--host"] if library.open_mpi \
                 else ["-ppn", "1", "-hosts"]
             words.append(",".join(self.hosts))
+        elif self.name == "node":
+            words += ["--bind-to", "none"]
         else:
             words += ["--bind-to", "none", *(ON_OWN_HOST if self.softhca else [])]
             env |= UCX_SETTINGS[self.name]

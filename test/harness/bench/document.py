@@ -33,7 +33,7 @@ COUNTS = {
 PROGRAM_TITLES = {
     "p2p": "Point-to-point", "rma": "RMA", "halo": "Halo exchange (Gropp and Thakur)",
     "pgas": "Distributed arrays (Underwood et al.)", "collectives": "Collectives",
-    "startup": "MPI_Init"}
+    "programs": "Whole programs", "startup": "MPI_Init"}
 LAYERS = ("One core under [CH3](ch3.md), under CH4 with `MPIR_CVAR_CH4_IB_RMA_MODE=am`, and under "
           "CH4 natively, on softhca. Times are over the native one's, so less is better: the "
           "median, ± half the interquartile range. Lines are those that are not blank in "
@@ -138,10 +138,11 @@ class Writer:
         bed = "native" if "time-native" in measured else "softhca"
         timed = measured.get(f"time-{bed}", Section())
         yield "## Goals"
-        yield paragraph("For the default build, with error checking on. Times are on "
+        yield paragraph("For the default build, with error checking on. Times between nodes are on "
                         f"{TITLES[bed]}, and the halo is 128 bytes to each of 4 neighbours.")
         yield tables.goal_table([*goals.instruction_goals(measured.get("instructions", Section())),
-                                 *goals.time_goals(timed)])
+                                 *goals.time_goals(timed),
+                                 *goals.node_goals(measured.get("time-node", Section()))])
         behind = sorted(((ratio, row) for row, ratio in goals.other_rows(timed).items()
                          if ratio > goals.TOLERANCE), reverse=True)
         if behind:

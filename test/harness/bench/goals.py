@@ -1,9 +1,10 @@
 """The project's goals for speed, each judged against one section of results."""
 
+import statistics
 from dataclasses import dataclass
 from typing import Iterator, Optional
 
-from harness.bench import OURS, RAW
+from harness.bench import OURS, RAW, plan
 from harness.bench.results import Section
 
 TOLERANCE = 1.05
@@ -95,6 +96,17 @@ def other_rows(section: Section) -> dict[str, float]:
     with_goals = ["latency/8", "message_rate", *LARGE_ROWS, *SYNCHRONISATION_ROWS]
     return {row: ratio for row in section.rows if row not in with_goals
             and (ratio := against_peers(section, row, "ns")) is not None}
+
+
+def node_goals(section: Section) -> Iterator[Goal]:
+    ratios = {row: ratio for row in section.rows if plan.program_of(row) != "programs"
+              and (ratio := against_peers(section, row, "ns")) is not None}
+    yield ratio_goal("Time on one node, geometric mean of all calls",
+                     statistics.geometric_mean(ratios.values()) if ratios else None, 0.85)
+    worst = max(ratios, key=ratios.__getitem__, default="")
+    goal = ratio_goal("Time on one node, the worst row", ratios.get(worst), 1.15)
+    goal.measured += f" (`{worst}`)" if worst else ""
+    yield goal
 
 
 def time_goals(section: Section) -> Iterator[Goal]:

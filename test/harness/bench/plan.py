@@ -8,13 +8,16 @@ Plan = dict[str, list[str]]  # a program's name, and patterns for its rows
 # How each program's row names begin.
 FAMILIES = {
     "p2p": ["latency", "bandwidth", "latency_fresh", "bandwidth_fresh", "message_rate", "posted",
-            "unexpected", "vector", "overlap"],
+            "unexpected", "vector", "overlap", "wildcard", "probe", "persistent"],
     "rma": ["put", "get", "accumulate", "get_accumulate", "rput", "rget", "fetch_and_op",
             "compare_and_swap", "put_scattered", "get_scattered", "put_vector", "epoch",
-            "busy_target"],
+            "busy_target", "win_create"],
     "halo": ["halo"],
     "pgas": ["put_rate", "get_rate", "random_access", "random_access_hints"],
-    "collectives": ["barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall"],
+    "collectives": ["barrier", "bcast", "reduce", "allreduce", "allgather", "alltoall", "gather",
+                    "scatter", "reduce_scatter", "scan", "gatherv", "scatterv", "allgatherv",
+                    "alltoallv", "neighbor_allgather"],
+    "programs": ["stencil", "cg"],
     "startup": ["startup"],
 }
 # It compares ib-rma with itself, through settings that no peer has.
@@ -26,6 +29,13 @@ TWO_RANKS = ["p2p", "rma", OWN_RATIOS, PROGRESS]
 STARTUP_RANKS = [2, 8, 32, 128]
 
 TIMED: Plan = {**{program: ["*"] for program in FAMILIES}, "halo": ["halo/*/4/*", "halo/*/128"]}
+TIMED_ON_NODE: Plan = {
+    "p2p": [*(f"{family}/{size}" for family in ("latency", "bandwidth")
+              for size in (8, 256, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20)),
+            "wildcard/*", "probe/*", "persistent/*"],
+    "collectives": ["*"],
+    "programs": ["*"],
+}
 # The guest is slow: only the rows that have goals.
 TIMED_IN_GUEST: Plan = {
     "p2p": ["latency/8", "message_rate", "bandwidth/1048576"],

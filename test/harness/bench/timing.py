@@ -68,7 +68,7 @@ def program_group(bed: Bed, libraries: Sequence[Library], program: str, patterns
                          round(6 * limit + 400 * row_seconds))
 
     group = Group(program, [task(library, patterns) for library in libraries])
-    if bed.name == "rxe" and not settings.patterns:
+    if bed.name == "node" or (bed.name == "rxe" and not settings.patterns):
         return group
     if not settings.patterns and program in plan.TIMED_IN_EACH_MODE:
         group.tasks += [task(libraries[0].in_mode(mode), plan.TIMED_IN_EACH_MODE[program])
@@ -132,11 +132,11 @@ def time_large_startups(bed: Bed, libraries: Sequence[Library], expected: float,
 def measure(bed: Bed, libraries: Sequence[Library], settings: Settings) -> Section:
     section = Section()
     deadline = time.monotonic() + settings.budget
-    wanted = plan.narrowed(plan.TIMED_IN_GUEST if bed.name == "rxe" else plan.TIMED,
-                           settings.patterns)
+    special = {"rxe": plan.TIMED_IN_GUEST, "node": plan.TIMED_ON_NODE}
+    wanted = plan.narrowed(special.get(bed.name, plan.TIMED), settings.patterns)
     groups = {program: program_group(bed, libraries, program, patterns, settings)
               for program, patterns in wanted.items()}
-    if bed.name != "rxe" and not settings.patterns:
+    if bed.name not in special and not settings.patterns:
         groups[plan.OWN_RATIOS] = program_group(bed, libraries[:1], plan.OWN_RATIOS, [], settings)
     run_rounds(bed, list(groups.values()), range(1), deadline, settings, section)
     if "startup" in groups:

@@ -191,7 +191,11 @@ TEST_CASE("the core keeps nothing for a rank that it has not contacted", "[scale
         const ib_rma_host host{};
         ib_rma_process* process = nullptr;
         ib_rma_address address{};
-        REQUIRE(ib_rma_open(&host, 0, job_size, 1, 1, &process) == 0);
+        ib_rma_job job{};
+        job.size = job_size;
+        job.ranks_on_node = job.vcis = 1;
+        job.needs_adapter = true;
+        REQUIRE(ib_rma_open(&host, &job, &process) == 0);
         checked(ib_rma_coll_open(process, job_size, 1, &address));
         const size_t grown = heap() - before;
         ib_rma_coll_close();

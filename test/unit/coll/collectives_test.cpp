@@ -139,8 +139,15 @@ TEST_CASE("a packet queue keeps its order", "[coll]") {
     CHECK(queue.empty());
 }
 
+Algorithm chosen_by(const Choice& choice, Collective collective, const CallShape& shape,
+                    ib_rma_coll_state state, Counters& counters) {
+    ib_rma_coll_call call{};
+    call.state = &state;
+    call.collective = static_cast<ib_rma_collective>(collective);
+    return choice.choose(call, shape, counters);
+}
+
 TEST_CASE("a setting and an info key force the algorithm that they name", "[coll]") {
-    const CallShape shape{.ranks = 4, .bytes = 64};
     const Choice usual{Settings()};
     Counters counters;
     for (const Collective collective : kCollectives) {
@@ -150,19 +157,39 @@ TEST_CASE("a setting and an info key force the algorithm that they name", "[coll
         REQUIRE(row != all_settings().end());
         for (const Algorithm algorithm : algorithms_of(collective)) {
             CAPTURE(variable, name_of(algorithm));
+            const CallShape shape{
+                .ranks = 4, .bytes = 64, .nodes = algorithm == Algorithm::kByNode ? 2 : 0};
             Settings settings;
             row->parse(settings, name_of(algorithm));
             const Choice forced(settings);
-            CHECK(forced.choose(collective, shape, {}, counters) == algorithm);
+            CHECK(chosen_by(forced, collective, shape, {}, counters) == algorithm);
             CHECK(forced.digest() != usual.digest());
 
             ib_rma_coll_state state{};
             Choice::set_hint(state, concat("ib_rma_", name_of(collective), "_algorithm"),
                              name_of(algorithm));
-            CHECK(usual.choose(collective, shape, state, counters) == algorithm);
+            CHECK(chosen_by(usual, collective, shape, state, counters) == algorithm);
         }
     }
     CHECK(counters.coll_refused == 0);
+}
+
+TEST_CASE("large jobs get algorithms whose traffic and memory scale", "[coll]") {
+    using enum Collective;
+    const Choice choice{Settings()};
+    Counters counters;
+    const auto chosen = [&](Collective collective, const CallShape& shape) {
+        return name_of(chosen_by(choice, collective, shape, {}, counters));
+    };
+    const CallShape full_nodes{
+        .ranks = 128'000, .bytes = 1024, .nodes = 1000, .most_on_node = 128, .fewest_on_node = 128};
+    CHECK(chosen(kAllgather, full_nodes) == "ring");
+    CHECK(chosen(kAllgatherv, full_nodes) == "ring");
+    CHECK(chosen(kAllgatherv, {.ranks = 1024, .bytes = 256 << 10, .longest_block = 256 << 20}) ==
+          "bruck");
+    CHECK(chosen(kGather, {128'000, 8192}) == "binomial");
+    CHECK(chosen(kScatter, {128'000, 8192}) == "binomial");
+    CHECK(chosen(kReduceScatter, {1024, 1 << 20}) == "pairwise");
 }
 
 TEST_CASE("whatever is chosen applies, and is a schedule of the core", "[coll]") {
@@ -174,7 +201,9 @@ TEST_CASE("whatever is chosen applies, and is a schedule of the core", "[coll]")
             for (size_t bytes = 1; bytes < size_t{1} << 40; bytes *= 3) {
                 for (const bool plain : {true, false}) {
                     const CallShape shape{ranks, bytes, plain ? 1U : 0U, !plain};
-                    const Algorithm chosen = choice.choose(collective, shape, {}, counters);
+                    ib_rma_coll_state state{};
+                    state.nodes.count = static_cast<int>(bytes % 4 / 2);
+                    const Algorithm chosen = chosen_by(choice, collective, shape, state, counters);
                     wrong +=
                         applies(collective, chosen, shape) && chosen != Algorithm::kMpich ? 0 : 1;
                 }

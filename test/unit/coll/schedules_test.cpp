@@ -1,8 +1,8 @@
 // The collectives of several ranks on one thread, under every order of events that some seeds give.
 #include <catch2/catch.hpp>
-#include <list>
 
-#include "support/simulated_job.hpp"
+#include "plan.hpp"
+#include "support/simulated_traffic.hpp"
 
 namespace ib_rma {
 namespace {
@@ -10,59 +10,42 @@ namespace {
 using namespace std::chrono_literals;
 using enum Algorithm;
 using enum Collective;
-using Words = std::vector<uint64_t>;
 
-// Words as the maps x -> high * x + low, one applied after the other. That does not commute.
-uint64_t compose(uint64_t left, uint64_t right) {
-    const uint64_t factor = right >> 32;
-    return ((left >> 32) * factor) << 32 | static_cast<uint32_t>(left * factor + right);
-}
-
-enum class Form : uint8_t { kBlocking, kNonBlocking, kPersistent };
-
-// What all ranks of one call are asked to do.
-struct Plan {
-    Collective collective = kBarrier;
-    Algorithm algorithm = kSlots;
-    size_t words = 0;
-    int root = 0;
-    bool commutes = true;
-    bool in_place = false;
-    Form form = Form::kBlocking;
-    uint64_t salt = 0;
-
-    uint64_t word(int rank, size_t index) const {
-        return ((salt + rank) * 0x9e3779b97f4a7c15 + index * 0x2545f4914f6cdd1d) | 1ULL << 32;
-    }
-    uint64_t combine(uint64_t left, uint64_t right) const {
-        return commutes ? left + right : compose(left, right);
-    }
-    uint64_t expected(int rank, int ranks, size_t index) const {
-        if (collective == kBcast) {
-            return word(root, index);
+// The tables of an ib_rma_node_map, from a node for each rank.
+struct NodeTables {
+    explicit NodeTables(const std::vector<int>& nodes) : nodes(nodes), places(nodes.size()) {
+        for (int node = 0; ranks.size() < nodes.size(); ++node) {
+            for (size_t rank = 0; rank < nodes.size(); ++rank) {
+                if (nodes[rank] == node) {
+                    places[rank] = static_cast<int>(ranks.size());
+                    ranks.push_back(static_cast<int>(rank));
+                }
+            }
+            sizes.push_back(static_cast<int>(ranks.size()) - starts.back());
+            starts.push_back(static_cast<int>(ranks.size()));
         }
-        if (collective == kAllgather || collective == kAlltoall) {
-            const size_t first = collective == kAlltoall ? rank * words : 0;
-            return word(static_cast<int>(index / words), first + index % words);
-        }
-        uint64_t sum = word(0, index);
-        for (int other = 1; other < ranks; ++other) {
-            sum = combine(sum, word(other, index));
-        }
-        return sum;
     }
+    ib_rma_node_map map(int rank) const {
+        ib_rma_node_map map{};
+        map.count = static_cast<int>(sizes.size());
+        if (sizes.size() > 1 && sizes.size() < nodes.size()) {
+            const bool is_sorted = std::ranges::is_sorted(nodes);
+            map = {map.count,
+                   nodes[rank],
+                   std::ranges::min(sizes),
+                   std::ranges::max(sizes),
+                   starts.data(),
+                   is_sorted ? nullptr : ranks.data(),
+                   is_sorted ? nullptr : places.data()};
+        }
+        return map;
+    }
+
+    std::vector<int> nodes, places, ranks, sizes, starts{0};
 };
 
-// Does the glue's part for all ranks, one step at a time. Its own messages are as slow as they may
-// be: a send ends only once its receive has started.
+// Does the glue's part for all ranks, one step at a time.
 class Host {
-    struct Transfer {
-        int from, to;
-        ib_rma_coll_operand operand;
-        ib_rma_coll_call* call;
-        bool is_over = false;
-    };
-
 public:
     // A rank's calls on one communicator, one after the other. Several may share a communicator.
     struct Thread : ib_rma_coll_call {
@@ -76,11 +59,12 @@ public:
         int step;
         int calls, failures;
         Words in, out;
-        std::list<Transfer> sends, receives;
+        std::vector<ib_rma_coll_block> blocks;
     };
 
     // Each lane has a thread on every rank, and a communicator unless all share one.
-    Host(SimulatedJob& job, uint32_t most_rings, int lanes = 1, bool share = false) : job_(job) {
+    Host(SimulatedJob& job, uint32_t most_rings, int lanes = 1, bool share = false)
+        : job_(job), nodes_(job.nodes) {
         for (int rank = 0; rank < job.size(); ++rank) {
             ib_rma_vci& vci = *job.vci(rank);
             vci.collectives.emplace(vci.engine, vci.sender, vci.receiver,
@@ -94,15 +78,14 @@ public:
             thread.lane = index / job.size();
             states.emplace_back().map = {
                 addresses_.data(), sizeof(ib_rma_address), nullptr, 0, 1, 1};
+            states.back().nodes = nodes_.map(index % job.size());
             thread.state = &states[share ? index % job.size() : index];
             thread.context = share ? 0 : 2 * thread.lane;
             thread.tag = 100 + static_cast<int>(thread.lane);
             thread.rank = index % job.size();
             thread.ranks = job.size();
             thread.peer = [](ib_rma_coll_call* call, int other) {
-                const Host& host = *static_cast<Thread*>(call)->host;
-                const bool is_local = other / host.node_size == call->rank / host.node_size;
-                return is_local ? nullptr : host.job_.peer(call->rank, other);
+                return static_cast<Thread*>(call)->host->job_.peer(call->rank, other);
             };
         }
     }
@@ -122,7 +105,7 @@ public:
         run_all();
     }
     void run_all() {
-        // Each step gets the whole time limit, since the host's messages leave the network idle.
+        // Each step gets the whole time limit, since shared memory leaves the network idle.
         while (!std::ranges::all_of(threads, &Thread::is_idle)) {
             job_.run_until([this, before = steps_] {
                 take_turn(threads[job_.draw(threads.size())]);
@@ -132,8 +115,7 @@ public:
     }
 
     void take_turn(Thread& thread) {
-        if (thread.is_idle() || thread.step == IB_RMA_COLL_PENDING ||
-            (thread.step == IB_RMA_COLL_TRANSFER && !may_go_on(thread))) {
+        if (thread.is_idle() || thread.step == IB_RMA_COLL_PENDING) {
             return;
         }
         if (thread.step == IB_RMA_COLL_DONE) {
@@ -142,43 +124,33 @@ public:
             follow(thread,
                    checked(ib_rma_coll_resume(job_.vci(thread.rank), &thread, thread.step)));
         } else {
-            follow(thread, checked(ib_rma_coll_resume_request(job_.vci(thread.rank),
-                                                              &thread.request, thread.step)));
+            follow(thread,
+                   checked(ib_rma_coll_resume_request(job_.vci(thread.rank), &thread.request)));
         }
     }
     void start(Thread& thread) {
         const Plan& plan = thread.plan = thread.plans.front();
         thread.plans.pop_front();
-        const size_t all = plan.words * thread.ranks;
-        thread.in.resize(plan.collective == kAlltoall ? all : plan.words);
-        for (size_t index = 0; index < thread.in.size(); ++index) {
-            thread.in[index] = plan.word(thread.rank, index);
-        }
-        thread.in_place = plan.in_place && (plan.collective != kReduce || thread.rank == plan.root);
-        thread.out.assign(plan.collective == kAllgather ? all : thread.in.size(), 0);
-        if (thread.in_place || plan.collective == kBcast) {
-            const size_t first = plan.collective == kAllgather ? thread.rank * plan.words : 0;
-            std::ranges::copy(thread.in, thread.out.data() + first);
-        }
-        thread.input = {address_of(thread.in.data()), 8 * thread.in.size(), nullptr};
-        thread.output = {address_of(thread.out.data()), 8 * thread.out.size(), nullptr};
+        set_buffers(thread);
         thread.collective = static_cast<ib_rma_collective>(plan.collective);
         thread.root = plan.root;
-        thread.commutative = plan.commutes;
+        thread.is_ordered = !plan.commutes;
+        thread.is_exclusive = plan.is_variant;
         thread.element_size = plan.commutes ? 8 : 0;
         thread.element = plan.commutes ? IB_RMA_UINT64 : IB_RMA_OPAQUE;
         thread.operation = IB_RMA_SUM;
         thread.failed = false;
         const std::span<const Algorithm> names = algorithms_of(plan.collective);
         thread.state->forced[thread.collective] =
-            static_cast<int>(std::ranges::find(names, plan.algorithm) - names.begin()) + 1;
+            plan.algorithm
+                ? static_cast<int>(std::ranges::find(names, *plan.algorithm) - names.begin()) + 1
+                : 0;
         thread.request = {.call = &thread,
                           .notify =
                               [](ib_rma_coll_request* request, int step) {
                                   auto& owner = *static_cast<Thread*>(request->call);
                                   owner.host->follow(owner, step);
                               },
-                          .vci = 0,
                           .is_persistent = plan.form == Form::kPersistent,
                           .algorithm = 0,
                           .sequence = 0,
@@ -197,79 +169,81 @@ public:
 
     std::deque<Thread> threads;
     std::deque<ib_rma_coll_state> states;
-    int node_size = 1;
 
 private:
+    static void set_buffers(Thread& thread) {
+        const Plan& plan = thread.plan;
+        const Collective collective = plan.collective;
+        const bool has_root =
+            collective == kReduce || collective == kGather || collective == kScatter;
+        thread.in_place = plan.in_place && (!has_root || thread.rank == plan.root);
+        thread.in = plan.input(thread.rank, thread.ranks);
+        thread.out.assign(
+            collective == kScan ? plan.words : plan.output(thread.rank, thread.ranks).size(), 0);
+        if (thread.in_place && collective == kScatter) {
+            thread.out.clear();
+        } else if (thread.in_place || collective == kBcast) {
+            const bool gathers =
+                collective == kGather || collective == kAllgather || collective == kAllgatherv;
+            thread.out.resize(std::max(thread.out.size(), thread.in.size()));
+            std::ranges::copy(thread.in,
+                              thread.out.data() + (gathers ? plan.words_before(thread.rank) : 0));
+        }
+        const auto buffer = [](const Words& words, size_t first, size_t count) {
+            return ib_rma_buffer{address_of(words.data()) + 8 * first, 8 * count, nullptr};
+        };
+        thread.input = buffer(thread.in, 0, thread.in.size());
+        thread.output = buffer(thread.out, 0, collective == kAllgatherv ? 0 : thread.out.size());
+        thread.blocks.clear();
+        for (int rank = 0;
+             rank < thread.ranks && (collective == kAllgatherv || plan.has_uneven_blocks());
+             ++rank) {
+            thread.blocks.push_back(
+                {buffer(thread.out, plan.words_before(rank), plan.block_words(rank)), rank});
+        }
+        thread.receives = thread.blocks.empty() ? nullptr : thread.blocks.data();
+        thread.receive_count = static_cast<int>(thread.blocks.size());
+    }
+
     void follow(Thread& thread, int step) {
         thread.step = step;
         steps_ += step != IB_RMA_COLL_POLL ? 1 : 0;
         if (step == IB_RMA_COLL_HOSTS_CHOICE) {
-            FAIL("the core has left " << name_of(thread.plan.algorithm) << " to the host");
+            FAIL("the core has left " << name_of(thread.plan.collective) << " to the host");
         } else if (step == IB_RMA_COLL_DONE) {
             check_result(thread);
         } else if (step == IB_RMA_COLL_COMBINE) {
-            const auto* left = static_cast<const uint64_t*>(thread.source.data);
-            auto* right = static_cast<uint64_t*>(thread.destination.data);
-            for (size_t index = 0; index < thread.destination.size / 8; ++index) {
+            const auto* left =
+                reinterpret_cast<uint64_t*>(to_pointer(thread.source.buffer.address));
+            auto* right =
+                reinterpret_cast<uint64_t*>(to_pointer(thread.destination.buffer.address));
+            for (size_t index = 0; index < thread.destination.buffer.size / 8; ++index) {
                 right[index] = thread.plan.combine(left[index], right[index]);
             }
-        } else if (step == IB_RMA_COLL_TRANSFER) {
-            if (const int to = thread.source.rank; to != IB_RMA_COLL_NO_RANK) {
-                thread.sends.push_back({thread.rank, to, thread.source, &thread});
-            }
-            if (const int from = thread.destination.rank; from != IB_RMA_COLL_NO_RANK) {
-                thread.receives.push_back({from, thread.rank, thread.destination, &thread});
-            }
         }
-    }
-
-    void match(Transfer& receive) {
-        const size_t lane = static_cast<Thread*>(receive.call)->lane;
-        for (Transfer& send : threads[lane * job_.size() + receive.from].sends) {
-            if (!send.is_over && !receive.is_over && send.to == receive.to) {
-                ib_rma_coll_check_size(receive.call, send.operand.size, receive.operand.size);
-                copy_bytes(receive.operand.data, send.operand.data,
-                           std::min(send.operand.size, receive.operand.size));
-                send.is_over = receive.is_over = true;
-            }
-        }
-    }
-    bool may_go_on(Thread& thread) {
-        for (Thread& receiver : threads) {
-            for (Transfer& receive : receiver.receives) {
-                match(receive);
-            }
-        }
-        const auto shrinks_to = [](std::list<Transfer>& transfers, size_t size) {
-            while (transfers.size() > size && transfers.front().is_over) {
-                transfers.pop_front();
-            }
-            return transfers.size() <= size;
-        };
-        return shrinks_to(thread.receives, thread.destination.in_flight) &&
-               shrinks_to(thread.sends, thread.source.in_flight);
     }
 
     void check_result(Thread& thread) {
         const Plan& plan = thread.plan;
-        CAPTURE(name_of(plan.collective), name_of(plan.algorithm), plan.words, thread.rank);
+        CAPTURE(name_of(plan.collective), name_of(plan.algorithm.value_or(kMpich)), plan.words,
+                plan.root, plan.in_place, plan.is_variant, plan.commutes, thread.rank);
         ++thread.calls;
         thread.failures += thread.failed ? 1 : 0;
-        int wrong = thread.sends.empty() && thread.receives.empty() ? 0 : 1;
+        int wrong = 0;
         for (const Thread& other : threads) {
             const int started = other.calls + (other.step != IB_RMA_COLL_DONE ? 1 : 0);
             const bool is_behind = other.lane == thread.lane && started < thread.calls;
             wrong += plan.collective == kBarrier && is_behind ? 1 : 0;
         }
-        if (!thread.failed && (plan.collective != kReduce || thread.rank == plan.root)) {
-            for (size_t index = 0; index < thread.out.size(); ++index) {
-                wrong += thread.out[index] != plan.expected(thread.rank, thread.ranks, index);
-            }
+        if (!thread.failed && !(plan.collective == kScatter && thread.in_place)) {
+            const Words expected = plan.output(thread.rank, thread.ranks);
+            wrong += std::equal(expected.begin(), expected.end(), thread.out.begin()) ? 0 : 1;
         }
         REQUIRE(wrong == 0);
     }
 
     SimulatedJob& job_;
+    NodeTables nodes_;
     std::vector<ib_rma_address> addresses_;
     Choice choice_{Settings()};
     uint64_t salt_ = 0;
@@ -286,8 +260,12 @@ Plan random_plan(SimulatedJob& job) {
         plan.commutes = job.draw(2) == 0;
         plan.in_place = job.draw(3) == 0;
         plan.form = job.draw(2) == 0 ? Form::kBlocking : static_cast<Form>(1 + job.draw(2));
-        if (applies(collective, algorithm,
-                    {job.size(), 8 * words, plan.commutes ? 8U : 0U, plan.in_place})) {
+        plan.is_variant = job.draw(2) == 0;
+        plan.commutes |= collective != kReduce && collective != kAllreduce && collective != kScan;
+        const size_t all = 8 * plan.words_before(job.size());
+        const CallShape shape{job.size(), (all + job.size() - 1) / job.size(),
+                              plan.commutes ? 8U : 0U, plan.in_place};
+        if (applies(collective, algorithm, shape)) {
             return plan;
         }
     }
@@ -304,14 +282,11 @@ TEST_CASE("collectives on two communicators give exact results", "[coll][simulat
     Counters total;
     for (uint32_t seed = 0; seed < 14; ++seed) {
         CAPTURE(seed);
-        SimulatedJob job(2 + static_cast<int>(seed % 7), seed, cramped_settings(),
-                         {.places_in_order = seed % 2 == 0, .max_inline = seed % 5 * 16});
+        const int ranks = 2 + static_cast<int>(seed % 7);
+        SimulatedJob job(ranks, seed, cramped_settings(),
+                         {.places_in_order = seed % 2 == 0, .max_inline = seed % 5 * 16},
+                         std::vector<int>(seed % 3 == 2 ? ranks : 0));
         Host host(job, seed % 4, 2);
-        host.node_size = seed % 3 == 2 ? 2 : 1;
-        // The second communicator's requests are the host's to move, as on one node.
-        for (int rank = 0; rank < job.size() && seed % 2 == 0; ++rank) {
-            host.states[job.size() + rank].map = {};
-        }
         for (int batch = 0; batch < 3; ++batch) {
             for (int call = 0; call < 30; ++call) {
                 host.add(random_plan(job), job.draw(2));
@@ -319,7 +294,9 @@ TEST_CASE("collectives on two communicators give exact results", "[coll][simulat
             host.run_all();
             // Other messages share the rings, which outlive a queue pair.
             send_messages(job, 1, 0, 20);
-            endpoint_of(job.peer(0, job.size() - 1)).close();
+            if (job.nodes.empty()) {
+                endpoint(job, 0, ranks - 1).close();
+            }
         }
         for (int rank = 0; rank < job.size(); ++rank) {
             CHECK(host.threads[rank].failures + host.threads[job.size() + rank].failures == 0);
@@ -329,7 +306,53 @@ TEST_CASE("collectives on two communicators give exact results", "[coll][simulat
     CHECK(total.coll_refused == 0);
     CHECK(std::min({total.coll_slot_writes, total.coll_slot_bypassed, total.coll_set_aside,
                     total.coll_slot_grants, total.ring_promotions, total.coll_nonblocking,
-                    total.coll_persistent}) > 10);
+                    total.coll_persistent, total.shm_ring_sent, total.shm_inbox_sent}) > 10);
+}
+
+TEST_CASE("collectives are exact on uneven nodes, however the ranks lie", "[coll][simulation]") {
+    const auto nodes = GENERATE(values<std::vector<int>>(
+        {{0, 0, 1, 1}, {0, 1, 1, 1, 2}, {0, 1, 0, 1, 0, 1, 0}, {0, 0, 1, 2, 2, 1, 3, 0, 2}}));
+    const int ranks = static_cast<int>(nodes.size());
+    SimulatedJob job(ranks, ranks, cramped_settings(), network_for(ranks), nodes);
+    Host host(job, 24, 2);
+    for (int call = 0; call < 150; ++call) {
+        Plan plan = random_plan(job);
+        if (job.draw(3) != 0) {
+            plan.algorithm.reset();
+        }
+        host.add(plan, job.draw(2));
+    }
+    host.run_all();
+    const Counters total = sum(job);
+    CHECK(std::min({total.coll_barrier_by_node, total.coll_bcast_by_node, total.coll_reduce_by_node,
+                    total.coll_allreduce_by_node, total.coll_allgather_by_node,
+                    total.coll_alltoall_by_node}) > 0);
+    CHECK(std::ranges::none_of(host.threads, &Host::Thread::failures));
+}
+
+TEST_CASE("long data goes between nodes through several leaders", "[coll][simulation]") {
+    const Collective collective = GENERATE(kBcast, kReduce, kAllreduce);
+    const size_t words = GENERATE(20'001, 270'001);
+    SimulatedJob job(5, 1, cramped_settings(), {}, {0, 1, 0, 1, 1});
+    Host host(job, 24);
+    host.run({collective, std::nullopt, words, 4, true, words > 100'000}, 1);
+    int leaders = 0;
+    for (int rank = 0; rank < job.size(); ++rank) {
+        leaders += job.counters(rank).connections != 0 ? 1 : 0;
+    }
+    CHECK(leaders == 4);
+}
+
+TEST_CASE("a short alltoall sends one message from each node to each other", "[coll][simulation]") {
+    std::vector<int> nodes(32);
+    std::ranges::generate(nodes, [rank = 0]() mutable { return rank++ / 8; });
+    SimulatedJob job(32, 1, cramped_settings(), {}, nodes);
+    Host host(job, 24);
+    host.run({kAlltoall, std::nullopt, 1}, 1);
+    const Counters total = sum(job);
+    CHECK(total.send_inline + total.send_eager + total.send_rendezvous + total.coll_slot_writes +
+              total.coll_slot_bypassed ==
+          4 * 3);
 }
 
 TEST_CASE("long schedules keep a window of transfers", "[coll][simulation]") {
@@ -340,7 +363,7 @@ TEST_CASE("long schedules keep a window of transfers", "[coll][simulation]") {
         host.run({kBcast, kPipelinedChain, 6 * kPipelinePiece / 8, 3}, 1);
     }
     SECTION("more ranks than transfers in flight") {
-        SimulatedJob job(IB_RMA_COLL_MOST_IN_FLIGHT + 3, 1);
+        SimulatedJob job(coll::Team::kMostInFlight + 3, 1);
         Host host(job, 0);
         host.run({kAlltoall, kScattered, 1}, 1);
         host.run({kReduce, kRing, 40, 5}, 1);
@@ -357,7 +380,7 @@ TEST_CASE("polls alone complete a collective that has started", "[coll][simulati
     }
     job.run_until([&] {
         return std::ranges::all_of(host.threads, [](const Host::Thread& thread) {
-            return thread.out[2] == thread.plan.expected(0, 5, 2);
+            return thread.out == thread.plan.output(0, 5);
         });
     });
     host.run_all();
@@ -365,7 +388,8 @@ TEST_CASE("polls alone complete a collective that has started", "[coll][simulati
 
 TEST_CASE("the service threads alone complete a request", "[coll][simulation]") {
     const int ranks = GENERATE(3, 4);
-    SimulatedJob job(ranks, ranks);
+    SimulatedJob job(ranks, ranks, cramped_settings(), {},
+                     std::vector<int>(GENERATE(0, 1) * ranks));
     Host host(job, 24);
     int calls = 0;
     for (const Collective collective : kCollectives) {
@@ -374,7 +398,7 @@ TEST_CASE("the service threads alone complete a request", "[coll][simulation]") 
             const size_t words = collective == kBarrier                            ? 0
                                  : algorithm == kSlots || algorithm == kSlotsBruck ? 2
                                  : algorithm == kBinomial ? coll::Team::kSlice / 8 + 9
-                                                          : 1500;
+                                                          : 5000;
             if (!applies(collective, algorithm, {ranks, 8 * words, 8})) {
                 continue;
             }

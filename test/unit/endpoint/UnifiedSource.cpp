@@ -5,6 +5,7 @@
 #include "handover_test.cpp"
 #include "limits_test.cpp"
 #include "missing_routes_test.cpp"
+#include "node_test.cpp"
 #include "overrun_test.cpp"
 #include "silence_test.cpp"
 #include "simulation_test.cpp"

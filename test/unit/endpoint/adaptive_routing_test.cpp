@@ -51,12 +51,12 @@ TEST_CASE_METHOD(RepeatingFabric, "nor does an unpolled ring", "[transport][ring
         ib_rma_coll_call call{};
         for (int number = first; number < first + kBurst; ++number) {
             Bytes data = content(number);
-            call.source = {data.data(), data.size(), 0, 0};
+            call.source = {{address_of(data.data()), data.size(), nullptr}, 0};
             job.poll_until([&] { return coll::SmallMessages::try_send(sender, call); });
         }
         for (int number = first; number < first + kBurst; ++number) {
             Bytes got(1000);
-            call.destination = {got.data(), got.size(), 0, 0};
+            call.destination = {{address_of(got.data()), got.size(), nullptr}, 0};
             job.poll_until([&] { return messages[1 - from].try_receive(receiver, call, 1); });
             REQUIRE((got == content(number)));
         }

@@ -1,9 +1,12 @@
 // Several ranks in one process, driven through the C interface by a host that only takes notes.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <chrono>
 #include <cstdlib>
 #include <deque>
+#include <map>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -47,6 +50,18 @@ private:
 };
 // NOLINTEND(concurrency-mt-unsafe)
 
+struct ZeroPages {
+    explicit ZeroPages(size_t size)
+        : address(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
+          size(size) {}
+    ZeroPages(const ZeroPages&) = delete;
+    ZeroPages& operator=(const ZeroPages&) = delete;
+    ~ZeroPages() { munmap(address, size); }
+
+    void* address;
+    size_t size;
+};
+
 struct FakeRequest {
     ib_rma_buffer buffer(const Layout* layout = nullptr, size_t size = SIZE_MAX) {
         return {address_of(data.data()), std::min(size, data.size()),
@@ -64,12 +79,24 @@ struct FakeRequest {
 // One at a time, since the host's callbacks have no context.
 class FakeJob {
 public:
-    FakeJob(int size, const Settings& settings, int vcis = 1, const Platform& platform = {})
-        : processes_(size) {
+    // `nodes` has a number for each rank. Those with the same one share memory.
+    FakeJob(int size, const Settings& settings, int vcis = 1, const Platform& platform = {},
+            const std::vector<int>& nodes = {})
+        : nodes(nodes), processes_(size) {
         current_ = this;
         for (int rank = 0; rank < size; ++rank) {
-            processes_[rank].reset(
-                new ib_rma_process(settings, make_host(), {rank, size, vcis, platform}));
+            Job job{rank, size, vcis, platform};
+            if (!nodes.empty()) {
+                job.ranks_on_node = static_cast<int>(std::ranges::count(nodes, nodes[rank]));
+                job.index_on_node =
+                    static_cast<int>(std::count(nodes.begin(), nodes.begin() + rank, nodes[rank]));
+                job.node_memory =
+                    node_memory_
+                        .try_emplace(nodes[rank], ib_rma_node_bytes(job.ranks_on_node, vcis))
+                        .first->second.address;
+                job.needs_adapter = job.ranks_on_node != size;
+            }
+            processes_[rank].reset(new ib_rma_process(settings, make_host(), job));
             ib_rma_own_address(&process(rank), &addresses_.emplace_back());
         }
     }
@@ -159,6 +186,7 @@ public:
         return request;
     }
 
+    const std::vector<int> nodes;
     // In order of arrival, at any rank. The status's tag is the handler.
     std::vector<FakeRequest*> active_messages;
     size_t active_room = SIZE_MAX;  // the rest of an active message is dropped
@@ -182,7 +210,6 @@ private:
             static_cast<FakeRequest*>(request)->cancelled = true;
             finish(request);
         };
-        host.receive_matched = [](ib_rma_receive*) {};
         host.receive_done = [](ib_rma_receive* storage, const ib_rma_status* status, size_t size) {
             auto* own = reinterpret_cast<FakeRequest*>(storage);
             own->status = *status;
@@ -211,6 +238,7 @@ private:
 
     static inline FakeJob* current_ = nullptr;
     std::deque<FakeRequest> requests_;  // outlive the processes
+    std::map<int, ZeroPages> node_memory_;
     std::vector<ib_rma_address> addresses_;
     std::vector<std::unique_ptr<ib_rma_process, Close>> processes_;
 };

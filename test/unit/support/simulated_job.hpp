@@ -21,10 +21,11 @@ inline Settings cramped_settings() {
 class SimulatedJob : public SimulatedNetwork, public FakeJob {
 public:
     SimulatedJob(int size, uint32_t seed, const Settings& settings = cramped_settings(),
-                 const NetworkConfig& config = {})
+                 const NetworkConfig& config = {}, const std::vector<int>& nodes = {})
         : SimulatedNetwork(seed, config),
           FakeJob(size, settings, 1,
-                  {&clock, [this](const Adapter& adapter) { return attach(adapter); }, false}),
+                  {&clock, [this](const Adapter& adapter) { return attach(adapter); }, false},
+                  nodes),
           network_turns_(1 + draw(4)) {}
 
     // Lets some time pass and gives one turn. True if a rank's poll found work.

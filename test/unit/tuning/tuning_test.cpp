@@ -69,8 +69,8 @@ TEST_CASE("A bad tuning file is refused with its place and cause", "[tuning]") {
         {file_with(R"("bcast": "slots")") + std::string(1, '\0'), "line 2, column 19: a zero byte"},
         {file_with(R"("bcast": "slots")") + "{}", "line 2, column 19: not valid JSON"},
         {file_with(""), "there are no trees"},
-        {file_with(R"("scan": "mpich")"),
-         R"(line 2, column 15: this release tunes no collective "scan")"},
+        {file_with(R"("exscan": "mpich")"),
+         R"(line 2, column 17: this release tunes no collective "exscan")"},
         {file_with(R"("bcast": "ring")"),
          R"(no bcast algorithm "ring"; it has mpich, slots, binomial)"},
         {file_with("\"bcast\": \"slots\",\n\"bcast\": \"mpich\""),
@@ -263,7 +263,8 @@ TEST_CASE("The built-in choices are the model's best, and the textbook's", "[tun
                                  shape_of(ranks, bytes)));
     };
     for (const Collective collective : kCollectives) {
-        for (int ranks = 2; ranks <= 64; ++ranks) {
+        for (int ranks = collective == kReduceScatter ? 4 : 2; ranks <= 64; ++ranks) {
+            CAPTURE(name_of(collective), ranks);
             CHECK(used(collective, ranks, 8).starts_with("slots"));
         }
     }

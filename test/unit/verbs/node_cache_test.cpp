@@ -8,12 +8,12 @@
 namespace ib_rma {
 namespace {
 
-class SharedMemory {
+class CacheMemory {
 public:
-    SharedMemory() { set_node_cache(memory_); }
-    SharedMemory(const SharedMemory&) = delete;
-    SharedMemory& operator=(const SharedMemory&) = delete;
-    ~SharedMemory() { set_node_cache({}); }
+    CacheMemory() { set_node_cache(memory_); }
+    CacheMemory(const CacheMemory&) = delete;
+    CacheMemory& operator=(const CacheMemory&) = delete;
+    ~CacheMemory() { set_node_cache({}); }
 
     std::optional<std::string> ask(const std::string& question,
                                    const std::optional<std::string>& answer) {
@@ -31,7 +31,7 @@ private:
     std::vector<std::byte> memory_{kBytes};
 };
 
-TEST_CASE_METHOD(SharedMemory, "of those who ask at once, one reads", "[verbs]") {
+TEST_CASE_METHOD(CacheMemory, "of those who ask at once, one reads", "[verbs]") {
     std::atomic<int> right = 0;
     {
         std::vector<std::jthread> askers;
@@ -43,12 +43,12 @@ TEST_CASE_METHOD(SharedMemory, "of those who ask at once, one reads", "[verbs]")
     CHECK(reads == 2);
 }
 
-TEST_CASE_METHOD(SharedMemory, "one process's failure is not another's", "[verbs]") {
+TEST_CASE_METHOD(CacheMemory, "one process's failure is not another's", "[verbs]") {
     CHECK_FALSE(ask("a", std::nullopt));
     CHECK(ask("a", "works") == "works");
 }
 
-TEST_CASE_METHOD(SharedMemory, "what does not fit the node cache is read by each", "[verbs]") {
+TEST_CASE_METHOD(CacheMemory, "what does not fit the node cache is read by each", "[verbs]") {
     CHECK(ask("first", "kept") == "kept");
     for (int round = 0; round < 2; ++round) {
         const std::string answer(kBytes, static_cast<char>('a' + round));

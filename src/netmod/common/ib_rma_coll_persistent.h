@@ -1,0 +1,31 @@
+/* One of our patches has CH4's persistent collectives include this. They then call ours in place of
+ * MPICH's schedules, and ours call those where the core has no say. */
+#ifndef IB_RMA_COLL_PERSISTENT_H_INCLUDED
+#define IB_RMA_COLL_PERSISTENT_H_INCLUDED
+
+#include "ib_rma_coll_requests.h"
+
+#define MPIR_Barrier_init_impl MPIDI_IB_RMA_barrier_init
+#define MPIR_Bcast_init_impl MPIDI_IB_RMA_bcast_init
+#define MPIR_Reduce_init_impl MPIDI_IB_RMA_reduce_init
+#define MPIR_Allreduce_init_impl MPIDI_IB_RMA_allreduce_init
+#define MPIR_Scan_init_impl MPIDI_IB_RMA_scan_init
+#define MPIR_Exscan_init_impl MPIDI_IB_RMA_exscan_init
+#define MPIR_Reduce_scatter_init_impl MPIDI_IB_RMA_reduce_scatter_init
+#define MPIR_Reduce_scatter_block_init_impl MPIDI_IB_RMA_reduce_scatter_block_init
+#define MPIR_Allgather_init_impl MPIDI_IB_RMA_allgather_init
+#define MPIR_Alltoall_init_impl MPIDI_IB_RMA_alltoall_init
+#define MPIR_Gather_init_impl MPIDI_IB_RMA_gather_init
+#define MPIR_Scatter_init_impl MPIDI_IB_RMA_scatter_init
+#define MPIR_Allgatherv_init_impl MPIDI_IB_RMA_allgatherv_init
+#define MPIR_Gatherv_init_impl MPIDI_IB_RMA_gatherv_init
+#define MPIR_Scatterv_init_impl MPIDI_IB_RMA_scatterv_init
+#define MPIR_Alltoallv_init_impl MPIDI_IB_RMA_alltoallv_init
+#define MPIR_Alltoallw_init_impl MPIDI_IB_RMA_alltoallw_init
+#define MPIR_Neighbor_allgather_init_impl MPIDI_IB_RMA_neighbor_allgather_init
+#define MPIR_Neighbor_allgatherv_init_impl MPIDI_IB_RMA_neighbor_allgatherv_init
+#define MPIR_Neighbor_alltoall_init_impl MPIDI_IB_RMA_neighbor_alltoall_init
+#define MPIR_Neighbor_alltoallv_init_impl MPIDI_IB_RMA_neighbor_alltoallv_init
+#define MPIR_Neighbor_alltoallw_init_impl MPIDI_IB_RMA_neighbor_alltoallw_init
+
+#endif
