@@ -1,4 +1,4 @@
-"""docs/install.md and docs/troubleshooting.md are in step with the source."""
+"""The manual's links resolve, and docs/troubleshooting.md is in step with the source."""
 
 import re
 import unittest
@@ -34,12 +34,40 @@ def quoted_fragments():
             for fragment in span.split("...") if fragment.strip()]
 
 
+def prose_of(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def relative_links(page):
+    return re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose_of(page))
+
+
+def anchors_of(page):
+    """As GitHub makes them from headings."""
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+            for title in re.findall(r"(?m)^#+ (.*)$", prose_of(page))}
+
+
+def resolves(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
 class DocsTest(unittest.TestCase):
-    def test_the_table_of_patches_is_complete(self):
-        listed = re.findall(r"(?m)^\| `(\d\d-[\w-]+)` \|",
-                            (PROJECT / "docs/install.md").read_text())
-        patches = sorted(path.stem for path in (PROJECT / "maint/patches").glob("*.patch"))
-        self.assertEqual(listed, patches, "give each patch a row in docs/install.md")
+    def test_each_patch_begins_with_its_purpose(self):
+        patches = sorted((PROJECT / "maint/patches").glob("*.patch"))
+        self.assertGreater(len(patches), 50)
+        self.assertEqual([path.name for path in patches
+                          if not re.match(r"(?!---|diff )\S+ .+\n\n", path.read_text())], [],
+                         "docs/install.md promises a first line that says what each does")
+
+    def test_each_relative_link_resolves(self):
+        pages = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *PROJECT.glob("docs/**/*.md")]
+        links = [(page, link) for page in pages for link in relative_links(page)]
+        self.assertGreater(len(links), 50)
+        self.assertEqual([f"{page.relative_to(PROJECT)}: {link}" for page, link in links
+                          if not resolves(page, link)], [])
 
     def test_each_quoted_message_is_in_the_source(self):
         texts = [text for code in sources().values() for text in strings_in(code)]

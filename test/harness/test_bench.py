@@ -220,10 +220,10 @@ class Reporting(WithScratch):
                           "mpich:thread": {"MPIR_CVAR_ASYNC_PROGRESS": "1"}})
 
     def test_the_page_keeps_its_prose_and_the_sections_not_measured(self):
-        page, data = self.scratch / "page.md", self.scratch / "page"
+        page, data = self.scratch / "page.md", self.scratch
         page.write_text(f"prose\n{document.MARKER}stale")
         counted = section_of({"put": {"ib-rma": 187}}, "instructions")
-        with mock.patch.multiple(document, PAGE=page, PAGE_DATA=data):
+        with mock.patch.object(document, "PAGE", page):
             document.update_page({"instructions": counted})
             document.update_page({"time-softhca": section_of(self.TIMES),
                                   "instructions": results.Section()})
@@ -231,7 +231,7 @@ class Reporting(WithScratch):
                 self.assertRaisesRegex(HarnessError, command, document.update_page,
                                        {"time-rxe": results.Section(command)})
         self.assertRegex(page.read_text(), r"(?s)^prose\n.*at most 200 +\| 187 +\| yes.*"
-                         r"page/time-softhca-p2p.svg.*`latency/64` .* 1\.10 \|")
+                         r"\(time-softhca-p2p.svg.*`latency/64` .* 1\.10 \|")
         self.assertNotIn("stale", page.read_text())
         self.assertEqual(results.load(data / "results.json")["instructions"], counted)
         ElementTree.parse(data / "time-softhca-p2p.svg")

@@ -1,7 +1,7 @@
 """Tests of ib-rma-info, and of docs/settings.md against what it reports.
 
 IB_RMA_BUILD names the directory that holds ib-rma-info and softhca. With UPDATE_DOCS=1 the tables
-of docs/settings.md are rewritten.
+of docs/settings.md and docs/generated/counters.md are rewritten.
 """
 
 import ctypes
@@ -17,7 +17,9 @@ import unittest
 from pathlib import Path
 
 BUILD = Path(os.environ["IB_RMA_BUILD"]).resolve()
-REFERENCE = Path(__file__).resolve().parents[2] / "docs/settings.md"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+REFERENCE = DOCS / "settings.md"
+COUNTERS = DOCS / "generated/counters.md"
 PREFIX = "MPIR_CVAR_CH4_IB_RMA_"
 
 
@@ -148,7 +150,7 @@ class InfoTest(unittest.TestCase):
 
     def test_the_reference_is_in_step(self):
         report = survey()
-        text = expected = REFERENCE.read_text()
+        text = REFERENCE.read_text()
         # The equivalents are written in the page. A new setting gets a ? there, until someone has.
         written = dict(re.findall(r"(?m)^\| `(\w+)` \|(?:[^|\n]*\|){3} (.*\|.*) \|$", text))
         equivalents = {PREFIX + name: cells for name, cells in written.items()}
@@ -159,12 +161,15 @@ class InfoTest(unittest.TestCase):
             "Counter": [f"| `{row['name'].removeprefix('ib_rma_')}` | {row['description']} |"
                         for row in report["counters"]],
         }
-        for title, rows in tables.items():
+        for page, title in (REFERENCE, "Setting"), (COUNTERS, "Counter"):
+            rows = "".join(f"{row}\n" for row in tables[title])
             expected, found = re.subn(rf"(?m)^(\| {title} \|.*\n\|-.*\n)(\|.*\n)*",
-                                      lambda table: table[1] + "\n".join(rows) + "\n", expected)
+                                      lambda table: table[1] + rows, page.read_text())
             self.assertEqual(found, 1)
-        if os.environ.get("UPDATE_DOCS"):
-            REFERENCE.write_text(text := expected)
-        self.assertEqual(text, expected, "rewrite the tables: run this test with UPDATE_DOCS=1")
+            if os.environ.get("UPDATE_DOCS"):
+                page.write_text(expected)
+            self.assertEqual(page.read_text(), expected,
+                             "rewrite the tables: run this test with UPDATE_DOCS=1")
+        text = REFERENCE.read_text()
         self.assertEqual([line for line in text.splitlines() if "| ? |" in line], [],
                          "name the equivalents in UCX and MVAPICH, or put - for none")

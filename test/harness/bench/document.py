@@ -1,4 +1,4 @@
-"""Turns results into Markdown and plots: a run's own report, or the end of docs/performance.md."""
+"""Turns results into Markdown and plots: a run's own report, or docs/performance/results.md."""
 
 import re
 import tempfile
@@ -12,8 +12,7 @@ from harness.bench import OURS, goals, layers, plan, plots, progress, results, t
 from harness.bench.beds import TITLES
 from harness.bench.results import Results, Section
 
-PAGE = ROOT / "docs/performance.md"
-PAGE_DATA = ROOT / "docs/performance"
+PAGE = ROOT / "docs/performance/results.md"
 MARKER = "<!-- maint/bench --update-docs writes the rest of this page. -->\n"
 
 # A section's title, what its cells hold, their figures, and how many decimals they get.
@@ -34,7 +33,7 @@ PROGRAM_TITLES = {
     "p2p": "Point-to-point", "rma": "RMA", "halo": "Halo exchange (Gropp and Thakur)",
     "pgas": "Distributed arrays (Underwood et al.)", "collectives": "Collectives",
     "programs": "Whole programs", "startup": "MPI_Init"}
-LAYERS = ("One core under [CH3](ch3.md), under CH4 with `MPIR_CVAR_CH4_IB_RMA_MODE=am`, and under "
+LAYERS = ("One core under CH3, under CH4 with `MPIR_CVAR_CH4_IB_RMA_MODE=am`, and under "
           "CH4 natively, on softhca. Times are over the native one's, so less is better: the "
           "median, ± half the interquartile range. Lines are those that are not blank in "
           "`src/netmod`; for active messages, less the files of native messages, RMA and "
@@ -107,11 +106,10 @@ def panels_for(section: Section, topic: str) -> list[plots.Panel]:
 # ---- Text
 
 class Writer:
-    """Plots go to DIRECTORY, and links to them start with LINK. With None there are none."""
+    """Plots go to DIRECTORY, beside the text. With None there are none."""
 
-    def __init__(self, directory: Optional[Path], link: str = "") -> None:
+    def __init__(self, directory: Optional[Path]) -> None:
         self._directory = directory
-        self._link = link
 
     def text(self, measured: Results, with_goals: bool) -> str:
         if self._directory:
@@ -188,7 +186,7 @@ class Writer:
     def _plot(self, section: Section, file: str, title: str, topic: str) -> Iterator[str]:
         if self._directory and (panels := panels_for(section, topic)):
             (self._directory / file).write_text(plots.chart(panels))
-            yield f"![{title}]({self._link}{file})"
+            yield f"![{title}]({file})"
 
     def _folded(self, table: str, rows: int) -> str:
         if not self._directory or rows <= 15:
@@ -220,10 +218,9 @@ def update_page(measured: Results) -> None:
         if "--allow-load" in section.command or "'" in section.command:
             raise HarnessError("the docs take only whole runs on a quiet machine, and these "
                                f"figures are from: {section.command}")
-    PAGE_DATA.mkdir(exist_ok=True)
-    stored = PAGE_DATA / "results.json"
+    stored = PAGE.parent / "results.json"
     merged = results.load(stored) if stored.exists() else {}
     merged |= {name: section for name, section in measured.items() if section.rows}
     results.save(merged, stored)
-    figures = Writer(PAGE_DATA, f"{PAGE_DATA.name}/").text(merged, with_goals=True)
+    figures = Writer(PAGE.parent).text(merged, with_goals=True)
     PAGE.write_text(f"{prose}{marker}\n{figures}")
