@@ -1,6 +1,7 @@
 # Each directory's Makefile.mk appends to the variables that are started here.
 
-AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/src -iquote $(top_srcdir)
+AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/src -iquote $(top_srcdir) \
+    -DIB_RMA_SYSCONFDIR='"$(sysconfdir)"'
 common_flags = $(WARNING_FLAGS) -pthread -fvisibility=hidden
 AM_CFLAGS = $(common_flags) $(OPTIMIZE_FLAGS) $(SANITIZER_FLAGS)
 # g++ takes an included source for a header, in which private types would be a mistake.
@@ -38,6 +39,7 @@ libib_rma_core_la_SOURCES = \
     src/rma/UnifiedSource.cpp \
     src/coll/UnifiedSource.cpp \
     src/tuning/UnifiedSource.cpp \
+    src/diagnosis/UnifiedSource.cpp \
     src/api/UnifiedSource.cpp
 libib_rma_core_la_LIBADD = -libverbs -lm
 libib_rma_core_la_CXXFLAGS = $(AM_CXXFLAGS) -include src/precompiled.hpp

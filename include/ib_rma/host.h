@@ -62,6 +62,11 @@ typedef struct {
     /* Comes every few seconds: time to ib_rma_watch the peers that the host waits for. */
     void (*review)(int vci, bool is_idle);
 
+    /* May be null, and unlike the others may come on any thread. Writes what users know the
+     * context's communicator by, or returns false if they know none. `sends` is for this rank's own
+     * messages. */
+    bool (*name_context)(uint32_t context, bool sends, char* text, size_t size);
+
     uint32_t matched_tag_bits; /* the others travel with a message but do not affect matching */
 } ib_rma_host;
 /* NOLINTEND(modernize-*) */

@@ -106,6 +106,7 @@ typedef struct {
      * is null, each rank has its own. */
     uint64_t* node_gate;
     bool keeps_node_gate;
+    uint32_t context; /* of its communicator, for messages */
 } ib_rma_window_spec;
 
 /* What each rank must tell the others: `size` bytes at `size` * its rank. */

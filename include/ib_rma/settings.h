@@ -22,7 +22,8 @@ typedef struct {
 typedef enum { IB_RMA_MODE_NATIVE, IB_RMA_MODE_P2P, IB_RMA_MODE_AM } ib_rma_mode;
 /* NOLINTEND(modernize-*) */
 
-/* Sets all settings from the environment. If one is refused, all keep their defaults. */
+/* Sets all settings from the site's file and the environment. If one is refused, all keep their
+ * defaults. */
 IB_RMA_FUNCTION int ib_rma_settings_load(void);
 /* Prints a warning for each variable that looks like a setting but is none. */
 IB_RMA_FUNCTION void ib_rma_settings_warn(void);

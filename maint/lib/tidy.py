@@ -67,7 +67,7 @@ def compiler_flags(source: Path) -> list[str]:
     makefile = source.with_name("Makefile.mk")
     paths = re.findall(r"-D(\w+)='\"", makefile.read_text()) if makefile.exists() else []
     return ["-std=c++20", "-Iinclude", "-Isrc", "-Itest/unit", "-Itest",
-            "-DIB_RMA_ASSERTIONS", '-DPACKAGE_VERSION="0"',
+            "-DIB_RMA_ASSERTIONS", '-DPACKAGE_VERSION="0"', '-DIB_RMA_SYSCONFDIR="/"',
             *(["-I."] if name.startswith("test/fuzz/") else []),
             *(f'-D{macro}="/"' for macro in paths)]
 

@@ -5,4 +5,5 @@
 #include "rma.cpp"
 #include "settings.cpp"
 #include "starting.cpp"
+#include "summary.cpp"
 #include "types.cpp"

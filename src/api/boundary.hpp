@@ -42,6 +42,8 @@ struct ib_rma_process {
     void attach(const ib_rma::Settings& settings);
 
     ib_rma_host host;
+    std::atomic<bool> is_finalizing{false};
+    ib_rma::Clock::time_point opened_at = ib_rma::Clock::system().now();
     ib_rma::Fabric fabric;
     ib_rma::ZeroCopy zero_copy;
     std::unique_ptr<ib_rma::rma::Server> rma_server;
@@ -55,6 +57,8 @@ namespace ib_rma {
 Settings& current_settings();
 // Adds a closing process's counters to those that are read from now on.
 void retire_counters(const Counters& counters);
+// `process` may be null.
+Counters read_counters(ib_rma_process* process);
 void count_idle_yield();
 ib_rma_loss to_loss(const LostPeer& loss);
 

@@ -171,6 +171,7 @@ bool watch_receivers(ib_rma_process& process, const PeerTest& concerns) {
 int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier, int* result,
                        ib_rma_loss* absentee) {
     return guarded<int>(IB_RMA_ERROR, [&] {
+        process->is_finalizing = true;
         const BarrierKeepalive ring(process->fabric, *barrier);
         const BlockingCall call(barrier->wait);
         while (!call.has_returned()) {

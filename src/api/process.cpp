@@ -7,6 +7,8 @@
 
 #include "api/boundary.hpp"
 #include "base/placement.hpp"
+#include "base/settings_sources.hpp"
+#include "diagnosis/waits.hpp"
 #include "verbs/node_cache.hpp"
 
 using namespace ib_rma;  // NOLINT(google-build-using-namespace)
@@ -15,6 +17,28 @@ ib_rma_loss ib_rma::to_loss(const LostPeer& loss) {
     return {std::bit_cast<ib_rma_address>(loss.address), loss.rank, loss.reason.c_str(),
             loss.has_left};
 }
+
+namespace {
+
+// Of several VCIs, most have nothing to say.
+std::string waits_of(ib_rma_vci& vci, const ib_rma_process& process) {
+    const int index = vci.engine.config().vci;
+    std::string lines = describe_waits({process.host, vci.engine, vci.sender, vci.receiver,
+                                        vci.collectives ? &*vci.collectives : nullptr,
+                                        vci.rma ? &*vci.rma : nullptr});
+    if (index == 0 && process.is_finalizing) {
+        lines += "  the other ranks, in MPI_Finalize\n";
+    } else if (index == 0 && lines.empty()) {
+        lines =
+            "  no message, collective or epoch. It computes, probes or waits for something else.\n";
+    }
+    return lines.empty()
+               ? ""
+               : concat("ib-rma: rank ", vci.fabric.job().rank, " on ", host_name(), " waits",
+                        vci.fabric.vcis() > 1 ? concat(" on VCI ", index) : "", " for:\n", lines);
+}
+
+}  // namespace
 
 ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index)
     : fabric(owner.fabric),
@@ -33,6 +57,16 @@ ib_rma_vci::ib_rma_vci(ib_rma_process& owner, int index)
             throw Error(lost.reason);
         }
     };
+    engine.inquiry.describe = [this, &owner] { return waits_of(*this, owner); };
+    const Settings& settings = fabric.settings();
+    if (!settings.summary.empty()) {
+        engine.resources.tally = std::make_unique<SentTally>(SentTally{fabric.job().size});
+    }
+    if (!settings.summary.empty() || settings.progress_timeout != 0) {
+        engine.wait_meter = std::make_unique<WaitMeter>(
+            std::chrono::seconds(settings.progress_timeout),
+            [this] { static_cast<void>(std::fputs(engine.inquiry.describe().c_str(), stderr)); });
+    }
     if (host.review != nullptr) {
         keepalive.on_review.emplace_back(
             [&host, &keepalive, index] { host.review(index, keepalive.is_idle()); });
@@ -67,7 +101,7 @@ void ib_rma_set_node_cache(void* memory, size_t size) {
 ib_rma_readiness ib_rma_check_host() {
     // A bad setting is no reason to take another netmod: it should be reported.
     Settings settings;
-    guarded([&] { settings = settings_from_environment(); });
+    guarded([&] { settings = load_settings().settings; });
     if (guarded([] { choose_port(take_inventory(), {}); }) != 0) {
         return IB_RMA_HOST_WITHOUT_PORT;
     }

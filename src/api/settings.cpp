@@ -4,21 +4,13 @@
 #include <cstdio>
 
 #include "api/boundary.hpp"
+#include "base/settings_sources.hpp"
 
 namespace ib_rma {
 namespace {
 
 Counters retired_counters;
 std::atomic<uint64_t> idle_yields{0};
-
-Counters read_counters(ib_rma_process* process) {
-    Counters total = retired_counters;
-    if (process != nullptr) {
-        total += process->fabric.counters();
-    }
-    total.idle_yields = idle_yields.load(std::memory_order_relaxed);
-    return total;
-}
 
 ib_rma_setting_kind kind_of(const Setting& setting) {
     switch (setting.kind) {
@@ -39,6 +31,15 @@ Settings& current_settings() {
     return settings;
 }
 
+Counters read_counters(ib_rma_process* process) {
+    Counters total = retired_counters;
+    if (process != nullptr) {
+        total += process->fabric.counters();
+    }
+    total.idle_yields = idle_yields.load(std::memory_order_relaxed);
+    return total;
+}
+
 void retire_counters(const Counters& counters) {
     retired_counters += counters;
 }
@@ -56,12 +57,12 @@ static_assert(static_cast<int>(Mode::kPointToPoint) == IB_RMA_MODE_P2P &&
               static_cast<int>(Mode::kActiveMessages) == IB_RMA_MODE_AM);
 
 int ib_rma_settings_load() {
-    return guarded([] { current_settings() = settings_from_environment(); });
+    return guarded([] { current_settings() = load_settings().settings; });
 }
 
 void ib_rma_settings_warn() {
     guarded([] {
-        for (const std::string& warning : misspelled_settings()) {
+        for (const std::string& warning : load_settings().warnings) {
             static_cast<void>(std::fprintf(stderr, "ib-rma: %s\n", warning.c_str()));
         }
     });

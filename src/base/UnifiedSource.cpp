@@ -2,3 +2,4 @@
 #include "layout.cpp"
 #include "placement.cpp"
 #include "settings.cpp"
+#include "settings_sources.cpp"

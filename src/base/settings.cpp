@@ -1,7 +1,5 @@
 #include "base/settings.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -14,6 +12,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace ib_rma {
 namespace {
@@ -72,12 +71,6 @@ std::optional<int64_t> find_word(std::string_view words, std::string_view value)
         ++index;
     }
     return std::nullopt;
-}
-
-std::string_view trim(std::string_view text) {
-    constexpr std::string_view kBlank = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(kBlank), text.size()));
-    return text.substr(0, text.find_last_not_of(kBlank) + 1);
 }
 
 // Leaves what follows the digits in `text`.
@@ -196,39 +189,9 @@ std::span<const Setting> all_settings() {
     return kSettings;
 }
 
-Settings settings_from_environment() {
-    // MPICH reads each of its control variables under these names; the last one set wins.
-    constexpr std::array<std::string_view, 3> kPrefixes{"MPICH_", "MPIR_PARAM_", "MPIR_CVAR_"};
-    Settings settings;
-    for (const Setting& setting : kSettings) {
-        const auto stem = std::string_view(setting.name).substr(kPrefixes.back().size());
-        for (const std::string_view prefix : kPrefixes) {
-            // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment
-            const char* value = std::getenv(concat(prefix, stem).c_str());
-            if (value != nullptr && *value != '\0') {
-                setting.parse(settings, value);
-            }
-        }
-    }
-    return settings;
-}
-
-std::vector<std::string> misspelled_settings() {
-    std::vector<std::string> warnings;
-    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-        const std::string_view assignment = *entry;
-        const std::string_view name = assignment.substr(0, assignment.find('='));
-        if (!name.starts_with(kSettingPrefix)) {
-            continue;
-        }
-        const Setting& nearest = *std::ranges::min_element(
-            kSettings, {}, [name](const Setting& row) { return edit_distance(name, row.name); });
-        if (name != nearest.name) {
-            warnings.push_back(concat(name, " is not a setting, and is ignored. Did you mean ",
-                                      nearest.name, "?"));
-        }
-    }
-    return warnings;
+const Setting& nearest_setting(std::string_view name) {
+    return *std::ranges::min_element(
+        kSettings, {}, [name](const Setting& row) { return edit_distance(name, row.name); });
 }
 
 }  // namespace ib_rma

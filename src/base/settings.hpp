@@ -56,8 +56,7 @@ struct Setting {
 inline constexpr std::string_view kSettingPrefix = "MPIR_CVAR_CH4_IB_RMA_";
 
 std::span<const Setting> all_settings();
-Settings settings_from_environment();
-// A warning for each variable of the environment that has our prefix but is no setting.
-std::vector<std::string> misspelled_settings();
+// The one whose whole name is most like this, in any letter case.
+const Setting& nearest_setting(std::string_view name);
 
 }  // namespace ib_rma

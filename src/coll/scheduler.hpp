@@ -33,6 +33,16 @@ public:
     int submit(ib_rma_coll_request& request, const Choice& choice);
     int resume(ib_rma_coll_request& request);
 
+    // Calls visit(call, is_blocking, awaited) for each that is under way. `awaited` is the endpoint
+    // that holds it up, or null.
+    template <class Visit>
+    void for_each_call(Visit visit) const {
+        for (const Teams* list : {&blocking_, &requested_}) {
+            for (const Team& team : *list) {
+                visit(team.call(), list == &blocking_, team.awaited());
+            }
+        }
+    }
     bool is_idle() const { return claimed_ == 0; }
     // Follows a poll, on either thread. True if a call went on.
     bool progress();

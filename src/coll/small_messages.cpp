@@ -47,6 +47,7 @@ bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
     }
     write(place);
     to.commit(Endpoint::Route::kCollective);
+    tally(to, call.source.buffer.size);
     return true;
 }
 

@@ -49,6 +49,15 @@ class TaggedMessages {
 public:
     // Those of one call that are under way, oldest first.
     struct InFlight {
+        const Endpoint* awaited() const {
+            const auto first_of = [](const auto& transfers) -> const Endpoint* {
+                const auto found = std::find_if(transfers.begin(), transfers.end(),
+                                                [](const Transfer& each) { return !each.is_over; });
+                return found != transfers.end() ? &found->peer : nullptr;
+            };
+            return first_of(receives) != nullptr ? first_of(receives) : first_of(sends);
+        }
+
         Fifo<Outgoing> sends;
         Fifo<Incoming> receives;
         int send_count = 0;

@@ -72,6 +72,9 @@ public:
     Team(SmallMessages& small, TaggedMessages& tagged) : small_(small), tagged_(tagged) {}
 
     ib_rma_coll_call& call() const { return *call_; }
+    const Endpoint* awaited() const {
+        return to_ != nullptr ? to_ : from_ != nullptr ? from_ : in_flight_.awaited();
+    }
     const Choice& choice() const { return *choice_; }
     Counters& counters() const { return small_.counters(); }
     const Buffer& input() const { return view_.input; }

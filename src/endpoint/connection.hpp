@@ -66,6 +66,7 @@ struct Connection {
     SendQueue sends;  // on the RC queue pair, or on the initiator
     EndpointRings rings;
     uint32_t max_inline = 0;
+    uint32_t max_quick = 0;
     uint32_t buffers = 0;
     bool is_ready = false;
 

@@ -261,7 +261,7 @@ private:
         const bool is_plain = own.is_ready && own.sends.posted() < own.quick_until &&
                               credit_due_ == CreditDue::kNo && !own.has_backlog &&
                               credit_.available > 1;
-        own.quick_limit = is_plain ? own.max_inline : 0;
+        own.quick_limit = is_plain ? own.max_quick : 0;
     }
     [[noreturn]] void refuse(int error) const;
 

@@ -77,6 +77,7 @@ void Endpoint::attach(QueuePair& qp) {
         own.sends.attach(&qp, own.initiator == nullptr);
     }
     own.max_inline = qp.max_inline() & ~(kFrameAlignment - 1);
+    own.max_quick = engine_.resources.tally ? 0 : own.max_inline;
     own.is_ready = true;
 }
 

@@ -303,6 +303,7 @@ bool Engine::attend_slowly(bool has_mail) {
     if (has_mail) {
         poll_all_arrived();
         busy |= drain_rings();
+        inquiry.answer_if_asked();
     }
     for (Engine* rail : rails) {
         rail->keepalive_.attend();

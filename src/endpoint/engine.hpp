@@ -11,7 +11,9 @@
 #include "endpoint/endpoint_table.hpp"
 #include "endpoint/handover.hpp"
 #include "endpoint/initiator_pool.hpp"
+#include "endpoint/inquiries.hpp"
 #include "endpoint/keepalive.hpp"
+#include "endpoint/meters.hpp"
 #include "endpoint/nudges.hpp"
 #include "endpoint/ring_set.hpp"
 
@@ -66,8 +68,9 @@ public:
     Connection idle;
     size_t unexpected_bytes = 0;
     std::vector<Endpoint*> enlisted;
-    Clock::time_point stalled_at;  // when a sender last came to a full inbox
-    int local_offers = 0;          // messages that await a receiver on this node
+    Clock::time_point stalled_at;      // when a sender last came to a full inbox
+    int local_offers = 0;              // messages that await a receiver on this node
+    std::unique_ptr<SentTally> tally;  // if so, nothing is sent quickly
     ReservedPacket packet{};
 
 private:
@@ -287,6 +290,8 @@ private:
 
 public:
     EndpointResources resources;
+    std::unique_ptr<WaitMeter> wait_meter;
+    Inquiry inquiry;
     // Progress of the layers above, for the service thread. True if anything happened.
     std::function<bool()> on_progress;
     Stripes* stripes = nullptr;  // if there are further adapters
@@ -309,5 +314,11 @@ private:
     InitiatorPool initiators_{*this};
     ConnectionManager connections_{*this};
 };
+
+inline void tally(const Endpoint& to, size_t bytes) {
+    if (SentTally* sent = to.engine().resources.tally.get()) [[unlikely]] {
+        sent->count(to.rank(), bytes);
+    }
+}
 
 }  // namespace ib_rma

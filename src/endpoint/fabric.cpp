@@ -67,6 +67,14 @@ EngineConfig vci_config(const Settings& settings, const Job& job, int vci) {
             .probe_interval = std::chrono::seconds(settings.probe_interval)};
 }
 
+// The steps of a wait for a lock are not among it.
+uint64_t progress_of(Engine& engine) {
+    const Counters& own = engine.counters();
+    return engine.arrivals() + own.send_inline + own.send_eager + own.send_rendezvous +
+           own.send_shm + own.coll_slot_rounds + own.put_rdma + own.get_rdma +
+           own.rma_adapter_atomics + own.rma_packets;
+}
+
 const Adapter& with_room_to_start(const Adapter& adapter, const Settings& settings,
                                   const Job& job) {
     check_room_to_start(settings, job, adapter.limits().max_srq_wr);
@@ -251,6 +259,10 @@ bool Fabric::assist(Engine& engine) {
         shook_hands = polls % (4 * kPollsPerAssist) == 0 && connector_.try_progress();
         shook_hands |= engine.attend();
         engine.own_handover().put_off_alarm();
+        if (engine.wait_meter) [[unlikely]] {
+            engine.wait_meter->sample(engine.clock().now(), progress_of(engine),
+                                      engine.handover().is_waiting());
+        }
     }
     if (has_adapter_ && service_.serve()) {
         engine.last_served_poll = polls;

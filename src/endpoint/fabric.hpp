@@ -50,6 +50,8 @@ public:
     const Adapter& adapter() const { return network_->adapter; }
     const Rails& rails() const { return network_->rails; }
     RegistrationCache& cache() { return network_->cache; }
+    const Settings& settings() const { return settings_; }
+    const Job& job() const { return job_; }
     const SharedMemory* node() const { return node_.get(); }
     const ProcessAddress& address() const { return connector_.address(); }
     Connector& connector() { return connector_; }

@@ -85,6 +85,7 @@ public:
     // ---- For any thread
 
     // Something has come that no completion tells of. The second also wakes the service thread.
+    bool is_waiting() const { return waiters_.load(std::memory_order_relaxed) != 0; }
     void note_mail() { has_mail_ = true; }
     void request_attention() {
         note_mail();

@@ -123,6 +123,7 @@ void Service::serve_until_stopped() {
     for (Handover* handover : handovers_) {
         descriptors_.push_back({handover->alarm().fd(), POLLIN, 0});
     }
+    descriptors_.push_back({inquiries_.descriptor(), POLLIN, 0});
     while (!stopping_) {
         const bool napping = application_served_.exchange(false, std::memory_order_relaxed);
         // Armed before the last look, so that nothing slips in between that and the sleep.
@@ -136,6 +137,28 @@ void Service::serve_until_stopped() {
         const auto held = lock();
         ++engine_.counters().service_wakeups;
     }
+}
+
+std::string Service::ask_engines() {
+    for (Handover* handover : handovers_) {
+        handover->engine().inquiry.ask();
+        handover->note_mail();
+    }
+    const auto has_answered = [](Handover* each) {
+        return each->engine().inquiry.answer().has_value();
+    };
+    const Clock::time_point deadline = connector_.clock().now() + Inquiries::kPatience;
+    while (work(), !stopping_ && connector_.clock().now() < deadline &&
+                       !std::ranges::all_of(handovers_, has_answered)) {
+        std::this_thread::sleep_for(kNap);
+    }
+    std::string text;
+    for (Handover* handover : handovers_) {
+        text += handover->engine().inquiry.answer().value_or(
+            concat("ib-rma: VCI ", int{handover->engine().config().vci},
+                   " is in an MPI call that does not poll.\n"));
+    }
+    return text;
 }
 
 void Service::sleep(std::optional<Clock::time_point> until) {
@@ -157,6 +180,10 @@ void Service::sleep(std::optional<Clock::time_point> until) {
     }
     if (descriptors_[2 * transports_.size() + 1].revents != 0) {
         node_->clear();
+    }
+    if ((descriptors_.back().revents & POLLIN) != 0) {
+        inquiries_.serve([this] { return ask_engines(); });
+        descriptors_.back().fd = inquiries_.descriptor();
     }
     for (const pollfd& descriptor : descriptors_) {
         if ((descriptor.revents & (POLLERR | POLLHUP | POLLNVAL)) != 0) {

@@ -46,6 +46,7 @@ public:
 private:
     void run();
     void serve_until_stopped();
+    std::string ask_engines();
     void sleep(std::optional<Clock::time_point> until);
 
     std::span<const std::unique_ptr<Transport>> transports_;
@@ -55,6 +56,7 @@ private:
     std::mutex mutex_;  // after that of a Handover, and before that of the Connector
     Engine engine_;
     std::vector<Handover*> handovers_;
+    Inquiries inquiries_;
     std::vector<pollfd> descriptors_;
     std::atomic<bool> application_served_{false};
     std::atomic<bool> stopping_{false};

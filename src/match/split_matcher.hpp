@@ -56,11 +56,11 @@ public:
         collectives_.for_each_unexpected(visit);
     }
 
-private:
     bool is_users(const Envelope& envelope) const {
         return __builtin_expect(envelope.context & context_bits_, 0) == 0;
     }
 
+private:
     uint32_t context_bits_ = 0;
     Matcher user_;
     CollectiveMatcher collectives_;

@@ -85,6 +85,13 @@ public:
         matcher_.for_each_posted([&](PostedNode& node) { visit(static_cast<Receive&>(node)); });
     }
 
+    template <class Visit>
+    void for_each_unexpected(Visit visit) {
+        matcher_.for_each_unexpected(
+            [&](UnexpectedNode& node) { visit(static_cast<UnexpectedMessage&>(node)); });
+    }
+    bool is_collective(uint32_t context) const { return !matcher_.is_users({context, 0, 0}); }
+
     bool has_nothing_for(uint32_t context) const { return matcher_.has_nothing_for(context); }
     UnexpectedMessage* probe(Envelope pattern) {
         return static_cast<UnexpectedMessage*>(matcher_.find_unexpected(masked(pattern)));

@@ -68,6 +68,7 @@ inline bool Sender::send_eagerly(Endpoint& to, const Buffer& data, const ib_rma_
     }
     pack(data, place);
     const bool went_inline = to.commit(wakes ? Route::kReceiveQueue : Route::kAny);
+    tally(to, data.size);
     Counters& counters = to.counters();
     ++(to.is_local() ? counters.send_shm
        : went_inline ? counters.send_inline
@@ -123,6 +124,7 @@ bool Sender::Outgoing::announce() {
     to_.commit(data_.size >= kLeastOverlapped ? Route::kSolicited
                : wakes_                       ? Route::kReceiveQueue
                                               : Route::kAny);
+    tally(to_, data_.size);
     ++(to_.is_local() ? to_.counters().send_shm : to_.counters().send_rendezvous);
     return true;
 }

@@ -64,6 +64,13 @@ public:
             }
         });
     }
+    // Calls visit(endpoint, envelope, size, awaits_receiver) for each that is not complete.
+    template <class Visit>
+    void for_each_pending(Visit visit) const {
+        const auto show = [&](const Outgoing& message) { message.show(visit); };
+        std::ranges::for_each(unindexed_, show);
+        std::ranges::for_each(by_request_, show);
+    }
 
 private:
     using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
@@ -101,6 +108,7 @@ private:
         void fail(Endpoint& to) override;
         // If it awaits an answer.
         Endpoint* awaited() const { return awaiting_ ? &to_ : nullptr; }
+        void show(auto& visit) const { visit(to_, envelope_, data_.size, awaiting_); }
         uint64_t take_handle() { return handle_ = sender_.handles_.add(*this); }
 
     private:

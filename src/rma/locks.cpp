@@ -46,6 +46,7 @@ Task Locks::watch(int rank, Done done) {
 
 Task Locks::lock(int rank, bool exclusive, bool no_check) {
     locked_ranks_ += rank != IB_RMA_ALL_RANKS ? 1 : 0;
+    awaited_lock = rank;
     if (!no_check && rank == IB_RMA_ALL_RANKS) {
         co_await enter(Kind::kLockAll);
     } else if (!no_check && exclusive) {
@@ -53,6 +54,7 @@ Task Locks::lock(int rank, bool exclusive, bool no_check) {
     } else if (!no_check) {
         co_await lock_shared(rank);
     }
+    awaited_lock.reset();
     set_epoch(rank, exclusive ? Epoch::kExclusive : Epoch::kShared);
     co_return 0;
 }

@@ -22,7 +22,8 @@ public:
     virtual void assist_service() {}
     virtual void destroy() = 0;
 
-    Handover* handover = nullptr;  // of its VCI, if it has one
+    Handover* handover = nullptr;     // of its VCI, if it has one
+    std::optional<int> awaited_lock;  // the rank of the last that was asked for, until it is held
 
 protected:
     using Gate::Gate;

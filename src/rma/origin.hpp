@@ -38,6 +38,8 @@ public:
 
     Window& create_window(const ib_rma_window_spec& spec, const ib_rma_window_host& host);
     void free_window(Window& window);
+    using Windows = std::unordered_map<Window*, std::unique_ptr<Window>>;
+    const Windows& windows() const { return windows_; }
 
     Fabric& fabric;
     Engine& engine;
@@ -63,7 +65,7 @@ public:
 private:
     void on_reply(Endpoint& from, const ReplyFrame& frame);
 
-    std::unordered_map<Window*, std::unique_ptr<Window>> windows_;
+    Windows windows_;
 };
 
 }  // namespace ib_rma::rma

@@ -27,6 +27,9 @@ public:
     void assist_service() override { origin().fabric.service().assist(); }
     void destroy() override { origin().free_window(*this); }
 
+    const ib_rma_window_spec& spec() const { return spec_; }
+    Epoch epoch_of_all() const { return context_.epoch; }
+
     // Null before the first contact.
     Target* find(int rank) const { return targets_[rank].get(); }
     int issue(Call& call, int rank, int64_t displacement);

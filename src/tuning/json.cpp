@@ -6,6 +6,8 @@
 #include <iterator>
 #include <nlohmann/json.hpp>
 
+#include "base/text.hpp"
+
 namespace ib_rma::tuning {
 namespace {
 
@@ -63,6 +65,7 @@ public:
     bool end_array() { return close(); }
 
     bool key(std::string& name) {
+        name = lower_case(name);
         if (depth_ == 1) {
             skipping_ = false;
             key_ = name;

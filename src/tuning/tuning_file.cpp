@@ -7,13 +7,15 @@
 #include <cerrno>
 #include <climits>
 
+#include "base/text.hpp"
 #include "memory/file_descriptor.hpp"
 
 namespace ib_rma::tuning {
 namespace {
 
 Algorithm read_algorithm(const Json& leaf, Collective collective) {
-    const std::optional<Algorithm> algorithm = find_algorithm(collective, leaf.text());
+    const std::optional<Algorithm> algorithm =
+        find_algorithm(collective, lower_case(trim(leaf.text())));
     if (!algorithm) {
         leaf.refuse("this release has no ", name_of(collective), " algorithm ",
                     excerpt(leaf.text()), "; it has ", list_names(algorithms_of(collective)),
@@ -85,7 +87,7 @@ Json parse_document(std::string_view bytes, std::string_view skipped) {
     }
     Json document = parse_json(bytes, skipped);
     const Json* format = document.kind == Json::Kind::kObject ? document.find("format") : nullptr;
-    if (format == nullptr || format->string != kFormatName) {
+    if (format == nullptr || lower_case(format->string) != kFormatName) {
         (format != nullptr ? *format : document)
             .refuse("not a tuning file of ib-rma, which is an object with \"format\": ",
                     quote(kFormatName), ". ib-rma-tune makes one.");

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <climits>
+#include <iterator>
 #include <numeric>
 #include <optional>
 #include <set>
 #include <tuple>
+
+#include "base/text.hpp"
 
 namespace ib_rma {
 namespace {
@@ -224,11 +227,37 @@ private:
     std::vector<PortVerdict> rejected_;
 };
 
+bool names_port(const std::string& name, const PortInfo& port) {
+    return name == lower_case(port.adapter) || name == lower_case(port_name(port));
+}
+
+// The value of ADAPTER.
+struct AdapterList {
+    explicit AdapterList(std::string text) : avoids(trim(text).starts_with('^')) {
+        if (!avoids && text.find('^') != std::string::npos) {
+            refuse("ADAPTER", text, "List either those to use, or after ^ those to avoid");
+        }
+        std::ranges::replace_if(
+            text, [](char letter) { return letter == ',' || letter == '^'; }, ' ');
+        std::istringstream words(lower_case(text));
+        names.assign(std::istream_iterator<std::string>(words), {});
+    }
+    bool allows(const PortInfo& port) const {
+        return avoids !=
+               std::ranges::any_of(names, [&](const auto& name) { return names_port(name, port); });
+    }
+
+    bool avoids;
+    std::vector<std::string> names;
+};
+
 void apply_settings(Selection& selection, const AdapterConfig& config) {
     if (!config.adapter.empty()) {
         selection.require(
             "ADAPTER", config.adapter,
-            [&](const PortInfo* port) { return port->adapter == config.adapter; },
+            [list = AdapterList(config.adapter)](const PortInfo* port) {
+                return list.allows(*port);
+            },
             [](const PortInfo& port) { return port.adapter; });
     }
     if (config.port != 0) {
@@ -348,6 +377,15 @@ std::string port_name(const PortInfo& port) {
     return port.number == 0 ? port.adapter : concat(port.adapter, ":", port.number);
 }
 
+std::vector<std::string> absent_adapters(const Inventory& inventory, const AdapterConfig& config) {
+    std::vector<std::string> names = AdapterList(config.adapter).names;
+    std::erase_if(names, [&](const std::string& name) {
+        return std::ranges::any_of(inventory.ports,
+                                   [&](const PortInfo& port) { return names_port(name, port); });
+    });
+    return names;
+}
+
 PortAddress PortChoice::address() const {
     PortAddress address{};
     address.gid = gid.gid;
@@ -417,9 +455,6 @@ PortChoice choose_port(const Inventory& inventory, const AdapterConfig& config,
 
 std::vector<PortChoice> choose_rails(const Inventory& inventory, const AdapterConfig& config,
                                      const PortChoice& first, size_t most, const Probe& probe) {
-    if (!config.adapter.empty()) {
-        return {};
-    }
     std::vector<PortChoice> left = like_ports(inventory, config, first);
     // Equally near ones go round from `first`, so that ranks spread over them too.
     const auto nearness = [&](const PortChoice& rail) {

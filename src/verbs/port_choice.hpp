@@ -56,9 +56,12 @@ PortChoice choose_port(const Inventory& inventory, const AdapterConfig& config,
 
 // Up to `most` further ports to stripe over: the best of each other adapter that has `first`'s
 // speed and protocol and meets the settings. Peers pair them by position, so they are ordered by
-// network, and only within one by distance. None if the settings name an adapter.
+// network, and only within one by distance.
 std::vector<PortChoice> choose_rails(const Inventory& inventory, const AdapterConfig& config,
                                      const PortChoice& first, size_t most, const Probe& probe = {});
+
+// Those that the settings name and this host lacks.
+std::vector<std::string> absent_adapters(const Inventory& inventory, const AdapterConfig& config);
 
 std::string port_name(const PortInfo& port);
 

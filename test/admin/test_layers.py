@@ -6,7 +6,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2] / "src"
 LAYERS = ["base", "verbs", "memory", "transport", "endpoint", "match", "p2p", "rma", "tuning",
-          "coll", "api"]
+          "coll", "diagnosis", "api"]
 # The tuner models and names the algorithms, and the collectives ask it which to run.
 PARTNERS = {("tuning", "coll")}
 

@@ -133,7 +133,7 @@ class InfoTest(unittest.TestCase):
         self.assertRegex(result.stdout, r"FAILED +port: (?s:.*) cannot run ib-rma")
 
     def test_settings_are_shown_and_judged(self):
-        self.assertRegex(run(EAGER_LIMIT="16384").stdout, PREFIX + "EAGER_LIMIT +16K +8K\n")
+        self.assertRegex(run(EAGER_LIMIT="16384").stdout, PREFIX + "EAGER_LIMIT +16K +8K +env")
         self.assertIn("YIELD=often is not valid",
                       survey(status=1, YIELD="often")["checks"]["settings"]["text"])
         misspelled = survey(EAGRE_LIMIT="1K")["checks"]["settings"]

@@ -58,6 +58,37 @@ static bool program_handles_errors(void) {
     return found;
 }
 
+static struct {
+    uint32_t context;
+    bool sends;
+    const MPIR_Comm* found;
+} search;
+
+static void look_for_context(const void* node, VISIT order, int depth) {
+    const MPIR_Comm* comm = *(MPIR_Comm* const*)node;
+    if ((search.sends ? comm->context_id : comm->recvcontext_id) == search.context) {
+        search.found = comm;
+    }
+}
+
+/* A communicator cannot be freed while the mutex is held. */
+static bool name_context(uint32_t context, bool sends, char* text, size_t size) {
+    pthread_mutex_lock(&sets_mutex);
+    search.context = context & ((1U << MPIR_CONTEXT_ID_BITS) - 1) & ~MPIR_CONTEXT_SUFFIX_MASK;
+    search.sends = sends;
+    search.found = NULL;
+    twalk(live_comms, look_for_context);
+    const MPIR_Comm* comm = search.found;
+    if (comm != NULL && comm->name[0] != '\0') {
+        (void)snprintf(text, size, "%.*s", MPI_MAX_OBJECT_NAME, comm->name);
+    } else if (comm != NULL) {
+        (void)snprintf(text, size, "communicator %d of %d ranks",
+                       MPIR_CONTEXT_READ_FIELD(PREFIX, search.context), comm->local_size);
+    }
+    pthread_mutex_unlock(&sets_mutex);
+    return comm != NULL;
+}
+
 static void tell_once(const char* reason) {
     if (insert(&printed_reasons, reason)) {
         MPIDI_IB_RMA_print(reason);
@@ -276,4 +307,5 @@ static void review(int vci, bool is_idle) {
 void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host) {
     host->peer_lost = peer_lost;
     host->review = review;
+    host->name_context = name_context;
 }

@@ -1,4 +1,5 @@
 /* Start-up, progress and shut-down. */
+#include "ib_rma/summary.h"
 #include "ib_rma_glue.h"
 
 /* Below this, MPI_Alloc_mem memory is sent by copying anyway. */
@@ -96,11 +97,12 @@ int MPIDI_IB_RMA_have_adapters_opened(MPIR_Comm* comm) {
     return mpi_errno;
 }
 
-/* MPICH puts a PMI barrier between these two. */
+/* MPICH puts a PMI barrier between these two. They also carry rank 0's wish for a summary. */
 static int publish_vcis(void) {
     char key[MPIDI_IB_RMA_KEY_BYTES];
     char count[16];
-    (void)snprintf(count, sizeof(count), "%d", MPIDI_global.n_vcis);
+    (void)snprintf(count, sizeof(count), "%d%s", MPIDI_global.n_vcis,
+                   ib_rma_summary_is_wanted() ? "s" : "");
     return MPIR_Process.rank == 0 && MPIR_Process.size > 1
                ? MPIR_pmi_kvs_put(MPIDI_IB_RMA_key("vcis", 0, key), count)
                : MPI_SUCCESS;
@@ -115,12 +117,16 @@ static int compare_vcis(void) {
         if (mpi_errno != MPI_SUCCESS) {
             return mpi_errno;
         }
-        if (strtol(count, NULL, 10) != MPIDI_global.n_vcis) {
+        char* rest = NULL;
+        const long vcis = strtol(count, &rest, 10);
+        ib_rma_summary_follow(*rest == 's');
+        if (vcis != MPIDI_global.n_vcis) {
             char text[200];
-            (void)snprintf(text, sizeof(text),
-                           "MPIR_CVAR_CH4_NUM_VCIS is %d here but %s on rank 0. Give all ranks the "
-                           "same number.",
-                           MPIDI_global.n_vcis, count);
+            (void)snprintf(
+                text, sizeof(text),
+                "MPIR_CVAR_CH4_NUM_VCIS is %d here but %ld on rank 0. Give all ranks the "
+                "same number.",
+                MPIDI_global.n_vcis, vcis);
             MPIDI_IB_RMA_abort_with(text);
         }
     }
@@ -160,6 +166,9 @@ int MPIDI_IB_RMA_init_world(void) {
     mpi_errno = MPIDI_IB_RMA_exchange_addresses(&address);
     MPIR_ERR_CHECK(mpi_errno);
     MPIDI_IB_RMA_coll_agree();
+    if (ib_rma_summary_is_wanted()) {
+        MPIR_Add_finalize(MPIDI_IB_RMA_summarize, NULL, MPIR_FINALIZE_CALLBACK_PRIO + 1);
+    }
     MPIDI_IB_RMA_global.yields = MPIDI_IB_RMA_job.yields;
     MPIDI_global.netmod_has_messages = has_own_protocols();
     for (int rank = 0; rank < MPIR_Process.size; rank++) {

@@ -95,7 +95,8 @@ static int make_native(MPIR_Win* win) {
                                      .no_adapter_atomics = hints_exclude_adapter_atomics(hints),
                                      .same_operation = hints->accumulate_ops == MPIDIG_ACCU_SAME_OP,
                                      .node_gate = share_gate(node),
-                                     .keeps_node_gate = node != NULL && node->rank == 0};
+                                     .keeps_node_gate = node != NULL && node->rank == 0,
+                                     .context = win->comm_ptr->context_id};
     const ib_rma_window_host host = {win, connect_rank, request_done};
     ib_rma_window* window = NULL;
     ib_rma_descriptors all;

@@ -1,3 +1,4 @@
+#include "ask_rank.cpp"
 #include "main.cpp"
 #include "report.cpp"
 #include "self_test.cpp"

@@ -1,3 +1,4 @@
+#include <charconv>
 #include <iostream>
 #include <span>
 #include <string_view>
@@ -11,17 +12,29 @@ constexpr int kBadUsage = 2;
 
 constexpr std::string_view kUsage =
     R"(Usage: ib-rma-info [--self-test] [--json]
+       ib-rma-info --pid PID
 
 Shows this node's RDMA ports, the one that ib-rma would choose, its settings, and what would keep
 it from working well. The exit status is 0 if the node is usable, and 1 if not.
 
   --self-test   also send messages through the adapter, to this process
   --json        print JSON
+  --pid PID     instead, ask that rank of a running job what it waits for
   --version     print the version
   --help        print this
 )";
 
 int run(std::span<char*> arguments) {
+    if (!arguments.empty() && std::string_view(arguments[0]) == "--pid") {
+        const std::string_view number = arguments.size() == 2 ? arguments[1] : "";
+        int pid = 0;
+        if (std::from_chars(number.begin(), number.end(), pid).ptr != number.end() || pid <= 0) {
+            std::cerr << "ib-rma-info: --pid takes one process id\n\n" << kUsage;
+            return kBadUsage;
+        }
+        std::cout << ib_rma::info::ask_rank(pid);
+        return 0;
+    }
     bool json = false;
     bool self_test = false;
     for (const std::string_view argument : arguments) {

@@ -73,11 +73,14 @@ Json describe(const Survey& survey) {
         report["ports"].push_back(describe(survey, port));
     }
     for (const Setting& setting : all_settings()) {
-        report["settings"].push_back({{"name", setting.name},
-                                      {"value", setting.format(survey.settings)},
-                                      {"default", setting.format(Settings{})},
-                                      {"valid", setting.valid_values()},
-                                      {"description", setting.description}});
+        const auto source = survey.sources.find(setting.name);
+        report["settings"].push_back(
+            {{"name", setting.name},
+             {"value", setting.format(survey.settings)},
+             {"default", setting.format(Settings{})},
+             {"source", source != survey.sources.end() ? source->second : "default"},
+             {"valid", setting.valid_values()},
+             {"description", setting.description}});
     }
     for (const CounterInfo& counter : kCounters) {
         report["counters"].push_back(
@@ -125,7 +128,7 @@ std::string as_json(const Survey& survey) {
 }
 
 std::string as_text(const Survey& survey) {
-    constexpr int kNameWidth = 46;
+    constexpr int kNameWidth = 47;
     constexpr int kValueWidth = 10;
     const Json report = describe(survey);
     std::ostringstream out;
@@ -134,13 +137,14 @@ std::string as_text(const Survey& survey) {
         print_port(out, port);
     }
     const auto row = [&](const std::string& name, const std::string& value,
-                         const std::string& initial) {
-        out << std::setw(kNameWidth) << name << std::setw(kValueWidth) << value << ' ' << initial
-            << '\n';
+                         const std::string& initial, const std::string& source) {
+        out << std::setw(kNameWidth) << name << std::setw(kValueWidth) << value << ' '
+            << std::setw(kValueWidth) << initial << ' ' << source << '\n';
     };
-    row("Setting", "Value", "Default");
+    row("Setting", "Value", "Default", "From");
     for (const Json& setting : report["settings"]) {
-        row(plain(setting["name"]), plain(setting["value"]), plain(setting["default"]));
+        row(plain(setting["name"]), plain(setting["value"]), plain(setting["default"]),
+            plain(setting["source"]));
     }
     out << '\n';
     for (const Json& check : report["checks"]) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/settings_sources.hpp"
 #include "endpoint/fabric.hpp"
 #include "transport/choice.hpp"
 #include "tuning/selector.hpp"
@@ -30,14 +31,34 @@ std::pair<Verdict, std::string> good(std::string text) {
     return {Verdict::kGood, std::move(text)};
 }
 
-std::pair<Verdict, std::string> check_settings(Settings& settings) {
-    settings = settings_from_environment();
-    const Selector reads_tuning_file(settings);
+std::pair<Verdict, std::string> check_settings(Survey& survey) {
+    const LoadedSettings loaded = load_settings();
+    survey.settings = loaded.settings;
+    survey.sources = loaded.sources;
+    const Selector reads_tuning_file(survey.settings);
     std::string warnings;
-    for (const std::string& warning : misspelled_settings()) {
+    for (const std::string& warning : loaded.warnings) {
         warnings += (warnings.empty() ? "" : " ") + warning;
     }
     return warnings.empty() ? good("all are valid") : std::pair(Verdict::kWarning, warnings);
+}
+
+std::pair<Verdict, std::string> check_adapter_list(const Survey& survey, const PortChoice& choice) {
+    AdapterConfig config = adapter_config(survey.settings);
+    if (const auto absent = absent_adapters(survey.inventory, config); !absent.empty()) {
+        return {Verdict::kWarning,
+                concat("ADAPTER names ", absent.front(), ", which this host lacks")};
+    }
+    config.adapter.clear();
+    if (survey.rails.empty() && survey.settings.rails > 1) {
+        if (const auto others = choose_rails(survey.inventory, config, choice, 1);
+            !others.empty()) {
+            return {Verdict::kWarning, concat("nothing is striped. Let ADAPTER allow ",
+                                              others.front().port.adapter, " too, or set RAILS=1")};
+        }
+    }
+    return good(concat("large transfers use ", survey.rails.size() + 1,
+                       survey.rails.empty() ? " adapter" : " adapters"));
 }
 
 std::pair<Verdict, std::string> check_memlock() {
@@ -81,7 +102,7 @@ bool Survey::is_usable() const {
 
 Survey take_survey(bool with_self_test) {
     Survey survey;
-    check(survey, "settings", [&] { return check_settings(survey.settings); });
+    check(survey, "settings", [&] { return check_settings(survey); });
     survey.inventory = take_inventory();
     const bool has_port = check(survey, "port", [&] {
         survey.choice =
@@ -102,6 +123,10 @@ Survey take_survey(bool with_self_test) {
     }
     for (const auto& rail : fabric->rails().adapters()) {
         survey.rails.push_back(port_name(rail->choice().port));
+    }
+    if (!survey.settings.adapter.empty()) {
+        check(survey, "adapters",
+              [&] { return check_adapter_list(survey, fabric->adapter().choice()); });
     }
     check(survey, "transport", [&] {
         const std::string fallback_reason = fabric->fallback_reason();

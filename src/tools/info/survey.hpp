@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,7 @@ struct Survey {
     bool is_usable() const;
 
     Settings settings;
+    std::map<std::string, std::string> sources;  // of the settings that were given
     Inventory inventory;
     std::optional<PortChoice> choice;
     std::vector<std::string> rails;  // the further ports that could be opened for striping
@@ -32,6 +34,9 @@ Survey take_survey(bool with_self_test);
 
 // Sends messages of each protocol to this very process, through the adapter. Throws Error.
 std::string run_self_test();
+
+// What a rank on this host waits for, in its own words. Throws Error.
+std::string ask_rank(int pid);
 
 std::string as_text(const Survey& survey);
 std::string as_json(const Survey& survey);

@@ -6,7 +6,7 @@
 #include "base/handle_table.hpp"
 #include "base/layout.hpp"
 #include "base/placement.hpp"
-#include "base/settings.hpp"
+#include "base/settings_sources.hpp"
 
 namespace ib_rma {
 namespace {
@@ -20,6 +20,32 @@ Settings with(std::string_view stem, std::string_view value) {
     Settings settings;
     row->parse(settings, value);
     return settings;
+}
+
+TEST_CASE("a settings file may be typed in many ways", "[base]") {
+    const char* text =
+        GENERATE("EAGER_LIMIT=16K\nADAPTER=a,b",
+                 "\uFEFF# site\r\n\r\neager_limit = 16 KiB # why\r\nAdapter = a,b\r\n",
+                 "export MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT=\"16k\"\rexport ADAPTER='a,b' # c\r",
+                 "\teager-limit\u00A0=\t16384\nEAGER_LIMIT=16K\nRINGS=\nadapter = \u201Ca,b\u201D");
+    LoadedSettings loaded;
+    loaded.read_text(text, "site");
+    CHECK(loaded.settings.eager_limit == 16 * kKiB);
+    CHECK(loaded.settings.adapter == "a,b");
+    CHECK(loaded.settings.rings == Settings().rings);
+    CHECK(loaded.warnings.empty());
+}
+
+TEST_CASE("a bad line of a settings file is named", "[base]") {
+    const auto [text, message] = GENERATE(table<std::string, std::string>(
+        {{"\nRINGS 3", "site, line 2: expected NAME = VALUE"},
+         {"[section]", "site, line 1: expected NAME = VALUE"},
+         {"#\n\nRINGS = many", "site, line 3: MPIR_CVAR_CH4_IB_RMA_RINGS=many is not valid"},
+         {"RINGS=1\nrings=2",
+          "line 2: MPIR_CVAR_CH4_IB_RMA_RINGS has another value in site, line 1"},
+         {"ADAPTER=\"a", "line 1: a value in quotes must end"},
+         {std::string("R\0I\0", 4), "site: is not UTF-8"}}));
+    CHECK_THROWS_WITH(LoadedSettings().read_text(text, "site"), Catch::Contains(message));
 }
 
 TEST_CASE("settings take the usual spellings", "[base][settings]") {
@@ -63,9 +89,9 @@ TEST_CASE("every default is valid and reads back as it is printed", "[base][sett
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs
 TEST_CASE("MPIR_CVAR_ wins over MPICH's other prefixes", "[base][settings]") {
     setenv("MPICH_CH4_IB_RMA_RINGS", "3", 1);
-    CHECK(settings_from_environment().rings == 3);
+    CHECK(load_settings().settings.rings == 3);
     setenv("MPIR_CVAR_CH4_IB_RMA_RINGS", "5", 1);
-    CHECK(settings_from_environment().rings == 5);
+    CHECK(load_settings().settings.rings == 5);
     unsetenv("MPICH_CH4_IB_RMA_RINGS");
     unsetenv("MPIR_CVAR_CH4_IB_RMA_RINGS");
 }

@@ -54,6 +54,16 @@ DecisionMap random_map(std::mt19937& random) {
     return map;
 }
 
+TEST_CASE("A tuning file's names may have any letter case", "[tuning]") {
+    const auto fingerprint = [](const char* trees) {
+        return Selector(parse_trees(file_with(trees))).fingerprint();
+    };
+    CHECK(fingerprint(R"("Node_Bcast": {"BYTES": 8, "Branches": ["SLOTS", "Binomial"]})") ==
+          fingerprint(R"("node_bcast": {"bytes": 8, "branches": ["slots", "binomial"]})"));
+    CHECK_THROWS_WITH(fingerprint(R"("bcast": "slots", "BCAST": "mpich")"),
+                      Contains("given already"));
+}
+
 TEST_CASE("A bad tuning file is refused with its place and cause", "[tuning]") {
     const auto [text, message] = GENERATE(table<std::string, std::string>({
         {"", "the file is empty"},

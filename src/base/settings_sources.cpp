@@ -1,0 +1,184 @@
+#include "base/settings_sources.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace ib_rma {
+namespace {
+
+constexpr const char* kFileVariable = "MPIR_CVAR_CH4_IB_RMA_SETTINGS_FILE";
+constexpr size_t kLargestFile = kMiB;
+constexpr size_t kLongestName = 100;
+constexpr size_t kMostWarnings = 10;
+
+std::string_view variable(const std::string& name) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment
+    const char* value = std::getenv(name.c_str());
+    return value != nullptr ? value : "";
+}
+
+std::string not_a_setting(std::string_view name) {
+    return concat(name, " is not a setting, and is ignored. Did you mean ",
+                  nearest_setting(name).name, "?");
+}
+
+// Takes away what a word processor or a web page leaves behind.
+std::string plain_text(std::string_view text) {
+    if (text.find('\0') != std::string_view::npos) {
+        fail("is not UTF-8 text. Save it as that, and not as UTF-16.");
+    }
+    constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kSame{{{"\uFEFF", ""},
+                                                                                  {"\u200B", ""},
+                                                                                  {"\u00A0", " "},
+                                                                                  {"\u201C", "\""},
+                                                                                  {"\u201D", "\""},
+                                                                                  {"\u2018", "'"},
+                                                                                  {"\u2019", "'"},
+                                                                                  {"\r\n", "\n"},
+                                                                                  {"\r", "\n"}}};
+    std::string plain;
+    while (!text.empty()) {
+        const auto* found = std::ranges::find_if(
+            kSame, [&](const auto& pair) { return text.starts_with(pair.first); });
+        plain += found != kSame.end() ? found->second : text.substr(0, 1);
+        text.remove_prefix(found != kSame.end() ? found->first.size() : 1);
+    }
+    return plain;
+}
+
+// Less its quotes and any comment.
+std::string_view bare_value(std::string_view text) {
+    if (const std::string_view quoted = trim(text);
+        quoted.starts_with('"') || quoted.starts_with('\'')) {
+        const size_t end = quoted.find(quoted[0], 1);
+        const std::string_view rest =
+            end != std::string_view::npos ? trim(quoted.substr(end + 1)) : "?";
+        if (!rest.empty() && !rest.starts_with('#')) {
+            fail("a value in quotes must end with the same quote.");
+        }
+        return quoted.substr(1, end - 1);
+    }
+    return trim(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
+}
+
+// Returns the setting that it gives, if any, and throws if the line is bad.
+const Setting* read_line(std::string_view line, Settings& settings, std::string& unknown) {
+    const size_t equals = line.find('=');
+    std::string name = lower_case(trim(line.substr(0, equals)));
+    if (name.starts_with("export ") || name.starts_with("export\t")) {
+        name = std::string(trim(std::string_view(name).substr(sizeof("export"))));
+    }
+    if (equals == std::string_view::npos || name.empty() || name.size() > kLongestName ||
+        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
+        fail("expected NAME = VALUE, or a comment after #.");
+    }
+    std::ranges::replace(name, '-', '_');
+    const std::string prefix = lower_case(kSettingPrefix);
+    name.insert(0, name.starts_with(prefix) ? "" : prefix);
+    for (const Setting& setting : all_settings()) {
+        if (lower_case(setting.name) == name) {
+            const std::string_view value = bare_value(line.substr(equals + 1));
+            setting.parse(settings, value.empty() ? setting.format(Settings()) : value);
+            return &setting;
+        }
+    }
+    unknown = name;
+    return nullptr;
+}
+
+std::string read_whole(const std::string& path) {
+    std::error_code error;
+    const uintmax_t size = std::filesystem::file_size(path, error);
+    if (!error && size > kLargestFile) {
+        fail(path, ": a settings file has at most 1 MiB.");
+    }
+    std::ifstream file;
+    if (!error) {
+        file.open(path, std::ios::binary);
+        error.assign(file ? 0 : errno, std::generic_category());
+    }
+    if (error) {
+        fail("the settings file ", path, " cannot be read on ", host_name(), ": ", error.message(),
+             ".");
+    }
+    return {std::istreambuf_iterator<char>(file), {}};
+}
+
+}  // namespace
+
+void LoadedSettings::read_text(std::string_view text, const std::string& file) {
+    std::string place = file;
+    try {
+        std::istringstream lines(plain_text(text));
+        int number = 0;
+        for (std::string whole; std::getline(lines, whole);) {
+            const std::string_view line = trim(whole);
+            ++number;
+            if (line.empty() || line.starts_with('#') || line.starts_with(';')) {
+                continue;
+            }
+            place = file + ", line " + std::to_string(number);
+            const Settings before = settings;
+            std::string unknown;
+            if (const Setting* setting = read_line(line, settings, unknown)) {
+                const auto [source, is_new] = sources.emplace(setting->name, place);
+                if (!is_new && setting->format(before) != setting->format(settings)) {
+                    fail(setting->name, " has another value in ", source->second,
+                         ". Keep one of the two.");
+                }
+            } else if (warnings.size() < kMostWarnings) {
+                warnings.push_back(concat(place, ": ", not_a_setting(unknown)));
+            }
+        }
+    } catch (const Error& error) {
+        fail(place, ": ", error.what());
+    }
+}
+
+void LoadedSettings::read_environment() {
+    const auto read = [this](const Setting& setting, const std::string& name) {
+        if (const std::string_view value = variable(name); !value.empty()) {
+            setting.parse(settings, value);
+            sources[setting.name] = "environment";
+        }
+    };
+    // MPICH reads each of its control variables under these names; the last one set wins.
+    constexpr std::array<std::string_view, 3> kPrefixes{"MPICH_", "MPIR_PARAM_", "MPIR_CVAR_"};
+    for (const Setting& setting : all_settings()) {
+        const auto stem = std::string_view(setting.name).substr(kPrefixes.back().size());
+        if (stem.ends_with("_PROGRESS_TIMEOUT")) {
+            read(setting, "MPIR_CVAR_PROGRESS_TIMEOUT");  // MPICH 5's name
+        }
+        for (const std::string_view prefix : kPrefixes) {
+            read(setting, std::string(prefix).append(stem));
+        }
+    }
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        const std::string_view assignment = *entry;
+        const std::string_view name = assignment.substr(0, assignment.find('='));
+        if (name.starts_with(kSettingPrefix) && name != kFileVariable &&
+            name != nearest_setting(name).name) {
+            warnings.push_back(not_a_setting(name));
+        }
+    }
+}
+
+LoadedSettings load_settings() {
+    LoadedSettings loaded;
+    const std::string named(trim(variable(kFileVariable)));
+    const std::string path = named.empty() ? IB_RMA_SYSCONFDIR "/ib-rma.conf" : named;
+    if (std::error_code ignored; !named.empty() || std::filesystem::exists(path, ignored)) {
+        loaded.read_text(read_whole(path), path);
+    }
+    loaded.read_environment();
+    return loaded;
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,3 @@
+#include "summary.cpp"
+#include "summary_picture.cpp"
+#include "waits.cpp"

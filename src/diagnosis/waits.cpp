@@ -1,0 +1,195 @@
+#include "diagnosis/waits.hpp"
+
+#include <map>
+
+#include "coll/algorithms.hpp"
+#include "rma/window.hpp"
+
+namespace ib_rma {
+namespace {
+
+// The entries of one kind. `text` is called only for those that are shown.
+class Listing {
+public:
+    explicit Listing(std::string& out) : out_(out) {}
+    Listing(const Listing&) = delete;
+    Listing& operator=(const Listing&) = delete;
+    ~Listing() {
+        out_ +=
+            count_ > kMostShown ? concat("  and ", count_ - kMostShown, " more of those\n") : "";
+    }
+
+    void add(auto text) { out_ += ++count_ <= kMostShown ? concat("  ", text(), "\n") : ""; }
+
+private:
+    static constexpr size_t kMostShown = 20;
+
+    std::string& out_;
+    size_t count_ = 0;
+};
+
+class Description {
+public:
+    explicit Description(const Protocols& protocols) : own_(protocols) {}
+
+    std::string text() {
+        collectives();
+        receives();
+        sends();
+        unexpected();
+        windows();
+        peers();
+        return out_;
+    }
+
+private:
+    std::string communicator(uint32_t context, bool sends) const {
+        std::array<char, 200> name{};
+        return own_.host.name_context != nullptr &&
+                       own_.host.name_context(context, sends, name.data(), name.size())
+                   ? name.data()
+                   : concat("context ", context);
+    }
+    std::string match(uint32_t context, int32_t tag, bool sends) const {
+        const std::string kind =
+            own_.receiver.is_collective(context) ? "of a collective"
+            : tag == kAnyTag
+                ? "any tag"
+                : concat("tag ", tag & static_cast<int32_t>(own_.host.matched_tag_bits));
+        return concat(kind, ", ", communicator(context, sends));
+    }
+    // A send knows its peer only by its rank in the job.
+    std::string awaited(const Endpoint& peer) {
+        peers_.emplace(peer.rank(), &peer);
+        return concat("world rank ", peer.rank());
+    }
+
+    void collectives() {
+        Listing listing(out_);
+        if (own_.collectives == nullptr) {
+            return;
+        }
+        own_.collectives->for_each_call(
+            [&](const ib_rma_coll_call& call, bool is_blocking, const Endpoint* peer) {
+                listing.add([&] {
+                    const std::string_view name =
+                        call.collective == IB_RMA_BLOCKS
+                            ? "v, w or neighbourhood collective"
+                            : name_of(static_cast<Collective>(call.collective));
+                    return concat(is_blocking ? "" : "non-blocking ", name, " on ",
+                                  communicator(call.context, true),
+                                  peer != nullptr ? ", held up by " + awaited(*peer) : "");
+                });
+            });
+    }
+
+    void receives() {
+        Listing listing(out_);
+        own_.receiver.for_each_posted([&](const Receive& receive) {
+            const auto [context, source, tag] = receive.envelope;
+            listing.add([&, context = context, source = source, tag = tag] {
+                return concat(
+                    "receive from ", source == kAnySource ? "any rank" : concat("rank ", source),
+                    ", ", match(context, tag, false), ", up to ", receive.buffer.size, " bytes");
+            });
+        });
+    }
+
+    void sends() {
+        Listing listing(out_);
+        own_.sender.for_each_pending([&](const Endpoint& to, const ib_rma_envelope& envelope,
+                                         size_t size, bool is_announced) {
+            listing.add([&] {
+                return concat("send to ", awaited(to), ", ",
+                              match(envelope.context, envelope.tag, true), ", ", size,
+                              " bytes: ", is_announced ? "awaits its receive" : "has not left yet");
+            });
+        });
+    }
+
+    void unexpected() {
+        Listing listing(out_);
+        own_.receiver.for_each_unexpected([&](const UnexpectedMessage& message) {
+            listing.add([&] {
+                return concat("unexpected message from rank ", message.status.source, ", ",
+                              match(message.envelope.context, message.status.tag, false), ", ",
+                              message.status.size, " bytes");
+            });
+        });
+    }
+
+    void windows() {
+        Listing listing(out_);
+        if (own_.rma == nullptr) {
+            return;
+        }
+        for (const auto& entry : own_.rma->windows()) {
+            const rma::Window& window = *entry.second;
+            const auto add = [&](const char* what, int rank) {
+                listing.add([&] {
+                    return concat("window of ", window.spec().size, " bytes on ",
+                                  communicator(window.spec().context, true), ": ", what,
+                                  rank == IB_RMA_ALL_RANKS ? " all ranks" : concat(" rank ", rank));
+                });
+            };
+            constexpr std::array kEpochs{"", "is in an active-target epoch with",
+                                         "holds a shared lock of", "holds the exclusive lock of"};
+            if (window.awaited_lock) {
+                add("awaits the lock of", *window.awaited_lock);
+            }
+            if (window.epoch_of_all() != rma::Epoch::kNone) {
+                add(kEpochs.at(static_cast<size_t>(window.epoch_of_all())), IB_RMA_ALL_RANKS);
+            }
+            for (int rank = 0; rank < window.spec().ranks; ++rank) {
+                if (const rma::Target* target = window.find(rank);
+                    target != nullptr && target->epoch() != window.epoch_of_all()) {
+                    add(kEpochs.at(static_cast<size_t>(target->epoch())), rank);
+                }
+            }
+            if (!window.has_exposure_ended()) {
+                add("is exposed by MPI_Win_post, and awaits MPI_Win_complete of some of",
+                    IB_RMA_ALL_RANKS);
+            }
+        }
+    }
+
+    void peers() {
+        // Those that a receive may name, too: whatever is not at rest.
+        for (const Endpoint& peer : own_.engine.endpoints()) {
+            if (peer.has_failed() || !peer.is_clear() || peer.state() == PeerState::kConnecting) {
+                peers_.emplace(peer.rank(), &peer);
+            }
+        }
+        Listing listing(out_);
+        for (const auto& entry : peers_) {
+            listing.add(
+                [&] { return concat("world rank ", entry.first, ": ", state_of(*entry.second)); });
+        }
+    }
+
+    static std::string state_of(const Endpoint& peer) {
+        if (peer.has_failed()) {
+            return peer.reason();
+        }
+        constexpr std::array kStates{"has no queue pair", "awaits room for a queue pair",
+                                     "has not answered the handshake", "connected", "closing"};
+        const bool uses_dc = peer.state() == PeerState::kUnknown && peer.reaches_by_dc();
+        return concat(peer.is_local() ? "on this node"
+                      : uses_dc       ? "reached by DC"
+                                      : kStates.at(static_cast<size_t>(peer.state())),
+                      peer.connection().is_stalled ? "; has no room for more packets" : "",
+                      peer.peer_is_finalizing ? "; is in MPI_Finalize" : "");
+    }
+
+    const Protocols& own_;
+    std::map<int, const Endpoint*> peers_;
+    std::string out_;
+};
+
+}  // namespace
+
+std::string describe_waits(const Protocols& protocols) {
+    return Description(protocols).text();
+}
+
+}  // namespace ib_rma

@@ -1,0 +1,105 @@
+"""Why a job hangs, and what a job has done."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import time
+from xml.etree import ElementTree
+
+from support import BIN, PROJECT, PrefixTest
+
+from harness import process
+
+SETTING = "MPIR_CVAR_CH4_IB_RMA_"
+NODE_EACH = {"MPIR_CVAR_NOLOCAL": "1", SETTING + "YIELD": "always"}
+
+
+class DiagnosisTest(PrefixTest):
+    def setUp(self):
+        super().setUp()
+        self.output_of(BIN / "mpicc", PROJECT / "test/admin/troubled.c", "-o", "troubled")
+
+    def until_shown(self, look, text):
+        deadline = time.monotonic() + 30
+        while text not in (seen := look()) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self.assertIn(text, seen)
+        return seen
+
+    @contextlib.contextmanager
+    def hung(self, ranks, kind, **env):
+        """Gives the job's output so far, and what a rank says once it says a given text."""
+        log = self.scratch / "log"
+        (self.scratch / "go").unlink(missing_ok=True)
+        command = ["timeout", "100", BIN / "softhca", BIN / "mpiexec", "-n", str(ranks),
+                   "./troubled", kind]
+
+        def ask(rank, text):
+            output = self.until_shown(log.read_text, f"rank {rank} is process ")
+            pid = re.search(rf"rank {rank} is process (\d+)", output)[1]
+            return self.until_shown(lambda: self.output_of(BIN / "ib-rma-info", "--pid", pid), text)
+
+        with log.open("w") as file, subprocess.Popen(command, cwd=self.scratch, stdout=file,
+                                                     stderr=file, env=os.environ | env) as job:
+            try:
+                yield log.read_text, ask
+            finally:
+                (self.scratch / "go").touch()
+        self.assertEqual(job.returncode, 0, log.read_text())
+
+    def test_a_wrong_tag_is_plain(self):
+        for layout in NODE_EACH, {}, {**NODE_EACH, "MPIR_CVAR_CH4_NUM_VCIS": "2"}:
+            with self.hung(2, "tag", **layout) as (output, ask):
+                self.assertIn("receive from rank 0, tag 8, MPI_COMM_WORLD, up to 4 bytes", ask(
+                    1, "unexpected message from rank 0, tag 7, MPI_COMM_WORLD, 1048576 bytes"))
+                self.assertRegex(ask(0, "send to world rank 1, tag 7, MPI_COMM_WORLD, 1048576 "
+                                        "bytes: awaits its receive"),
+                                 "world rank 1: " + ("connected" if layout else "on this node"))
+                self.assertNotIn("waits", output())
+
+    def test_locks_and_collectives_are_shown(self):
+        with self.hung(3, "lock", **NODE_EACH) as (_, ask):
+            self.assertIn("window of 64 bytes", ask(0, "holds the exclusive lock of rank 2"))
+            ask(1, "awaits the lock of rank 2")
+            ask(2, "bcast on solver, held up by world rank 0")
+
+    def test_ranks_that_wait_speak_once_after_the_timeout(self):
+        with self.hung(3, "lock", **NODE_EACH, MPIR_CVAR_PROGRESS_TIMEOUT="1") as (output, _):
+            self.until_shown(output, "awaits the lock of rank 2")
+            self.until_shown(output, "bcast on solver")
+            time.sleep(1.2)
+            self.assertEqual(sorted(re.findall(r"rank (\d) on \S+ waits", output())), ["1", "2"])
+
+    def test_a_process_that_is_no_rank_is_refused(self):
+        for pid, status, text in (os.getpid(), 1, "is no rank"), ("4x", 2, "one process id"):
+            outcome = process.run([f"{BIN}/ib-rma-info", "--pid", str(pid)], {}, self.scratch, 60)
+            self.assertEqual(outcome.status, status)
+            self.assertIn(text, outcome.output)
+
+    def summarize(self, path):
+        # Only rank 0 is told, and that by the site's file.
+        (self.scratch / "site.conf").write_text(f"summary = {path}\nreg_cache = off\n")
+        return self.output_of(BIN / "softhca", BIN / "mpiexec", "-env", SETTING + "SETTINGS_FILE",
+                              "site.conf", "-n", 1, "./troubled", "slow", ":",
+                              "-n", 2, "./troubled", "slow", **NODE_EACH)
+
+    def test_a_job_is_summarized(self):
+        self.summarize("job")
+        summary = json.loads((self.scratch / "job.json").read_text())
+        self.assertEqual(summary["sizes"], {"up to 8 bytes": 200, "up to 1 MiB": 1})
+        self.assertEqual(summary["bytes_between_bins"], [[0, 800, 800], [0, 0, 2**20], [0, 0, 0]])
+        self.assertEqual(summary["counters"]["ib_rma_send_rendezvous"]["total"], 1)
+        self.assertEqual(summary["by_rank"]["percent of time waiting"]["least_rank"], 0)
+        self.assertGreater(summary["by_rank"]["percent of time waiting"]["median"], 0)
+        page = (self.scratch / "job.txt").read_text()
+        self.assertRegex(page, r"rendezvous +1 +0\.5%")
+        self.assertIn("The registration cache is off on 1 of the ranks, such as 0", page)
+        titles = ElementTree.parse(self.scratch / "job.svg").iterfind(".//{*}title")
+        self.assertEqual([title.text for title in titles],
+                         ["0 to 1: 800 bytes", "0 to 2: 800 bytes", "1 to 2: 1 MiB"])
+
+    def test_a_summary_that_cannot_be_written_is_printed(self):
+        self.assertRegex(self.summarize("absent/job"),
+                         r"cannot be written to absent/job.txt(?s:.*)a job of 3 ranks")
