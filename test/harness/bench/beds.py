@@ -10,7 +10,7 @@ from harness.bench import WORK, is_peer, turns
 from harness.bench.libraries import Library
 
 TITLES = {"node": "one node", "softhca": "softhca", "rxe": "Soft-RoCE",
-          "native": "the machine's adapter"}
+          "native": "the machine's adapter", "connectx": "the ConnectX model"}
 UCX_ON_VERBS = {"UCX_TLS": "rc_v,ud_v,self"}
 UCX_SETTINGS = {
     # Newer MPICHs can end by flushing to a rank that has gone, which by default takes 8 s to fail.
