@@ -1,4 +1,19 @@
-"""Reads the lists of tests that come with MPICH, and our selections from them."""
+"""Reads the lists of tests that come with MPICH, and our selections from them.
+
+A selection is a file in test/suite/selections. Its lines apply in order, and # starts a comment
+line:
+
+  add LAYOUT LIST PATTERN   adds the matching tests of one of MPICH's lists
+  drop PATTERN              removes the matching tests that were added so far
+  include FILE              adds another selection's tests
+
+LAYOUT is nolocal (each rank is a node), cliques (two nodes) or node. LIST is testlist (written by
+hand), testlist.dtp (random datatypes) or testlist.collalgo (each collective algorithm).
+
+A test's name is `DIRECTORY/PROGRAM RANKS ARGUMENTS SETTINGS`, and once added ends in ` @LAYOUT`.
+PATTERN is a shell pattern for the name up to a slash, a space or the end, such as rma, coll/bcast*
+or *@cliques. One that matches nothing is an error.
+"""
 
 import fnmatch
 import functools
