@@ -64,8 +64,8 @@ typedef struct {
 
     /* May be null, and unlike the others may come on any thread. Writes what users know the
      * context's communicator by, or returns false if they know none. `sends` is for this rank's own
-     * messages. */
-    bool (*name_context)(uint32_t context, bool sends, char* text, size_t size);
+     * messages. It turns `rank` into the one in the world, or -1. */
+    bool (*name_context)(uint32_t context, bool sends, char* text, size_t size, int* rank);
 
     uint32_t matched_tag_bits; /* the others travel with a message but do not affect matching */
 } ib_rma_host;

@@ -8,9 +8,9 @@
 IB_RMA_FUNCTION bool ib_rma_summary_is_wanted(void);
 IB_RMA_FUNCTION void ib_rma_summary_follow(bool is_wanted);
 
-/* Rank 0 gathers a record from each rank, and writes the files. `suffix` is added to their path. */
-IB_RMA_FUNCTION size_t ib_rma_summary_record_size(void);
-IB_RMA_FUNCTION int ib_rma_summary_record(ib_rma_process* process, void* record);
-IB_RMA_FUNCTION int ib_rma_summary_write(const void* records, int count, const char* suffix);
+/* For all ranks, between two barriers at the end of the job, whose addresses lie `stride` bytes
+ * apart. Rank 0 writes the files, with `suffix` after their path, or else prints a warning. */
+IB_RMA_FUNCTION int ib_rma_summarize(ib_rma_process* process, const ib_rma_address* addresses,
+                                     size_t stride, const char* suffix);
 
 #endif

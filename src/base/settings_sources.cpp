@@ -94,6 +94,9 @@ const Setting* read_line(std::string_view line, Settings& settings, std::string&
 }
 
 std::string read_whole(const std::string& path) {
+    if (path == "/dev/null") {
+        return "";
+    }
     std::error_code error;
     const uintmax_t size = std::filesystem::file_size(path, error);
     if (!error && size > kLargestFile) {

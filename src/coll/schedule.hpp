@@ -29,6 +29,7 @@ public:
         std::suspend_never initial_suspend() { return {}; }
         // No other frame comes to lie there before its caller has gone on.
         void return_void() {
+            // NOLINTNEXTLINE(*.CallAndMessage): the analyzer does not see a promise made
             team_.innermost_ = caller_;
             team_.blocks_used_ = blocks_before_;
         }

@@ -29,7 +29,8 @@ std::string summary_picture(std::span<const RankRecord> records) {
     out << "<svg xmlns='http://www.w3.org/2000/svg' width='" << end + 20 << "' height='" << end + 40
         << "' font-family='sans-serif' font-size='13'>\n<rect width='100%' height='100%' "
            "fill='white'/>\n";
-    text(kMargin, 24, "start", "Bytes from the rank of each row to the rank of each column");
+    text(kMargin, 24, "start",
+         "Bytes of messages, without RMA, from each row's rank to each column's");
     text(kMargin, end + 26, "start",
          "Darkest: " + bytes_text(static_cast<double>(most)) +
              ". Palest: a ten-thousandth of that, or less. White: none.");

@@ -43,12 +43,16 @@ public:
     }
 
 private:
-    std::string communicator(uint32_t context, bool sends) const {
+    std::optional<std::string> look_up(uint32_t context, bool sends, int& rank) const {
         std::array<char, 200> name{};
         return own_.host.name_context != nullptr &&
-                       own_.host.name_context(context, sends, name.data(), name.size())
-                   ? name.data()
-                   : concat("context ", context);
+                       own_.host.name_context(context, sends, name.data(), name.size(), &rank)
+                   ? std::optional<std::string>(name.data())
+                   : std::nullopt;
+    }
+    std::string communicator(uint32_t context, bool sends) const {
+        int none = -1;
+        return look_up(context, sends, none).value_or(concat("context ", context));
     }
     std::string match(uint32_t context, int32_t tag, bool sends) const {
         const std::string kind =
@@ -60,7 +64,7 @@ private:
     }
     // A send knows its peer only by its rank in the job.
     std::string awaited(const Endpoint& peer) {
-        peers_.emplace(peer.rank(), &peer);
+        peers_[peer.rank()] = &peer;
         return concat("world rank ", peer.rank());
     }
 
@@ -85,14 +89,34 @@ private:
 
     void receives() {
         Listing listing(out_);
+        own_.receiver.fetcher().for_each_awaited(
+            [&](const Endpoint& from, const ib_rma_status& status) {
+                listing.add([&] {
+                    return concat("data of a matched message from ", awaited(from), ", ",
+                                  status.size, " bytes");
+                });
+            });
         own_.receiver.for_each_posted([&](const Receive& receive) {
-            const auto [context, source, tag] = receive.envelope;
-            listing.add([&, context = context, source = source, tag = tag] {
+            const Envelope& pattern = receive.envelope;
+            listing.add([&] {
+                note_source(pattern);
                 return concat(
-                    "receive from ", source == kAnySource ? "any rank" : concat("rank ", source),
-                    ", ", match(context, tag, false), ", up to ", receive.buffer.size, " bytes");
+                    "receive from ",
+                    pattern.source == kAnySource ? "any rank" : concat("rank ", pattern.source),
+                    ", ", match(pattern.context, pattern.tag, false), ", up to ",
+                    receive.buffer.size, " bytes");
             });
         });
+    }
+
+    void note_source(const Envelope& pattern) {
+        int rank = pattern.source;
+        if (look_up(pattern.context, false, rank) && rank >= 0) {
+            const Endpoint*& known = peers_[rank];
+            for (const Endpoint& peer : own_.engine.endpoints()) {
+                known = peer.rank() == rank && peer.remote_vci() != kServiceVci ? &peer : known;
+            }
+        }
     }
 
     void sends() {
@@ -154,16 +178,18 @@ private:
     }
 
     void peers() {
-        // Those that a receive may name, too: whatever is not at rest.
         for (const Endpoint& peer : own_.engine.endpoints()) {
             if (peer.has_failed() || !peer.is_clear() || peer.state() == PeerState::kConnecting) {
-                peers_.emplace(peer.rank(), &peer);
+                peers_[peer.rank()] = &peer;
             }
         }
         Listing listing(out_);
         for (const auto& entry : peers_) {
-            listing.add(
-                [&] { return concat("world rank ", entry.first, ": ", state_of(*entry.second)); });
+            listing.add([&] {
+                return concat("world rank ", entry.first, ": ",
+                              entry.second != nullptr ? state_of(*entry.second)
+                                                      : "has never been in contact");
+            });
         }
     }
 
@@ -171,8 +197,12 @@ private:
         if (peer.has_failed()) {
             return peer.reason();
         }
-        constexpr std::array kStates{"has no queue pair", "awaits room for a queue pair",
-                                     "has not answered the handshake", "connected", "closing"};
+        constexpr std::array kStates{"has no queue pair",
+                                     "awaits room for a queue pair",
+                                     "has not answered the handshake",
+                                     "connected",
+                                     "closing",
+                                     "failed"};
         const bool uses_dc = peer.state() == PeerState::kUnknown && peer.reaches_by_dc();
         return concat(peer.is_local() ? "on this node"
                       : uses_dc       ? "reached by DC"

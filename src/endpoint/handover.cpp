@@ -160,6 +160,7 @@ bool Handover::take() {
 bool Handover::serve() {
     for (int round = 0; round < kRoundsPerTurn; ++round) {
         if (deferred_bytes_ > kMostDeferredBytes) {
+            engine_.inquiry.answer_if_asked();
             return false;
         }
         if (is_inside_.load(std::memory_order_relaxed)) {

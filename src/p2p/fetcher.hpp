@@ -24,6 +24,12 @@ public:
 
     void fetch(Endpoint& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
                const RendezvousSource& offer);
+    // Calls visit(endpoint, status) for each message whose sender has yet to move some of it.
+    template <class Visit>
+    void for_each_awaited(Visit visit) const {
+        handles_.for_each(
+            [&](const Incoming& message) { visit(message.from(), message.status()); });
+    }
 
 private:
     class Incoming final : public Transfer {
@@ -46,6 +52,7 @@ private:
         void half_copied(Endpoint& from, bool by_sender);
         void request_frames();
         void take(Endpoint& from, std::span<const std::byte> data);
+        const ib_rma_status& status() const { return status_; }
         Endpoint& from() const { return from_; }
         void failed() override;
         void dropped() noexcept override;

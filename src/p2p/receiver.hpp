@@ -90,6 +90,7 @@ public:
         matcher_.for_each_unexpected(
             [&](UnexpectedNode& node) { visit(static_cast<UnexpectedMessage&>(node)); });
     }
+    const Fetcher& fetcher() const { return fetcher_; }
     bool is_collective(uint32_t context) const { return !matcher_.is_users({context, 0, 0}); }
 
     bool has_nothing_for(uint32_t context) const { return matcher_.has_nothing_for(context); }

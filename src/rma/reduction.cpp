@@ -1,6 +1,7 @@
 #include "rma/reduction.hpp"
 
 #include <array>
+#include <cmath>
 #include <complex>
 #include <cstring>
 #include <type_traits>
@@ -80,7 +81,7 @@ void kernel(std::byte* result, const std::byte* value, const std::byte* operand,
 template <class T>
 [[gnu::always_inline]] inline T second_operand(T a, T b) {
     if constexpr (std::is_floating_point_v<T>) {
-        return a != a ? a : b;
+        return std::isnan(a) ? a : b;
     }
     return b;
 }

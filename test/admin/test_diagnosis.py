@@ -52,8 +52,9 @@ class DiagnosisTest(PrefixTest):
     def test_a_wrong_tag_is_plain(self):
         for layout in NODE_EACH, {}, {**NODE_EACH, "MPIR_CVAR_CH4_NUM_VCIS": "2"}:
             with self.hung(2, "tag", **layout) as (output, ask):
-                self.assertIn("receive from rank 0, tag 8, MPI_COMM_WORLD, up to 4 bytes", ask(
-                    1, "unexpected message from rank 0, tag 7, MPI_COMM_WORLD, 1048576 bytes"))
+                self.assertRegex(
+                    ask(1, "unexpected message from rank 0, tag 7, MPI_COMM_WORLD, 1048576 bytes"),
+                    "receive from rank 0, tag 8, MPI_COMM_WORLD, up to 4 bytes(?s:.*)world rank 0:")
                 self.assertRegex(ask(0, "send to world rank 1, tag 7, MPI_COMM_WORLD, 1048576 "
                                         "bytes: awaits its receive"),
                                  "world rank 1: " + ("connected" if layout else "on this node"))
@@ -88,8 +89,8 @@ class DiagnosisTest(PrefixTest):
     def test_a_job_is_summarized(self):
         self.summarize("job")
         summary = json.loads((self.scratch / "job.json").read_text())
-        self.assertEqual(summary["sizes"], {"up to 8 bytes": 200, "up to 1 MiB": 1})
-        self.assertEqual(summary["bytes_between_bins"], [[0, 800, 800], [0, 0, 2**20], [0, 0, 0]])
+        self.assertEqual(summary["sizes"], {"up to 8 bytes": 201, "up to 1 MiB": 1})
+        self.assertEqual(summary["bytes_between_bins"], [[0, 800, 808], [0, 0, 2**20], [0, 0, 0]])
         self.assertEqual(summary["counters"]["ib_rma_send_rendezvous"]["total"], 1)
         self.assertEqual(summary["by_rank"]["percent of time waiting"]["least_rank"], 0)
         self.assertGreater(summary["by_rank"]["percent of time waiting"]["median"], 0)
@@ -98,7 +99,16 @@ class DiagnosisTest(PrefixTest):
         self.assertIn("The registration cache is off on 1 of the ranks, such as 0", page)
         titles = ElementTree.parse(self.scratch / "job.svg").iterfind(".//{*}title")
         self.assertEqual([title.text for title in titles],
-                         ["0 to 1: 800 bytes", "0 to 2: 800 bytes", "1 to 2: 1 MiB"])
+                         ["0 to 1: 800 bytes", "0 to 2: 808 bytes", "1 to 2: 1 MiB"])
+
+    def test_a_summary_of_one_node_has_every_rank(self):
+        (self.scratch / "go").touch()
+        for ranks in 3, 6:
+            self.output_of(BIN / "mpiexec", "-n", ranks, "./troubled", "lock",
+                           **{SETTING + "SUMMARY": str(self.scratch / "job")})
+            summary = json.loads((self.scratch / "job.json").read_text())
+            self.assertEqual([sum(row) > 0 for row in summary["bytes_between_bins"]],
+                             [True] * ranks)
 
     def test_a_summary_that_cannot_be_written_is_printed(self):
         self.assertRegex(self.summarize("absent/job"),

@@ -49,7 +49,7 @@ static void keep_a_lock(void) {
     if (rank == 1) {
         MPI_Win_lock(MPI_LOCK_SHARED, 2, 0, window);
     }
-    if (rank != 2) {
+    if (rank < 2) {
         MPI_Win_unlock(2, window);
     }
     MPI_Bcast(data, 8, MPI_BYTE, 0, solver);
@@ -57,9 +57,16 @@ static void keep_a_lock(void) {
     MPI_Comm_free(&solver);
 }
 
-/* Rank 0 keeps the two others waiting. */
+static int release_last(MPI_Comm comm, int key, void* value, void* state) {
+    return MPI_Send(data, 8, MPI_BYTE, 2, 1, MPI_COMM_WORLD);
+}
+
+/* Rank 0 keeps the two others waiting, and one of them until its MPI_Finalize. */
 static void be_unbalanced(void) {
     if (rank == 0) {
+        int key = 0;
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, release_last, &key, NULL);
+        MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
         usleep(1200000);
     }
     for (int i = 0; i < 100 && rank != 0; i++) {
@@ -72,6 +79,7 @@ static void be_unbalanced(void) {
         MPI_Send(data, sizeof data, MPI_BYTE, 2, 0, MPI_COMM_WORLD);
     } else if (rank == 2) {
         MPI_Recv(data, sizeof data, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(data, 8, MPI_BYTE, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
 }
 

@@ -22,8 +22,7 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_windows.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_shortcuts.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_shortcuts_p2p.c \
-    src/mpid/ch4/netmod/ib_rma/ib_rma_spawn.c \
-    src/mpid/ch4/netmod/ib_rma/ib_rma_summary.c
+    src/mpid/ch4/netmod/ib_rma/ib_rma_spawn.c
 
 ## ib-rma-tune is an MPI program, so it is linked here, after libmpi. The core builds the rest of it.
 bin_PROGRAMS += src/env/ib-rma-tune

@@ -61,24 +61,29 @@ static bool program_handles_errors(void) {
 static struct {
     uint32_t context;
     bool sends;
-    const MPIR_Comm* found;
+    MPIR_Comm* found;
 } search;
 
 static void look_for_context(const void* node, VISIT order, int depth) {
-    const MPIR_Comm* comm = *(MPIR_Comm* const*)node;
+    MPIR_Comm* comm = *(MPIR_Comm* const*)node;
     if ((search.sends ? comm->context_id : comm->recvcontext_id) == search.context) {
         search.found = comm;
     }
 }
 
 /* A communicator cannot be freed while the mutex is held. */
-static bool name_context(uint32_t context, bool sends, char* text, size_t size) {
+static bool name_context(uint32_t context, bool sends, char* text, size_t size, int* rank) {
     pthread_mutex_lock(&sets_mutex);
     search.context = context & ((1U << MPIR_CONTEXT_ID_BITS) - 1) & ~MPIR_CONTEXT_SUFFIX_MASK;
     search.sends = sends;
     search.found = NULL;
     twalk(live_comms, look_for_context);
-    const MPIR_Comm* comm = search.found;
+    MPIR_Comm* comm = search.found;
+    int job = -1;
+    if (comm != NULL && *rank >= 0 && *rank < comm->remote_size) {
+        MPIDIU_comm_rank_to_pid(comm, *rank, rank, &job);
+    }
+    *rank = job == 0 ? *rank : -1;
     if (comm != NULL && comm->name[0] != '\0') {
         (void)snprintf(text, size, "%.*s", MPI_MAX_OBJECT_NAME, comm->name);
     } else if (comm != NULL) {

@@ -75,7 +75,6 @@ void MPIDI_IB_RMA_note_comm(const MPIR_Comm* comm);
 /* Ends the job, unless the communicator's errors are handled. */
 int MPIDI_IB_RMA_loss_error(const MPIR_Comm* comm, const char* reason);
 void MPIDI_IB_RMA_ask_launcher(void);
-int MPIDI_IB_RMA_summarize(void* unused);
 int MPIDI_IB_RMA_leave_despite_losses(void);
 /* The reason of the loss for which no message can come from `source` any more, or null. */
 const char* MPIDI_IB_RMA_why_hopeless(int vci, MPIR_Comm* comm, int source);

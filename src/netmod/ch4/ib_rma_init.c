@@ -166,9 +166,7 @@ int MPIDI_IB_RMA_init_world(void) {
     mpi_errno = MPIDI_IB_RMA_exchange_addresses(&address);
     MPIR_ERR_CHECK(mpi_errno);
     MPIDI_IB_RMA_coll_agree();
-    if (ib_rma_summary_is_wanted()) {
-        MPIR_Add_finalize(MPIDI_IB_RMA_summarize, NULL, MPIR_FINALIZE_CALLBACK_PRIO + 1);
-    }
+    MPIDI_IB_RMA_job.summarizes = ib_rma_summary_is_wanted();
     MPIDI_IB_RMA_global.yields = MPIDI_IB_RMA_job.yields;
     MPIDI_global.netmod_has_messages = has_own_protocols();
     for (int rank = 0; rank < MPIR_Process.size; rank++) {

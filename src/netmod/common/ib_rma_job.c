@@ -1,5 +1,7 @@
 #include "ib_rma_job.h"
 
+#include "ib_rma/summary.h"
+
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -246,6 +248,18 @@ static bool await_all_ranks(int* mpi_errno) {
     return false;
 }
 
+/* It follows the barrier, so all ranks are alive and have nothing else to do. */
+static void summarize(void) {
+    const MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
+    /* A spawned job has its parent's settings. */
+    char suffix[32] = "";
+    if (MPIR_Process.has_parent) {
+        (void)snprintf(suffix, sizeof(suffix), "-%d", (int)getpid());
+    }
+    MPIDI_IB_RMA_must(
+        ib_rma_summarize(job->process, &job->ranks->address, sizeof(*job->ranks), suffix));
+}
+
 int MPIDI_IB_RMA_leave_job(void) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     int mpi_errno = MPI_SUCCESS;
@@ -253,8 +267,11 @@ int MPIDI_IB_RMA_leave_job(void) {
         /* Until every rank has come this far, one of them may need something of this one. But a
          * dead rank never comes, and other jobs are not in the barrier: then peers are told. */
         const bool may_lack_ranks = job->has_lost_ranks || MPIR_CVAR_NO_COLLECTIVE_FINALIZE;
-        const bool all_came =
-            MPIR_Process.size == 1 || (!may_lack_ranks && await_all_ranks(&mpi_errno));
+        bool all_came = MPIR_Process.size == 1 || (!may_lack_ranks && await_all_ranks(&mpi_errno));
+        if (all_came && job->summarizes && mpi_errno == MPI_SUCCESS) {
+            summarize();
+            all_came = MPIR_Process.size == 1 || await_all_ranks(&mpi_errno);
+        }
         MPIDI_IB_RMA_must(
             ib_rma_finish_sends(job->process, all_came ? is_of_another_job : is_anyone));
         MPIDI_IB_RMA_must(

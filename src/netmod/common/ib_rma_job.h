@@ -25,6 +25,7 @@ typedef struct {
     bool is_networked;     /* its ranks opened their adapters at the start */
     bool tolerates_losses; /* so that a lost rank does not make the end fail */
     bool has_lost_ranks;   /* which will never reach the barrier at the end */
+    bool summarizes;       /* as all ranks agree */
     bool yields;           /* whether idle polls should */
 } MPIDI_IB_RMA_job_t;
 

@@ -25,7 +25,9 @@ std::string ask_rank(int pid) {
         answer.append(piece.data(), count);
     }
     if (answer.empty()) {
-        fail("process ", pid, " does not answer. It may be stopped, as by a debugger.");
+        fail("process ", pid,
+             " does not answer. It may be stopped, as by a debugger. A job of one rank has no "
+             "thread to answer, nor has one on one node without membarrier.");
     }
     return answer;
 }
