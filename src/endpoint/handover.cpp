@@ -20,6 +20,7 @@ constexpr Clock::duration kLatestRetry = 10ms;
 constexpr Clock::duration kQuietTime = 10ms;
 // Beyond this much kept for the host, senders wait for the application.
 constexpr size_t kMostDeferredBytes = size_t{8} << 20;
+constexpr size_t kLongPoll = size_t{512} << 10;
 constexpr int kRoundsPerTurn = 16;
 
 void membarrier(int command) {
@@ -124,8 +125,9 @@ void Handover::keep_watch() noexcept {
 
 void Handover::begin_wait() noexcept {
     waiters_.store(waiters_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    // Polls see to it otherwise, but one that starts a long message may have to pin it.
-    if (events_ != 0 && alarm_.is_set()) {
+    // Polls see to it otherwise, but one that starts this much could outlast the alarm. For less,
+    // setting it again in each step of a program would cost more than the messages.
+    if (events_ != 0 && expected_bytes_ >= kLongPoll && alarm_.is_set()) {
         cancel_alarm();
     }
 }

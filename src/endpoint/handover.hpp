@@ -47,8 +47,8 @@ public:
     }
     void end_work() { --work_; }
     // Nothing is under way, but a solicited packet would start something.
-    void expect_event() {
-        ++events_;
+    void expect_event(size_t bytes) {
+        expected_bytes_ = bytes + (events_++ != 0 ? expected_bytes_ : 0);
         has_new_event_ = wants_watch_ = true;
     }
     void end_event() {
@@ -84,8 +84,8 @@ public:
 
     // ---- For any thread
 
-    // Something has come that no completion tells of. The second also wakes the service thread.
     bool is_waiting() const { return waiters_.load(std::memory_order_relaxed) != 0; }
+    // Something has come that no completion tells of. The second also wakes the service thread.
     void note_mail() { has_mail_ = true; }
     void request_attention() {
         note_mail();
@@ -123,6 +123,7 @@ private:
     bool has_new_event_ = false;
     uint32_t work_ = 0;
     uint32_t events_ = 0;
+    size_t expected_bytes_ = 0;  // since there were none
     std::atomic<uint32_t> waiters_{0};
     std::atomic<bool> has_mail_{false};
     // An event has woken the thread for an application that was polling anyway.

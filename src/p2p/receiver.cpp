@@ -33,7 +33,7 @@ bool Receiver::post(Receive& receive, Envelope pattern) {
     receive.is_posted = true;
     matcher_.add_posted(receive);
     if (is_long(receive)) {
-        engine_.handover().expect_event();
+        engine_.handover().expect_event(receive.buffer.size);
     }
     return false;
 }

@@ -194,7 +194,7 @@ void Sender::Outgoing::begin_awaiting() {
     if (data_.size < kLeastOverlapped) {
         to_.expect_answer();
     } else if (!is_readable()) {
-        to_.engine().handover().expect_event();
+        to_.engine().handover().expect_event(data_.size);
     }
 }
 

@@ -9,9 +9,11 @@ enum { SWEEPS = 50, SWEEPS_PER_RESIDUAL = 10 };
 static int side, width; /* without and with the zeros around the grid */
 static int first_row, rows;
 
+/* NOLINTBEGIN(*-macro-parentheses): it declares `at` */
 #define EACH_POINT(at, from, to)                  \
     for (int row_ = (from); row_ <= (to); row_++) \
         for (int at = row_ * width + 1; (at) <= row_ * width + side; (at)++)
+/* NOLINTEND(*-macro-parentheses) */
 
 static double* new_field(void) {
     double* field = calloc((size_t)(rows + 2) * width, sizeof *field);
