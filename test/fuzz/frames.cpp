@@ -153,6 +153,7 @@ private:
     FakeWindows windows_{kWindowBytes, 0};
     FakeJob job_{2, small_settings()};
     ib_rma_vci& vci_ = *job_.vci(0);
+    EngineGuard guard_{vci_.handover()};  // packets are delivered by hand
     coll::SmallMessages small_messages_{vci_.engine, 1};
     PinnedBuffer lent_{job_.process(1).fabric.adapter(), kLentBytes, Access::kAll};
     std::unique_lock<std::mutex> peer_held_;

@@ -2,8 +2,9 @@
 // non-blocking collectives at once. Ranks that yield always do, so these must not.
 //
 // RUN: ranks=3 on=ib layout=cliques needs=ch4 ours MPIR_CVAR_CH4_IB_RMA_YIELD=never
+//      MPIR_CVAR_ISCAN_DEVICE_COLLECTIVE=0
 // RUN: name=threads ranks=3 on=ib layout=cliques needs=ch4 ours MPIR_CVAR_CH4_IB_RMA_YIELD=never
-//      MPIR_CVAR_DEFAULT_THREAD_LEVEL=MPI_THREAD_MULTIPLE
+//      MPIR_CVAR_DEFAULT_THREAD_LEVEL=MPI_THREAD_MULTIPLE MPIR_CVAR_ISCAN_DEVICE_COLLECTIVE=0
 #include "check.h"
 
 #include <sched.h>
