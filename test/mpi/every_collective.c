@@ -4,6 +4,7 @@
 // RUN: name=node ranks=5 layout=node on=none needs=ch4
 // RUN: name=uneven ranks=7 on=ib layout=cliques MPIR_CVAR_NUM_CLIQUES=3 needs=ch4
 // RUN: name=blocks ranks=5 on=adversarial layout=cliques MPIR_CVAR_CLIQUES_BY_BLOCK=1 needs=ch4
+// RUN: name=two-nodes ranks=3 on=rxe layout=cliques timeout=120 needs=ch4
 #include "any_collective.h"
 
 static long long calls_in_core(void) {
