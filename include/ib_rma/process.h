@@ -93,13 +93,12 @@ IB_RMA_FUNCTION bool ib_rma_find_loss(ib_rma_vci* vci, const ib_rma_address* add
  * since `absentee` is lost or has given up. */
 IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier,
                                        int* result, ib_rma_loss* absentee);
-/* Waits until these peers have received the long messages whose requests were freed, or are at
- * their own end. */
-IB_RMA_FUNCTION int ib_rma_finish_sends(ib_rma_process* process,
-                                        bool (*concerns)(const ib_rma_address* address, int rank));
-/* For peers that may go on after this process: waits until their adapters have all it has sent. */
+/* For peers that may go on after this process. Waits until they have received the long messages
+ * whose requests were freed, or are at their own end, and then until their adapters have all that
+ * it has sent. `between_polls` may be null, or declare peers lost. */
 IB_RMA_FUNCTION int ib_rma_say_goodbye(ib_rma_process* process,
-                                       bool (*concerns)(const ib_rma_address* address, int rank));
+                                       bool (*concerns)(const ib_rma_address* address, int rank),
+                                       void (*between_polls)(void));
 
 /* Keeps memory registered until it is unpinned, if it can be pinned at all. These need an adapter.
  */

@@ -186,24 +186,25 @@ int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier, i
     });
 }
 
-int ib_rma_finish_sends(ib_rma_process* process, bool (*concerns)(const ib_rma_address*, int)) {
+int ib_rma_say_goodbye(ib_rma_process* process, bool (*concerns)(const ib_rma_address*, int),
+                       void (*between_polls)()) {
     return guarded([&] {
         stop_watching(process->fabric);
         const PeerTest test = std::bind_front(is_among, concerns);
+        const auto poll = [&](Clock::duration pause) {
+            if (between_polls != nullptr) {
+                between_polls();
+            }
+            process->fabric.poll_all(pause);
+        };
         FinalizingNotices notices;
         while (watch_receivers(*process, test)) {
             // Processes that have given up on each other's messages must not wait in a circle.
             for (Endpoint* endpoint : endpoints_to_close(process->fabric, test)) {
                 notices.send(*endpoint);
             }
-            process->fabric.poll_all(200us);
+            poll(200us);
         }
-    });
-}
-
-int ib_rma_say_goodbye(ib_rma_process* process, bool (*concerns)(const ib_rma_address*, int)) {
-    return guarded([&] {
-        stop_watching(process->fabric);
-        say_goodbye(process->fabric, std::bind_front(is_among, concerns));
+        say_goodbye(process->fabric, test, [&] { poll(10us); });
     });
 }

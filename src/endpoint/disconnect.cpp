@@ -4,8 +4,7 @@ namespace ib_rma {
 namespace {
 
 // All at once, so that the time limits of dead peers do not add up.
-void flush(Fabric& fabric, std::vector<Endpoint*> endpoints) {
-    using namespace std::chrono_literals;
+void flush(std::vector<Endpoint*> endpoints, const std::function<void()>& poll) {
     const auto is_flushed = [](Endpoint* endpoint) {
         const EngineGuard guard(endpoint->engine().handover());
         // With no queue pair, nothing else would ever show that the peer has gone.
@@ -15,7 +14,7 @@ void flush(Fabric& fabric, std::vector<Endpoint*> endpoints) {
         return endpoint->flush();
     };
     while (std::erase_if(endpoints, is_flushed), !endpoints.empty()) {
-        fabric.poll_all(10us);
+        poll();
     }
 }
 
@@ -36,7 +35,7 @@ std::vector<Endpoint*> endpoints_to_close(Fabric& fabric, const PeerTest& concer
     return endpoints;
 }
 
-void say_goodbye(Fabric& fabric, const PeerTest& concerns) {
+void say_goodbye(Fabric& fabric, const PeerTest& concerns, const std::function<void()>& poll) {
     // A peer that has only just made contact is known from its first frame.
     for (int vci = 0; vci < fabric.vcis(); ++vci) {
         const EngineGuard guard(fabric.engine(vci).handover());
@@ -48,13 +47,13 @@ void say_goodbye(Fabric& fabric, const PeerTest& concerns) {
     }
     const std::vector<Endpoint*> endpoints = endpoints_to_close(fabric, concerns);
     // A goodbye ends all of a peer's endpoints, so it must overtake nothing on any of them.
-    flush(fabric, endpoints);
+    flush(endpoints, poll);
     for (Endpoint* endpoint : endpoints) {
         const EngineGuard guard(endpoint->engine().handover());
         endpoint->send_frame(GoodbyeFrame{});
         endpoint->flush();  // at once, since the peer may close when it has read that
     }
-    flush(fabric, endpoints);
+    flush(endpoints, poll);
 }
 
 }  // namespace ib_rma

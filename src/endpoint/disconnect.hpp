@@ -13,6 +13,6 @@ std::vector<Endpoint*> endpoints_to_close(Fabric& fabric, const PeerTest& concer
 
 // Lets a process close its adapter while some peers go on: their adapters get all that was sent to
 // them, and then a goodbye, which spares them a timeout. It needs no MPI call from any of them.
-void say_goodbye(Fabric& fabric, const PeerTest& concerns);
+void say_goodbye(Fabric& fabric, const PeerTest& concerns, const std::function<void()>& poll);
 
 }  // namespace ib_rma

@@ -14,6 +14,9 @@
 //      needs=ch4 expect='from rank 0 .* to rank 2.*the launcher reports' MPIR_CVAR_CH4_IB_RMA_DC=0
 // RUN: name=dead-stranger-dc ranks=4 on=connectx launcher=-disable-auto-cleanup args=dead-stranger
 //      fails ours needs=ch4 expect='from rank 0 .* to rank 2.*(launcher reports|has died)'
+// RUN: name=death-in-barrier ranks=4 on=ib launcher=-disable-auto-cleanup args=death-in-barrier fails
+//      ours needs=ch4 expect='^0 is through' expect='^1 is through' expect='^3 is through'
+//      reject=ib-rma:
 // RUN: name=one-node layout=node on=ib,none launcher=-disable-auto-cleanup args=one-node fails ours
 //      needs=ch4 timeout=20 expect='rank 1 is lost: .* A job on one node'
 #include "faults.h"
@@ -75,6 +78,17 @@ static void send_to_dead_stranger(void) {
     MPI_Ssend(NULL, 0, MPI_BYTE, 2, 0, MPI_COMM_WORLD);
 }
 
+/* The launcher ends the barrier, so no rank must find out by a probe. */
+static void die_while_others_finalize(void) {
+    if (rank == 2) {
+        usleep(300 * 1000);
+        strike("kill");
+    }
+    MPI_Finalize();
+    printf("%d is through\n", rank);
+    exit(0);
+}
+
 int main(int argc, char** argv) {
     CHECK_EQ(argc, 2);
     setenv(CVAR("PEER_TIMEOUT"), "1", 1);
@@ -94,6 +108,8 @@ int main(int argc, char** argv) {
         await_far_stranger();
     } else if (strcmp(argv[1], "dead-stranger") == 0) {
         send_to_dead_stranger();
+    } else if (strcmp(argv[1], "death-in-barrier") == 0) {
+        die_while_others_finalize();
     } else if (rank == 1) {
         strike("kill");
     } else {

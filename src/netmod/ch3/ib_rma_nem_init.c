@@ -40,7 +40,7 @@ fn_fail:
 }
 
 static int finalize(void) {
-    const int mpi_errno = MPIDI_IB_RMA_leave_job();
+    const int mpi_errno = MPIDI_IB_RMA_leave_job(NULL);
     MPIDI_IB_RMA_forget_layouts();
     MPIDI_IB_RMA_nem = (MPIDI_IB_RMA_nem_t){0};
     return mpi_errno;

@@ -275,7 +275,7 @@ int MPIDI_IB_RMA_mpi_comm_free_hook(MPIR_Comm* comm) {
 
 int MPIDI_IB_RMA_leave_despite_losses(void) {
     MPIDI_IB_RMA_ask_launcher();
-    const int mpi_errno = MPIDI_IB_RMA_leave_job();
+    const int mpi_errno = MPIDI_IB_RMA_leave_job(MPIDI_IB_RMA_ask_launcher);
     tdestroy(printed_reasons, keep);
     tdestroy(live_comms, keep);
     printed_reasons = live_comms = NULL;

@@ -233,14 +233,19 @@ static bool is_of_another_job(const ib_rma_address* address, int rank) {
     return !MPIDI_IB_RMA_is_of_this_job(address, rank);
 }
 
-static bool await_all_ranks(int* mpi_errno) {
+static bool await_all_ranks(void (*ask_launcher)(void)) {
     const MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     const int next = (MPIR_Process.rank + 1) % MPIR_Process.size;
     const ib_rma_barrier barrier = {MPIR_pmi_barrier, MPIDI_IB_RMA_is_of_this_job,
                                     &job->ranks[next].address, next};
     ib_rma_loss absentee;
-    if (MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, &barrier, mpi_errno, &absentee))) {
-        return true;
+    int mpi_errno = MPI_SUCCESS;
+    if (MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, &barrier, &mpi_errno, &absentee))) {
+        /* Hydra fails the barrier when a rank dies. */
+        if (mpi_errno != MPI_SUCCESS && ask_launcher != NULL) {
+            ask_launcher();
+        }
+        return mpi_errno == MPI_SUCCESS;
     }
     if (!absentee.has_left) {
         (job->tolerates_losses ? MPIDI_IB_RMA_print : MPIDI_IB_RMA_abort_with)(absentee.reason);
@@ -260,22 +265,23 @@ static void summarize(void) {
         ib_rma_summarize(job->process, &job->ranks->address, sizeof(*job->ranks), suffix));
 }
 
-int MPIDI_IB_RMA_leave_job(void) {
+int MPIDI_IB_RMA_leave_job(void (*ask_launcher)(void)) {
     MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     int mpi_errno = MPI_SUCCESS;
     if (job->process != NULL) {
         /* Until every rank has come this far, one of them may need something of this one. But a
          * dead rank never comes, and other jobs are not in the barrier: then peers are told. */
         const bool may_lack_ranks = job->has_lost_ranks || MPIR_CVAR_NO_COLLECTIVE_FINALIZE;
-        bool all_came = MPIR_Process.size == 1 || (!may_lack_ranks && await_all_ranks(&mpi_errno));
-        if (all_came && job->summarizes && mpi_errno == MPI_SUCCESS) {
+        bool all_came =
+            MPIR_Process.size == 1 || (!may_lack_ranks && await_all_ranks(ask_launcher));
+        if (all_came && job->summarizes) {
             summarize();
-            all_came = MPIR_Process.size == 1 || await_all_ranks(&mpi_errno);
+            all_came = MPIR_Process.size == 1 || await_all_ranks(ask_launcher);
         }
+        /* Deaths seldom come alone, and a probe would take long to show the next. */
         MPIDI_IB_RMA_must(
-            ib_rma_finish_sends(job->process, all_came ? is_of_another_job : is_anyone));
-        MPIDI_IB_RMA_must(
-            ib_rma_say_goodbye(job->process, all_came ? is_of_another_job : is_anyone));
+            ib_rma_say_goodbye(job->process, all_came ? is_of_another_job : is_anyone,
+                               job->has_lost_ranks && job->is_networked ? ask_launcher : NULL));
     }
     ib_rma_counters_report(job->process, MPIR_Process.rank);
     if (job->process != NULL) {
@@ -283,7 +289,7 @@ int MPIDI_IB_RMA_leave_job(void) {
     }
     MPIDI_IB_RMA_close_node_cache();
     release(&inboxes);
-    if (job->ranks != NULL && mpi_errno == MPI_SUCCESS) {
+    if (job->ranks != NULL) {
         mpi_errno = MPIDU_Init_shm_free(job->ranks);
     }
     *job = (MPIDI_IB_RMA_job_t){0};

@@ -43,8 +43,8 @@ int MPIDI_IB_RMA_open_core(const ib_rma_host* host, int vcis, bool serves_node,
                            ib_rma_address* own_address);
 int MPIDI_IB_RMA_exchange_addresses(const ib_rma_address* own_address);
 
-/* Waits until no rank needs this one, and closes the core. */
-int MPIDI_IB_RMA_leave_job(void);
+/* Waits until no rank needs this one, and closes the core. `ask_launcher` may be null. */
+int MPIDI_IB_RMA_leave_job(void (*ask_launcher)(void));
 void MPIDI_IB_RMA_close_node_cache(void); /* for a job that takes another netmod */
 
 /* An address's first word names its process. Copies may differ in the others. */

@@ -35,7 +35,8 @@ TEST_CASE("a rank that leaves early tells the one that probes it", "[endpoint][f
     FakeJob job(2, {});
     meet_neighbours(job, 0);
     meet_neighbours(job, 1);
-    checked(ib_rma_say_goodbye(&job.process(1), [](const ib_rma_address*, int) { return true; }));
+    checked(ib_rma_say_goodbye(
+        &job.process(1), [](const ib_rma_address*, int) { return true; }, nullptr));
     ib_rma_loss loss{};
     job.poll_until([&] { return ib_rma_find_loss(job.vci(0), &job.addresses()[1], &loss); }, {0});
     CHECK(loss.has_left);
