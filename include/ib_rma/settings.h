@@ -24,9 +24,9 @@ typedef enum { IB_RMA_MODE_NATIVE, IB_RMA_MODE_P2P, IB_RMA_MODE_AM } ib_rma_mode
 
 /* Sets all settings from the site's file and the environment. If one is refused, all keep their
  * defaults. */
-IB_RMA_FUNCTION int ib_rma_settings_load(void);
-/* Prints a warning for each variable that looks like a setting but is none. */
-IB_RMA_FUNCTION void ib_rma_settings_warn(void);
+IB_RMA_FUNCTION void ib_rma_settings_load(void);
+/* Fails if that refused one. If it `warns`, it prints each name that was no setting's. */
+IB_RMA_FUNCTION int ib_rma_settings_check(bool warns);
 IB_RMA_FUNCTION int ib_rma_setting_count(void);
 IB_RMA_FUNCTION int ib_rma_setting_get(int index, ib_rma_setting* setting);
 IB_RMA_FUNCTION int ib_rma_setting_set(int index, const char* value);

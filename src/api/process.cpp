@@ -7,7 +7,6 @@
 
 #include "api/boundary.hpp"
 #include "base/placement.hpp"
-#include "base/settings_sources.hpp"
 #include "diagnosis/waits.hpp"
 #include "verbs/node_cache.hpp"
 
@@ -99,13 +98,10 @@ void ib_rma_set_node_cache(void* memory, size_t size) {
 }
 
 ib_rma_readiness ib_rma_check_host() {
-    // A bad setting is no reason to take another netmod: it should be reported.
-    Settings settings;
-    guarded([&] { settings = load_settings().settings; });
     if (guarded([] { choose_port(take_inventory(), {}); }) != 0) {
         return IB_RMA_HOST_WITHOUT_PORT;
     }
-    return guarded([&] { check_room_to_start(settings, Job{}, UINT32_MAX); }) == 0
+    return guarded([&] { check_room_to_start(current_settings(), Job{}, UINT32_MAX); }) == 0
                ? IB_RMA_HOST_READY
                : IB_RMA_HOST_CRAMPED;
 }

@@ -9,6 +9,10 @@
 namespace ib_rma {
 namespace {
 
+// Of the last load, since every rank of a job reads the same file.
+std::string refusal;
+std::vector<std::string> warnings;
+
 Counters retired_counters;
 std::atomic<uint64_t> idle_yields{0};
 
@@ -56,14 +60,22 @@ static_assert(sizeof(ib_rma_setting::text) > Setting::kMaxText);
 static_assert(static_cast<int>(Mode::kPointToPoint) == IB_RMA_MODE_P2P &&
               static_cast<int>(Mode::kActiveMessages) == IB_RMA_MODE_AM);
 
-int ib_rma_settings_load() {
-    return guarded([] { current_settings() = load_settings().settings; });
+void ib_rma_settings_load() {
+    LoadedSettings loaded;
+    refusal = guarded([&] { loaded = load_settings(); }) != 0 ? ib_rma_error() : "";
+    current_settings() = loaded.settings;
+    warnings = loaded.warnings;
 }
 
-void ib_rma_settings_warn() {
-    guarded([] {
-        for (const std::string& warning : load_settings().warnings) {
-            static_cast<void>(std::fprintf(stderr, "ib-rma: %s\n", warning.c_str()));
+int ib_rma_settings_check(bool warns) {
+    return guarded([&] {
+        for (const std::string& warning : warnings) {
+            if (warns) {
+                static_cast<void>(std::fprintf(stderr, "ib-rma: %s\n", warning.c_str()));
+            }
+        }
+        if (!refusal.empty()) {
+            throw Error(refusal);
         }
     });
 }

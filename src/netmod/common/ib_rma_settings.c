@@ -51,7 +51,7 @@ int MPIDI_IB_RMA_register_mpit(void) {
     MPIR_Assert(ib_rma_setting_count() <= MOST_VARIABLES);
     MPIR_Assert(ib_rma_counter_count() <= MOST_VARIABLES);
     /* MPI_Init reports a bad value, when it can say which rank has it. */
-    (void)ib_rma_settings_load();
+    ib_rma_settings_load();
     first_cvar = (int)utarray_len(cvar_table);
     for (int index = 0; index < ib_rma_setting_count(); index++) {
         ib_rma_setting setting;
@@ -73,10 +73,7 @@ int MPIDI_IB_RMA_register_mpit(void) {
 
 /* The core takes what MPI_T holds: the environment's value, unless the program has written one. */
 int MPIDI_IB_RMA_apply_settings(void) {
-    if (MPIR_Process.rank == 0) {
-        ib_rma_settings_warn();
-    }
-    if (ib_rma_settings_load() != 0) {
+    if (ib_rma_settings_check(MPIR_Process.rank == 0) != 0) {
         return MPIDI_IB_RMA_report_error();
     }
     for (int index = 0; index < ib_rma_setting_count(); index++) {

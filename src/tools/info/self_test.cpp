@@ -53,7 +53,8 @@ std::string run_self_test() {
     ib_rma_job job{};
     job.size = job.ranks_on_node = job.vcis = 1;
     job.needs_adapter = true;
-    must(ib_rma_settings_load() == 0 && ib_rma_open(&host, &job, &opened) == 0);
+    ib_rma_settings_load();
+    must(ib_rma_settings_check(false) == 0 && ib_rma_open(&host, &job, &opened) == 0);
     const std::unique_ptr<ib_rma_process, void (*)(ib_rma_process*)> process(opened, ib_rma_close);
     ib_rma_vci* vci = ib_rma_vci_of(opened, 0);
     ib_rma_address address{};
