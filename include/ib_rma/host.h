@@ -36,6 +36,24 @@ typedef struct {
     bool has_left;      /* by ib_rma_say_goodbye, so that nothing was lost */
 } ib_rma_loss;
 
+typedef enum {
+    IB_RMA_IN_NO_EPOCH,
+    IB_RMA_IN_ACTIVE_EPOCH,
+    IB_RMA_HOLDS_SHARED_LOCK,
+    IB_RMA_HOLDS_EXCLUSIVE_LOCK,
+    IB_RMA_AWAITS_LOCK,
+    IB_RMA_AWAITS_POST,
+    IB_RMA_IS_EXPOSED,
+} ib_rma_epoch_state;
+
+/* How this rank stands with one rank of a window, or with several if `rank` is negative. */
+typedef struct {
+    size_t window_size;
+    uint32_t context;
+    ib_rma_epoch_state state;
+    int rank;
+} ib_rma_epoch;
+
 typedef struct {
     /* The request's buffer is free and, for a synchronous send, matched. */
     void (*send_done)(void* request);
@@ -66,6 +84,9 @@ typedef struct {
      * context's communicator by, or returns false if they know none. `sends` is for this rank's own
      * messages. It turns `rank` into the one in the world, or -1. */
     bool (*name_context)(uint32_t context, bool sends, char* text, size_t size, int* rank);
+    /* Likewise. Lists the epochs of windows that are not the core's, as far as there is room, and
+     * returns how many there are. */
+    size_t (*list_epochs)(int vci, ib_rma_epoch* epochs, size_t room);
 
     uint32_t matched_tag_bits; /* the others travel with a message but do not affect matching */
 } ib_rma_host;

@@ -99,6 +99,11 @@ void ib_rma_summary_follow(bool is_wanted) {
     current_settings().summary.assign(is_wanted ? 1 : 0, '-');
 }
 
+void ib_rma_summary_count_rma(ib_rma_vci* vci, int rank, size_t bytes) {
+    const EngineGuard guard(vci->handover());
+    vci->engine.resources.tally->add_bytes(rank, bytes);
+}
+
 int ib_rma_summarize(ib_rma_process* process, const ib_rma_address* addresses, size_t stride,
                      const char* suffix) {
     return guarded([&] {

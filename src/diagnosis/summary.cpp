@@ -81,7 +81,7 @@ struct Summary {
                  {"not cacheable", total.reg_cache_uncached}};
         spreads = {{"percent of time waiting", records,
                     [](const RankRecord& own) { return percent(own.waited, own.seconds); }},
-                   {"MiB sent, without RMA", records,
+                   {"MiB sent, put or got", records,
                     [](const RankRecord& own) { return bytes_sent(own) / (1 << 20); }},
                    {"unexpected messages", records, [](const RankRecord& own) {
                         return static_cast<double>(own.counters.recv_unexpected);

@@ -30,7 +30,7 @@ std::string summary_picture(std::span<const RankRecord> records) {
         << "' font-family='sans-serif' font-size='13'>\n<rect width='100%' height='100%' "
            "fill='white'/>\n";
     text(kMargin, 24, "start",
-         "Bytes of messages, without RMA, from each row's rank to each column's");
+         "Bytes that each row's rank has sent to, put to or got from each column's");
     text(kMargin, end + 26, "start",
          "Darkest: " + bytes_text(static_cast<double>(most)) +
              ". Palest: a ten-thousandth of that, or less. White: none.");

@@ -8,6 +8,8 @@
 namespace ib_rma {
 namespace {
 
+constexpr size_t kMostShown = 20;
+
 // The entries of one kind. `text` is called only for those that are shown.
 class Listing {
 public:
@@ -22,8 +24,6 @@ public:
     void add(auto text) { out_ += ++count_ <= kMostShown ? concat("  ", text(), "\n") : ""; }
 
 private:
-    static constexpr size_t kMostShown = 20;
-
     std::string& out_;
     size_t count_ = 0;
 };
@@ -142,38 +142,65 @@ private:
         });
     }
 
+    std::string words_for(const ib_rma_epoch& epoch) const {
+        constexpr std::array kStates{"",
+                                     "is in an active-target epoch with ",
+                                     "holds a shared lock of ",
+                                     "holds the exclusive lock of ",
+                                     "awaits the lock of ",
+                                     "is in MPI_Win_start, and awaits MPI_Win_post of ",
+                                     "is exposed by MPI_Win_post, and awaits MPI_Win_complete of "};
+        const bool is_of_locks =
+            epoch.state >= IB_RMA_HOLDS_SHARED_LOCK && epoch.state <= IB_RMA_AWAITS_LOCK;
+        return concat("window of ", epoch.window_size, " bytes on ",
+                      communicator(epoch.context, true), ": ", kStates.at(epoch.state),
+                      epoch.rank >= 0 ? concat("rank ", epoch.rank)
+                      : is_of_locks   ? "all ranks"
+                                      : "its group");
+    }
+
     void windows() {
         Listing listing(out_);
-        if (own_.rma == nullptr) {
-            return;
+        if (own_.rma != nullptr) {
+            for (const auto& entry : own_.rma->windows()) {
+                epochs_of(*entry.second, listing);
+            }
         }
-        for (const auto& entry : own_.rma->windows()) {
-            const rma::Window& window = *entry.second;
-            const auto add = [&](const char* what, int rank) {
-                listing.add([&] {
-                    return concat("window of ", window.spec().size, " bytes on ",
-                                  communicator(window.spec().context, true), ": ", what,
-                                  rank == IB_RMA_ALL_RANKS ? " all ranks" : concat(" rank ", rank));
-                });
-            };
-            constexpr std::array kEpochs{"", "is in an active-target epoch with",
-                                         "holds a shared lock of", "holds the exclusive lock of"};
-            if (window.awaited_lock) {
-                add("awaits the lock of", *window.awaited_lock);
+        std::array<ib_rma_epoch, kMostShown> hosts{};
+        const size_t count =
+            own_.host.list_epochs != nullptr
+                ? own_.host.list_epochs(own_.engine.config().vci, hosts.data(), hosts.size())
+                : 0;
+        for (size_t index = 0; index < count; ++index) {
+            listing.add([&] { return words_for(hosts.at(index)); });
+        }
+    }
+
+    void epochs_of(const rma::Window& window, Listing& listing) const {
+        static_assert(static_cast<int>(rma::Epoch::kExclusive) == IB_RMA_HOLDS_EXCLUSIVE_LOCK);
+        const auto add = [&](auto state, int rank) {
+            listing.add([&] {
+                return words_for({window.spec().size, window.spec().context,
+                                  static_cast<ib_rma_epoch_state>(state), rank});
+            });
+        };
+        if (window.awaited_lock) {
+            add(IB_RMA_AWAITS_LOCK, *window.awaited_lock);
+        }
+        if (const std::optional<int> rank = window.awaited_post()) {
+            add(IB_RMA_AWAITS_POST, *rank);
+        }
+        if (window.epoch_of_all() != rma::Epoch::kNone) {
+            add(window.epoch_of_all(), IB_RMA_ALL_RANKS);
+        }
+        for (int rank = 0; rank < window.spec().ranks; ++rank) {
+            if (const rma::Target* target = window.find(rank);
+                target != nullptr && target->epoch() != window.epoch_of_all()) {
+                add(target->epoch(), rank);
             }
-            if (window.epoch_of_all() != rma::Epoch::kNone) {
-                add(kEpochs.at(static_cast<size_t>(window.epoch_of_all())), IB_RMA_ALL_RANKS);
-            }
-            for (int rank = 0; rank < window.spec().ranks; ++rank) {
-                if (const rma::Target* target = window.find(rank);
-                    target != nullptr && target->epoch() != window.epoch_of_all()) {
-                    add(kEpochs.at(static_cast<size_t>(target->epoch())), rank);
-                }
-            }
-            if (!window.has_exposure_ended()) {
-                add("is exposed by MPI_Win_post, and awaits MPI_Win_complete of some of",
-                    IB_RMA_ALL_RANKS);
-            }
+        }
+        if (!window.has_exposure_ended()) {
+            add(IB_RMA_IS_EXPOSED, IB_RMA_ALL_RANKS);
         }
     }
 

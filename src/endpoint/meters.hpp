@@ -10,7 +10,7 @@
 
 namespace ib_rma {
 
-// The messages that a rank has sent.
+// The messages that a rank has sent, and the bytes of those and of its RMA.
 struct SentTally {
     static constexpr size_t kBins = 64;
 
@@ -19,6 +19,9 @@ struct SentTally {
 
     void count(int rank, size_t bytes) {
         ++by_size[bytes != 0 ? std::bit_width(bytes - 1) : 0];
+        add_bytes(rank, bytes);
+    }
+    void add_bytes(int rank, size_t bytes) {
         // A rank of another job may have any number.
         bytes_to[rank / ranks_per_bin(job_size) % kBins] += bytes;
     }

@@ -138,6 +138,7 @@ Task Window::start(std::span<const int> targets, bool no_check) {
         while (!targets.empty() && local_.take_post(targets.front())) {
             targets = targets.subspan(1);
         }
+        awaited_post_ = targets.empty() ? std::nullopt : std::optional(targets.front());
         return targets.empty();
     });
     co_return 0;

@@ -40,6 +40,7 @@ public:
     void expect_rdma(bool expected) { expects_rdma_ = expected; }
     Task post(std::span<const int> origins, bool no_check);
     Task start(std::span<const int> targets, bool no_check);
+    std::optional<int> awaited_post() const { return awaited_post_; }
     Task complete();
     // No origin can complete the next epoch before this one has ended, so a count will do.
     bool has_exposure_ended() const { return local_.completes >= expected_completes_; }
@@ -69,6 +70,7 @@ private:
 
     std::vector<int> gate_ranks_;   // one of each node, from the first turn on
     std::vector<Target*> started_;  // the group of MPI_Win_start
+    std::optional<int> awaited_post_;
     uint64_t expected_completes_ = 0;
     uint64_t fences_ = 0;
     // Both are the same on every rank.

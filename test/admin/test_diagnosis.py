@@ -15,6 +15,9 @@ from harness import process
 SETTING = "MPIR_CVAR_CH4_IB_RMA_"
 NODE_EACH = {"MPIR_CVAR_NOLOCAL": "1", SETTING + "YIELD": "always"}
 
+# The core's, one in shared memory, and MPICH's.
+WINDOWS = NODE_EACH, {"ALLOCATE": "1"}, {}
+
 
 class DiagnosisTest(PrefixTest):
     def setUp(self):
@@ -61,20 +64,33 @@ class DiagnosisTest(PrefixTest):
                 self.assertNotIn("waits", output())
 
     def test_locks_and_collectives_are_shown(self):
-        with self.hung(3, "lock", **NODE_EACH) as (_, ask):
-            self.assertIn("window of 64 bytes", ask(0, "holds the exclusive lock of rank 2"))
-            ask(1, "awaits the lock of rank 2")
-            ask(2, "bcast on solver, held up by world rank 0")
+        for layout in WINDOWS:
+            with self.hung(3, "lock", **layout) as (output, ask):
+                self.assertIn("window of 64 bytes", ask(0, "holds the exclusive lock of rank 2"))
+                ask(1, "awaits the lock of rank 2")
+                ask(2, "bcast on solver, held up by world rank 0")
+                everyone = self.output_of(BIN / "ib-rma-info", "--pid",
+                                          *re.findall(r"is process (\d+)", output()))
+                self.assertEqual(sorted(re.findall(r"rank (\d) on", everyone)), ["0", "1", "2"])
+                self.assertEqual(everyone.count("window of"), 2)
+
+    def test_a_missing_post_is_shown(self):
+        for layout in WINDOWS:
+            with self.hung(2, "post", **layout) as (_, ask):
+                self.assertIn("awaits MPI_Win_complete", ask(1, "awaits MPI_Win_post"))
+                ask(0, "no message, collective or epoch")
 
     def test_ranks_that_wait_speak_once_after_the_timeout(self):
-        with self.hung(3, "lock", **NODE_EACH, MPIR_CVAR_PROGRESS_TIMEOUT="1") as (output, _):
-            self.until_shown(output, "awaits the lock of rank 2")
-            self.until_shown(output, "bcast on solver")
-            time.sleep(1.2)
-            self.assertEqual(sorted(re.findall(r"rank (\d) on \S+ waits", output())), ["1", "2"])
+        for layout in WINDOWS:
+            with self.hung(3, "lock", **layout, MPIR_CVAR_PROGRESS_TIMEOUT="1") as (output, _):
+                self.until_shown(output, "awaits the lock of rank 2")
+                self.until_shown(output, "bcast on solver")
+                time.sleep(1.2)
+                self.assertEqual(sorted(re.findall(r"rank (\d) on \S+ waits", output())),
+                                 ["1", "2"])
 
     def test_a_process_that_is_no_rank_is_refused(self):
-        for pid, status, text in (os.getpid(), 1, "is no rank"), ("4x", 2, "one process id"):
+        for pid, status, text in (os.getpid(), 1, "is no rank"), ("4x", 2, "process ids"):
             outcome = process.run([f"{BIN}/ib-rma-info", "--pid", str(pid)], {}, self.scratch, 60)
             self.assertEqual(outcome.status, status)
             self.assertIn(text, outcome.output)
@@ -109,6 +125,14 @@ class DiagnosisTest(PrefixTest):
             summary = json.loads((self.scratch / "job.json").read_text())
             self.assertEqual([sum(row) > 0 for row in summary["bytes_between_bins"]],
                              [True] * ranks)
+
+    def test_a_summary_counts_the_bytes_of_rma(self):
+        self.output_of(BIN / "softhca", BIN / "mpiexec", "-n", 3, "./troubled", "rma", **NODE_EACH,
+                       **{SETTING + "SUMMARY": str(self.scratch / "job")})
+        sent = json.loads((self.scratch / "job.json").read_text())["bytes_between_bins"]
+        # The rest is what makes the window.
+        self.assertEqual([[size // 1000 for size in row] for row in sent],
+                         [[0, 8, 20], [0, 0, 0], [0, 0, 0]])
 
     def test_a_summary_that_cannot_be_written_is_printed(self):
         self.assertRegex(self.summarize("absent/job"),

@@ -2,6 +2,7 @@
  * process id, and those that hang go on once the file `go` exists. */
 #include <mpi.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -34,13 +35,27 @@ static void mistake_a_tag(void) {
     }
 }
 
+static MPI_Win make_window(void) {
+    MPI_Win window;
+    void* memory = NULL;
+    if (getenv("ALLOCATE") != NULL) {
+        MPI_Win_allocate(64, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
+    } else {
+        MPI_Win_create(data, 64, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    }
+    return window;
+}
+
 /* Rank 0 holds the lock, rank 1 wants it, and rank 2 is in a collective. */
 static void keep_a_lock(void) {
     MPI_Comm solver;
-    MPI_Win window;
     MPI_Comm_dup(MPI_COMM_WORLD, &solver);
     MPI_Comm_set_name(solver, "solver");
-    MPI_Win_create(data, 64, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win window = make_window();
+    /* This epoch is over, and must not be shown. */
+    MPI_Win_lock_all(0, window);
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) {
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 2, 0, window);
     }
@@ -55,6 +70,36 @@ static void keep_a_lock(void) {
     MPI_Bcast(data, 8, MPI_BYTE, 0, solver);
     MPI_Win_free(&window);
     MPI_Comm_free(&solver);
+}
+
+/* Rank 0 has yet to post, so rank 1 cannot start, and the exposure of rank 1 cannot end. */
+static void post_late(void) {
+    MPI_Group world;
+    MPI_Group other;
+    MPI_Comm_group(MPI_COMM_WORLD, &world);
+    MPI_Group_excl(world, 1, &rank, &other);
+    MPI_Win window = make_window();
+    rank == 0 ? compute() : introduce();
+    MPI_Win_post(other, 0, window);
+    MPI_Win_start(other, 0, window);
+    MPI_Win_complete(window);
+    MPI_Win_wait(window);
+    MPI_Win_free(&window);
+    MPI_Group_free(&other);
+    MPI_Group_free(&world);
+}
+
+static void use_only_rma(void) {
+    MPI_Win window = make_window();
+    MPI_Win_lock_all(0, window);
+    for (int i = 0; i < 1000 && rank == 0; i++) {
+        MPI_Put(data + 64, 8, MPI_BYTE, 1, 0, 8, MPI_BYTE, window);
+        MPI_Get(data + 72, 16, MPI_BYTE, 2, 0, 16, MPI_BYTE, window);
+        MPI_Accumulate(data + 64, 1, MPI_INT, 2, 32, 1, MPI_INT, MPI_SUM, window);
+        MPI_Win_flush_all(window);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
 }
 
 static int release_last(MPI_Comm comm, int key, void* value, void* state) {
@@ -88,6 +133,8 @@ int main(int argc, char** argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     (strcmp(argv[1], "tag") == 0    ? mistake_a_tag
      : strcmp(argv[1], "lock") == 0 ? keep_a_lock
+     : strcmp(argv[1], "post") == 0 ? post_late
+     : strcmp(argv[1], "rma") == 0  ? use_only_rma
                                     : be_unbalanced)();
     MPI_Finalize();
     return 0;

@@ -17,6 +17,7 @@ mpi_core_sources += \
     src/mpid/ch4/netmod/ib_rma/ib_rma_p2p.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_partitioned.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_elements.c \
+    src/mpid/ch4/netmod/ib_rma/ib_rma_rma_epochs.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_operations.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_sync.c \
     src/mpid/ch4/netmod/ib_rma/ib_rma_rma_windows.c \

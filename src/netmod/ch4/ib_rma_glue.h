@@ -50,6 +50,7 @@ void MPIDI_IB_RMA_add_p2p_services(ib_rma_host* host);
 void MPIDI_IB_RMA_free_spares(int vci);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
 void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host);
+void MPIDI_IB_RMA_add_rma_services(ib_rma_host* host);
 
 /* ---- Other jobs */
 

@@ -23,6 +23,7 @@ static int open_core(ib_rma_address* own_address) {
     MPIDI_IB_RMA_add_p2p_services(&host);
     MPIDI_IB_RMA_add_am_services(&host);
     MPIDI_IB_RMA_add_fault_services(&host);
+    MPIDI_IB_RMA_add_rma_services(&host);
     const int mpi_errno =
         MPIDI_IB_RMA_open_core(&host, MPIDI_global.n_total_vcis, SERVES_NODE, own_address);
     if (mpi_errno != MPI_SUCCESS) {

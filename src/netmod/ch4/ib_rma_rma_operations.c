@@ -1,4 +1,5 @@
 /* RMA: puts, gets and accumulates. */
+#include "ib_rma/summary.h"
 #include "ib_rma_rma.h"
 
 _Static_assert(MPI_NO_OP - MPI_MAX == IB_RMA_NO_OP && MPI_MINLOC - MPI_MAX == IB_RMA_MINLOC &&
@@ -22,6 +23,15 @@ static MPIR_Win* generic(MPIR_Win* win) {
 static int truncation_error(void) {
     return MPIDI_IB_RMA_error_code(MPI_ERR_TRUNCATE,
                                    "the operation has more data than its destination holds");
+}
+
+/* Needs ENTER_WINDOW. */
+static inline void tally(MPIR_Win* win, int rank, size_t bytes) {
+    if (unlikely(MPIDI_IB_RMA_job.summarizes)) {
+        const MPIDI_av_entry_t* av = MPIDIU_comm_rank_to_av(win->comm_ptr, rank);
+        ib_rma_summary_count_rma(MPIDI_IB_RMA_VCI(MPIDI_WIN(win, am_vci)),
+                                 (int)MPIDI_IB_RMA_identity_of(av).rank, bytes);
+    }
 }
 
 /* `result` is no ticket. `request` is null unless one is wanted. */
@@ -68,6 +78,7 @@ static inline __attribute__((always_inline)) int transfer(
     const ib_rma_layouts layouts = {origin.layout, target.layout, target.address};
     const bool is_plain = origin.layout == NULL && target.layout == NULL && target.address == 0;
     ENTER_WINDOW(win);
+    tally(win, target_rank, size);
     const int result = MPIDI_IB_RMA_transfer(is_put, win, (void*)origin.address, size, target_rank,
                                              target_disp, is_plain ? NULL : &layouts);
     const bool copies = result == IB_RMA_HOST_COPIES;
@@ -120,6 +131,7 @@ static int accumulate(ib_rma_accumulation* accumulation, bool fetches, int targe
     MPIDI_IB_RMA_describe_element(target_datatype, accumulation);
     accumulation->unordered = MPIDIG_WIN(win, info_args).accumulate_ordering == 0;
     ENTER_WINDOW(win);
+    tally(win, target_rank, size);
     MPIDI_IB_RMA_note_operation(win);
     const int result = ib_rma_accumulate(WINDOW(win), accumulation, &target);
     return leave(win, MPIDI_IB_RMA_await(win, result), target_rank, request);

@@ -14,6 +14,20 @@ static void enter_after_local_operations(MPIR_Win* win) {
     ENTER_WINDOW(win);
 }
 
+/* Notes the state that a call has led to, or else the one from `before` it. */
+static int note_outcome(int mpi_errno, MPIR_Win* win, int rank, ib_rma_epoch_state before,
+                        ib_rma_epoch_state after) {
+    MPIDI_IB_RMA_note(win, rank, mpi_errno == MPI_SUCCESS ? after : before);
+    return mpi_errno;
+}
+
+static int note_success(int mpi_errno, MPIR_Win* win, int rank, ib_rma_epoch_state after) {
+    if (mpi_errno == MPI_SUCCESS) {
+        MPIDI_IB_RMA_note(win, rank, after);
+    }
+    return mpi_errno;
+}
+
 /* ---- Active target */
 
 enum { FEW_RANKS = 32 };
@@ -67,7 +81,9 @@ static int finish_fence(MPIR_Win* win, ib_rma_fence_rest rest) {
 
 int MPIDI_IB_RMA_mpi_win_fence(int assert, MPIR_Win* win) {
     if (!IS_NATIVE(win)) {
-        return MPIDIG_mpi_win_fence(assert, win);
+        return note_success(
+            MPIDIG_mpi_win_fence(assert, win), win, IB_RMA_ALL_RANKS,
+            (assert& MPI_MODE_NOSUCCEED) != 0 ? IB_RMA_IN_NO_EPOCH : IB_RMA_IN_ACTIVE_EPOCH);
     }
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_FENCE_EPOCH_CHECK(win, mpi_errno, goto fn_fail);
@@ -86,20 +102,31 @@ fn_fail:
 int MPIDI_IB_RMA_mpi_win_post(MPIR_Group* group, int assert, MPIR_Win* win) {
     const int mpi_errno =
         MPIDIG_mpi_win_post(group, IS_NATIVE(win) ? MPI_MODE_NOCHECK : assert, win);
-    return IS_NATIVE(win) && mpi_errno == MPI_SUCCESS ? with_group(ib_rma_post, group, assert, win)
-                                                      : mpi_errno;
+    if (mpi_errno != MPI_SUCCESS) {
+        return mpi_errno;
+    }
+    if (IS_NATIVE(win)) {
+        return with_group(ib_rma_post, group, assert, win);
+    }
+    NOTES(win)->exposure = IB_RMA_IS_EXPOSED;
+    return MPI_SUCCESS;
 }
 
 int MPIDI_IB_RMA_mpi_win_start(MPIR_Group* group, int assert, MPIR_Win* win) {
-    const int mpi_errno =
-        MPIDIG_mpi_win_start(group, IS_NATIVE(win) ? MPI_MODE_NOCHECK : assert, win);
-    return IS_NATIVE(win) && mpi_errno == MPI_SUCCESS ? with_group(ib_rma_start, group, assert, win)
-                                                      : mpi_errno;
+    if (!IS_NATIVE(win)) {
+        const ib_rma_epoch_state before =
+            MPIDI_IB_RMA_note(win, IB_RMA_ALL_RANKS, IB_RMA_AWAITS_POST);
+        return note_outcome(MPIDIG_mpi_win_start(group, assert, win), win, IB_RMA_ALL_RANKS, before,
+                            IB_RMA_IN_ACTIVE_EPOCH);
+    }
+    const int mpi_errno = MPIDIG_mpi_win_start(group, MPI_MODE_NOCHECK, win);
+    return mpi_errno == MPI_SUCCESS ? with_group(ib_rma_start, group, assert, win) : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_complete(MPIR_Win* win) {
     if (!IS_NATIVE(win)) {
-        return MPIDIG_mpi_win_complete(win);
+        return note_success(MPIDIG_mpi_win_complete(win), win, IB_RMA_ALL_RANKS,
+                            IB_RMA_IN_NO_EPOCH);
     }
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_ACCESS_EPOCH_CHECK(win, MPIDIG_EPOTYPE_START, mpi_errno, goto fn_fail);
@@ -112,7 +139,18 @@ fn_fail:
     return mpi_errno;
 }
 
+static int end_generic_exposure(MPIR_Win* win, bool wait, int* ended) {
+    const int mpi_errno = wait ? MPIDIG_mpi_win_wait(win) : MPIDIG_mpi_win_test(win, ended);
+    if (mpi_errno == MPI_SUCCESS && (wait || *ended)) {
+        NOTES(win)->exposure = IB_RMA_IN_NO_EPOCH;
+    }
+    return mpi_errno;
+}
+
 static int end_exposure(MPIR_Win* win, bool wait, int* ended) {
+    if (!IS_NATIVE(win)) {
+        return end_generic_exposure(win, wait, ended);
+    }
     int mpi_errno = MPI_SUCCESS;
     MPIDIG_EXPOSURE_EPOCH_CHECK(win, MPIDIG_EPOTYPE_POST, mpi_errno, goto fn_fail);
     ENTER_WINDOW(win);
@@ -134,36 +172,48 @@ fn_fail:
 
 int MPIDI_IB_RMA_mpi_win_wait(MPIR_Win* win) {
     int ended = 0;
-    return IS_NATIVE(win) ? end_exposure(win, true, &ended) : MPIDIG_mpi_win_wait(win);
+    return end_exposure(win, true, &ended);
 }
 
 int MPIDI_IB_RMA_mpi_win_test(MPIR_Win* win, int* flag) {
-    return IS_NATIVE(win) ? end_exposure(win, false, flag) : MPIDIG_mpi_win_test(win, flag);
+    return end_exposure(win, false, flag);
 }
 
 /* ---- Passive target */
 
-/* Follows MPICH's generic call, which has returned `mpi_errno`. */
-static int lock(int mpi_errno, MPIR_Win* win, int rank, bool exclusive, int assert) {
+static inline int take_lock(MPIR_Win* win, int rank, int type, int assert) {
+    const int generic = HAS_OUR_LOCKS(win) ? MPI_MODE_NOCHECK : assert;
+    const int mpi_errno = rank == IB_RMA_ALL_RANKS ? MPIDIG_mpi_win_lock_all(generic, win)
+                                                   : MPIDIG_mpi_win_lock(type, rank, generic, win);
     if (!HAS_OUR_LOCKS(win) || mpi_errno != MPI_SUCCESS) {
         return mpi_errno;
     }
     ENTER_WINDOW(win);
-    return MPIDI_IB_RMA_leave(
-        win, ib_rma_lock(WINDOW(win), rank, exclusive, (assert& MPI_MODE_NOCHECK) != 0));
+    return MPIDI_IB_RMA_leave(win, ib_rma_lock(LOCKS(win), rank, type == MPI_LOCK_EXCLUSIVE,
+                                               (assert& MPI_MODE_NOCHECK) != 0));
+}
+
+static inline int lock(MPIR_Win* win, int rank, int type, int assert) {
+    if (IS_NATIVE(win)) {
+        return take_lock(win, rank, type, assert);
+    }
+    /* A lock may follow a fence that opened nothing after all. */
+    if (SYNC(win).access_epoch_type == MPIDIG_EPOTYPE_REFENCE) {
+        MPIDI_IB_RMA_note(win, IB_RMA_ALL_RANKS, IB_RMA_IN_NO_EPOCH);
+    }
+    const ib_rma_epoch_state before = MPIDI_IB_RMA_note(win, rank, IB_RMA_AWAITS_LOCK);
+    return note_outcome(
+        take_lock(win, rank, type, assert), win, rank, before,
+        type == MPI_LOCK_EXCLUSIVE ? IB_RMA_HOLDS_EXCLUSIVE_LOCK : IB_RMA_HOLDS_SHARED_LOCK);
 }
 
 int MPIDI_IB_RMA_mpi_win_lock(int lock_type, int rank, int assert, MPIR_Win* win,
                               MPIDI_av_entry_t* addr) {
-    const int mpi_errno =
-        MPIDIG_mpi_win_lock(lock_type, rank, HAS_OUR_LOCKS(win) ? MPI_MODE_NOCHECK : assert, win);
-    return lock(mpi_errno, win, rank, lock_type == MPI_LOCK_EXCLUSIVE, assert);
+    return lock(win, rank, lock_type, assert);
 }
 
 int MPIDI_IB_RMA_mpi_win_lock_all(int assert, MPIR_Win* win) {
-    const int mpi_errno =
-        MPIDIG_mpi_win_lock_all(HAS_OUR_LOCKS(win) ? MPI_MODE_NOCHECK : assert, win);
-    return lock(mpi_errno, win, IB_RMA_ALL_RANKS, false, assert);
+    return lock(win, IB_RMA_ALL_RANKS, MPI_LOCK_SHARED, assert);
 }
 
 static int check_locked(MPIR_Win* win, int rank) {
@@ -179,7 +229,7 @@ fn_fail:
 
 static int release(MPIR_Win* win, int rank) {
     enter_after_local_operations(win);
-    return MPIDI_IB_RMA_leave(win, ib_rma_unlock(WINDOW(win), rank));
+    return MPIDI_IB_RMA_leave(win, ib_rma_unlock(LOCKS(win), rank));
 }
 
 /* Whoever has done the operations, the core or MPICH, completes them first. */
@@ -189,8 +239,11 @@ static int unlock(MPIR_Win* win, int rank) {
         mpi_errno = rank == IB_RMA_ALL_RANKS ? MPIDIG_mpi_win_unlock_all(win)
                                              : MPIDIG_mpi_win_unlock(rank, win);
     }
-    return mpi_errno == MPI_SUCCESS && HAS_OUR_LOCKS(win) && !IS_NATIVE(win) ? release(win, rank)
-                                                                             : mpi_errno;
+    if (mpi_errno != MPI_SUCCESS || IS_NATIVE(win)) {
+        return mpi_errno;
+    }
+    MPIDI_IB_RMA_note(win, rank, IB_RMA_IN_NO_EPOCH);
+    return HAS_OUR_LOCKS(win) ? release(win, rank) : MPI_SUCCESS;
 }
 
 int MPIDI_IB_RMA_mpi_win_unlock(int rank, MPIR_Win* win, MPIDI_av_entry_t* addr) {

@@ -22,7 +22,7 @@ void MPIDI_IB_RMA_window_progress(MPIR_Win* win) {
 int MPIDI_IB_RMA_await(MPIR_Win* win, int result) {
     while (result >= IB_RMA_PENDING) {
         MPIDI_IB_RMA_window_progress(win);
-        result = ib_rma_test(WINDOW(win), result);
+        result = ib_rma_test(LOCKS(win), result);
     }
     return MPIDI_IB_RMA_must(result);
 }
@@ -104,12 +104,14 @@ static int make_native(MPIR_Win* win) {
     const int result =
         ib_rma_window_create(MPIDI_IB_RMA_VCI(MPIDI_WIN(win, am_vci)), &spec, &host, &window, &all);
     WINDOW(win) = window;
-    int mpi_errno = MPIDI_IB_RMA_leave(win, result);
     /* Shared memory's accumulates would exclude neither the adapter nor the service thread. */
     MPIDI_WIN(win, winattr) |= WINDOW_IS_NATIVE | MPIDI_WINATTR_ACCU_NO_SHM;
+    /* They would not count their bytes. */
+    MPIDI_WIN(win, winattr) |= MPIDI_IB_RMA_job.summarizes ? 0 : WINDOW_TAKES_SHORTCUTS;
 #ifdef MPIDI_CH4_LOCAL_RMA_VIA_NETMOD
     MPIDI_WIN(win, winattr) |= MPIDI_CH4_LOCAL_RMA_VIA_NETMOD;
 #endif
+    int mpi_errno = MPIDI_IB_RMA_leave(win, result);
     MPIR_ERR_CHECK(mpi_errno);
 
     mpi_errno = MPIR_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all.records, all.size, MPI_BYTE,
@@ -126,9 +128,7 @@ static int make_shared_locks(MPIR_Win* win) {
     const int mpi_errno =
         MPIDU_shm_alloc(win->comm_ptr->node_comm, (ranks + 1) * IB_RMA_LOCK_SPACING, &words);
     if (mpi_errno == MPI_SUCCESS) {
-        ib_rma_window* locks = NULL;
-        MPIDI_IB_RMA_must(ib_rma_shared_locks_create(words, &locks));
-        WINDOW(win) = locks;
+        MPIDI_IB_RMA_must(ib_rma_shared_locks_create(words, &NOTES(win)->locks));
         MPIDI_WIN(win, winattr) |= WINDOW_HAS_SHARED_LOCKS;
     }
     return mpi_errno;
@@ -138,17 +138,17 @@ static int adopt(MPIR_Win* win) {
     const MPIR_Comm* comm = win->comm_ptr;
     const bool is_on_one_node =
         comm->node_comm != NULL && comm->node_comm->local_size == comm->local_size;
-    if (MPIDI_IB_RMA_global.mode != IB_RMA_MODE_NATIVE || comm->local_size == 1 ||
-        comm->local_size > IB_RMA_MOST_WINDOW_RANKS) {
-        return MPI_SUCCESS;
+    const bool may_be_ours = MPIDI_IB_RMA_global.mode == IB_RMA_MODE_NATIVE &&
+                             comm->local_size > 1 && comm->local_size <= IB_RMA_MOST_WINDOW_RANKS;
+    const bool is_shared = is_on_one_node && MPIDIG_WIN(win, mmap_addr) != NULL;
+    if (may_be_ours && !is_shared && MPIDI_IB_RMA_job.has_adapter &&
+        !(is_on_one_node && MPIR_Process.num_nodes == 1)) {
+        return make_native(win);
     }
-    if (is_on_one_node && MPIDIG_WIN(win, mmap_addr) != NULL) {
-        return make_shared_locks(win); /* collective, and no_locks may differ between ranks */
-    }
-    if (!MPIDI_IB_RMA_job.has_adapter || (is_on_one_node && MPIR_Process.num_nodes == 1)) {
-        return MPI_SUCCESS;
-    }
-    return make_native(win);
+    const int mpi_errno = MPIDI_IB_RMA_begin_notes(win);
+    /* Whatever no_locks says, since this is collective and that may differ between ranks. */
+    return may_be_ours && is_shared && mpi_errno == MPI_SUCCESS ? make_shared_locks(win)
+                                                                : mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_create_hook(MPIR_Win* win) {
@@ -183,17 +183,22 @@ int MPIDI_IB_RMA_mpi_win_detach_hook(MPIR_Win* win, const void* base) {
     return MPIDI_IB_RMA_leave(win, ib_rma_detach(WINDOW(win), base));
 }
 
-int MPIDI_IB_RMA_mpi_win_free_hook(MPIR_Win* win) {
-    if (!HAS_OUR_LOCKS(win)) {
-        return MPI_SUCCESS;
-    }
+static int free_core_part(MPIR_Win* win) {
     ENTER_WINDOW(win);
     if (IS_NATIVE(win)) {
         MPIDI_IB_RMA_await(win, ib_rma_flush(WINDOW(win), IB_RMA_ALL_RANKS, true));
     }
-    uint64_t* shared = ib_rma_window_free(WINDOW(win));
+    uint64_t* shared = ib_rma_window_free(LOCKS(win));
     const int mpi_errno = MPIDI_IB_RMA_leave(win, 0);
     return shared != NULL && mpi_errno == MPI_SUCCESS ? MPIDU_shm_free(shared) : mpi_errno;
+}
+
+int MPIDI_IB_RMA_mpi_win_free_hook(MPIR_Win* win) {
+    const int mpi_errno = HAS_OUR_LOCKS(win) ? free_core_part(win) : MPI_SUCCESS;
+    if ((MPIDI_WIN(win, winattr) & WINDOW_HAS_NOTES) != 0) {
+        MPIDI_IB_RMA_end_notes(win);
+    }
+    return mpi_errno;
 }
 
 int MPIDI_IB_RMA_mpi_win_shared_query(MPIR_Win* win, int rank, MPI_Aint* size_p, int* disp_unit_p,

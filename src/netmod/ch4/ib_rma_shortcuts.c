@@ -65,7 +65,8 @@ SHORTCUT result_t try_to_transfer(bool is_put, form_t form, const void* origin, 
         likely(is_allocated(handle, MPIR_WIN))) {
         MPIR_Win_get_ptr(handle, win);
     }
-    if (win == NULL || !IS_NATIVE(win) || (unsigned)rank >= (unsigned)win->comm_ptr->remote_size) {
+    if (win == NULL || (MPIDI_WIN(win, winattr) & WINDOW_TAKES_SHORTCUTS) == 0 ||
+        (unsigned)rank >= (unsigned)win->comm_ptr->remote_size) {
         return DECLINED;
     }
     const size_t size = size_of(count, datatype);

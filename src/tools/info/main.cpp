@@ -2,6 +2,7 @@
 #include <iostream>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "tools/info/survey.hpp"
 
@@ -12,28 +13,46 @@ constexpr int kBadUsage = 2;
 
 constexpr std::string_view kUsage =
     R"(Usage: ib-rma-info [--self-test] [--json]
-       ib-rma-info --pid PID
+       ib-rma-info --pid PID...
 
 Shows this node's RDMA ports, the one that ib-rma would choose, its settings, and what would keep
 it from working well. The exit status is 0 if the node is usable, and 1 if not.
 
   --self-test   also send messages through the adapter, to this process
   --json        print JSON
-  --pid PID     instead, ask that rank of a running job what it waits for
+  --pid PID...  instead, ask those ranks of a running job what they wait for
   --version     print the version
   --help        print this
 )";
 
+// A rank that cannot be asked does not keep the others from answering.
+int ask_ranks(std::span<char*> words) {
+    std::vector<int> pids;
+    for (const std::string_view word : words) {
+        int pid = 0;
+        if (std::from_chars(word.begin(), word.end(), pid).ptr == word.end() && pid > 0) {
+            pids.push_back(pid);
+        }
+    }
+    if (pids.empty() || pids.size() != words.size()) {
+        std::cerr << "ib-rma-info: --pid takes process ids, separated by spaces\n\n" << kUsage;
+        return kBadUsage;
+    }
+    int status = 0;
+    for (const int pid : pids) {
+        try {
+            std::cout << ib_rma::info::ask_rank(pid) << std::flush;
+        } catch (const std::exception& error) {
+            std::cerr << "ib-rma-info: " << error.what() << '\n';
+            status = kUnusable;
+        }
+    }
+    return status;
+}
+
 int run(std::span<char*> arguments) {
     if (!arguments.empty() && std::string_view(arguments[0]) == "--pid") {
-        const std::string_view number = arguments.size() == 2 ? arguments[1] : "";
-        int pid = 0;
-        if (std::from_chars(number.begin(), number.end(), pid).ptr != number.end() || pid <= 0) {
-            std::cerr << "ib-rma-info: --pid takes one process id\n\n" << kUsage;
-            return kBadUsage;
-        }
-        std::cout << ib_rma::info::ask_rank(pid);
-        return 0;
+        return ask_ranks(arguments.subspan(1));
     }
     bool json = false;
     bool self_test = false;
