@@ -17,6 +17,9 @@
 // RUN: name=death-in-barrier ranks=4 on=ib launcher=-disable-auto-cleanup args=death-in-barrier fails
 //      ours needs=ch4 expect='^0 is through' expect='^1 is through' expect='^3 is through'
 //      reject=ib-rma:
+// RUN: name=death-on-another-host ranks=4 on=ib args=death-in-barrier fails ours needs=ch4
+//      launcher='-disable-auto-cleanup -launcher fork -hosts one:2,two:2' reject=ib-rma:
+//      expect='^0 is through' expect='^1 is through' expect='^3 is through'
 // RUN: name=one-node layout=node on=ib,none launcher=-disable-auto-cleanup args=one-node fails ours
 //      needs=ch4 timeout=20 expect='rank 1 is lost: .* A job on one node'
 #include "faults.h"
