@@ -51,6 +51,7 @@ void MPIDI_IB_RMA_free_spares(int vci);
 void MPIDI_IB_RMA_add_am_services(ib_rma_host* host);
 void MPIDI_IB_RMA_add_fault_services(ib_rma_host* host);
 void MPIDI_IB_RMA_add_rma_services(ib_rma_host* host);
+void MPIDI_IB_RMA_forget_epochs(void); /* once the core is closed */
 
 /* ---- Other jobs */
 

@@ -206,6 +206,7 @@ int MPIDI_IB_RMA_mpi_finalize_hook(void) {
         MPL_free(MPIDI_IB_RMA_global.vcis[vci].peers);
     }
     MPIDI_IB_RMA_forget_layouts();
+    MPIDI_IB_RMA_forget_epochs();
     MPIDI_IB_RMA_forget_notes();
     MPIDI_IB_RMA_forget_strangers();
     MPIDI_IB_RMA_agreed_vcis = 0;

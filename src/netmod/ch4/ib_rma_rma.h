@@ -16,26 +16,26 @@
 enum {
     WINDOW_IS_NATIVE = MPIDI_WINATTR_NM_REACHABLE,
     WINDOW_HAS_SHARED_LOCKS = MPIDI_WINATTR_NM_DYNAMIC_MR,
-    WINDOW_HAS_NOTES = 1 << 8,
+    WINDOW_HAS_EPOCHS = 1 << 8,
     WINDOW_TAKES_SHORTCUTS = 1 << 9,
 };
 
 /* The state of a window that is not native. Any thread may read it. */
-typedef struct MPIDI_IB_RMA_notes {
-    struct MPIDI_IB_RMA_notes *prev, *next;
+typedef struct MPIDI_IB_RMA_epochs {
+    struct MPIDI_IB_RMA_epochs *prev, *next;
     const MPIR_Win* win;
     ib_rma_window* locks;
     /* Of ib_rma_epoch_state. The first of `states` is for all ranks, and each rank's follows. */
     _Atomic uint8_t exposure;
     _Atomic uint8_t states[];
-} MPIDI_IB_RMA_notes_t;
+} MPIDI_IB_RMA_epochs_t;
 
 #define IS_NATIVE(win) ((MPIDI_WIN(win, winattr) & WINDOW_IS_NATIVE) != 0)
 #define HAS_OUR_LOCKS(win) \
     ((MPIDI_WIN(win, winattr) & (WINDOW_IS_NATIVE | WINDOW_HAS_SHARED_LOCKS)) != 0)
 #define WINDOW(win) ((win)->dev.netmod.ib_rma.state)
-#define NOTES(win) ((MPIDI_IB_RMA_notes_t*)WINDOW(win))
-#define LOCKS(win) (IS_NATIVE(win) ? WINDOW(win) : NOTES(win)->locks)
+#define EPOCHS(win) ((MPIDI_IB_RMA_epochs_t*)WINDOW(win))
+#define LOCKS(win) (IS_NATIVE(win) ? WINDOW(win) : EPOCHS(win)->locks)
 #define ENTER_WINDOW(win) MPID_THREAD_CS_ENTER(VCI, MPIDI_VCI(MPIDI_WIN(win, am_vci)).lock)
 #define EXIT_WINDOW(win) MPID_THREAD_CS_EXIT(VCI, MPIDI_VCI(MPIDI_WIN(win, am_vci)).lock)
 
@@ -74,13 +74,13 @@ static inline __attribute__((always_inline)) int MPIDI_IB_RMA_transfer(
     return likely(result == 0) ? 0 : MPIDI_IB_RMA_await(win, result);
 }
 
-int MPIDI_IB_RMA_begin_notes(MPIR_Win* win);
-void MPIDI_IB_RMA_end_notes(MPIR_Win* win);
+int MPIDI_IB_RMA_track_epochs(MPIR_Win* win);
+void MPIDI_IB_RMA_untrack_epochs(MPIR_Win* win);
 
 /* For a window that is not native. Returns the state that it replaces. */
-static inline ib_rma_epoch_state MPIDI_IB_RMA_note(MPIR_Win* win, int rank,
-                                                   ib_rma_epoch_state state) {
-    _Atomic uint8_t* place = &NOTES(win)->states[rank + 1];
+static inline ib_rma_epoch_state MPIDI_IB_RMA_note_epoch(MPIR_Win* win, int rank,
+                                                         ib_rma_epoch_state state) {
+    _Atomic uint8_t* place = &EPOCHS(win)->states[rank + 1];
     const ib_rma_epoch_state old = *place;
     atomic_store_explicit(place, state, memory_order_relaxed);
     return old;

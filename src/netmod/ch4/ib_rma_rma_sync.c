@@ -17,13 +17,13 @@ static void enter_after_local_operations(MPIR_Win* win) {
 /* Notes the state that a call has led to, or else the one from `before` it. */
 static int note_outcome(int mpi_errno, MPIR_Win* win, int rank, ib_rma_epoch_state before,
                         ib_rma_epoch_state after) {
-    MPIDI_IB_RMA_note(win, rank, mpi_errno == MPI_SUCCESS ? after : before);
+    MPIDI_IB_RMA_note_epoch(win, rank, mpi_errno == MPI_SUCCESS ? after : before);
     return mpi_errno;
 }
 
 static int note_success(int mpi_errno, MPIR_Win* win, int rank, ib_rma_epoch_state after) {
     if (mpi_errno == MPI_SUCCESS) {
-        MPIDI_IB_RMA_note(win, rank, after);
+        MPIDI_IB_RMA_note_epoch(win, rank, after);
     }
     return mpi_errno;
 }
@@ -108,14 +108,14 @@ int MPIDI_IB_RMA_mpi_win_post(MPIR_Group* group, int assert, MPIR_Win* win) {
     if (IS_NATIVE(win)) {
         return with_group(ib_rma_post, group, assert, win);
     }
-    NOTES(win)->exposure = IB_RMA_IS_EXPOSED;
+    EPOCHS(win)->exposure = IB_RMA_IS_EXPOSED;
     return MPI_SUCCESS;
 }
 
 int MPIDI_IB_RMA_mpi_win_start(MPIR_Group* group, int assert, MPIR_Win* win) {
     if (!IS_NATIVE(win)) {
         const ib_rma_epoch_state before =
-            MPIDI_IB_RMA_note(win, IB_RMA_ALL_RANKS, IB_RMA_AWAITS_POST);
+            MPIDI_IB_RMA_note_epoch(win, IB_RMA_ALL_RANKS, IB_RMA_AWAITS_POST);
         return note_outcome(MPIDIG_mpi_win_start(group, assert, win), win, IB_RMA_ALL_RANKS, before,
                             IB_RMA_IN_ACTIVE_EPOCH);
     }
@@ -142,7 +142,7 @@ fn_fail:
 static int end_generic_exposure(MPIR_Win* win, bool wait, int* ended) {
     const int mpi_errno = wait ? MPIDIG_mpi_win_wait(win) : MPIDIG_mpi_win_test(win, ended);
     if (mpi_errno == MPI_SUCCESS && (wait || *ended)) {
-        NOTES(win)->exposure = IB_RMA_IN_NO_EPOCH;
+        EPOCHS(win)->exposure = IB_RMA_IN_NO_EPOCH;
     }
     return mpi_errno;
 }
@@ -199,9 +199,9 @@ static inline int lock(MPIR_Win* win, int rank, int type, int assert) {
     }
     /* A lock may follow a fence that opened nothing after all. */
     if (SYNC(win).access_epoch_type == MPIDIG_EPOTYPE_REFENCE) {
-        MPIDI_IB_RMA_note(win, IB_RMA_ALL_RANKS, IB_RMA_IN_NO_EPOCH);
+        MPIDI_IB_RMA_note_epoch(win, IB_RMA_ALL_RANKS, IB_RMA_IN_NO_EPOCH);
     }
-    const ib_rma_epoch_state before = MPIDI_IB_RMA_note(win, rank, IB_RMA_AWAITS_LOCK);
+    const ib_rma_epoch_state before = MPIDI_IB_RMA_note_epoch(win, rank, IB_RMA_AWAITS_LOCK);
     return note_outcome(
         take_lock(win, rank, type, assert), win, rank, before,
         type == MPI_LOCK_EXCLUSIVE ? IB_RMA_HOLDS_EXCLUSIVE_LOCK : IB_RMA_HOLDS_SHARED_LOCK);
@@ -242,7 +242,7 @@ static int unlock(MPIR_Win* win, int rank) {
     if (mpi_errno != MPI_SUCCESS || IS_NATIVE(win)) {
         return mpi_errno;
     }
-    MPIDI_IB_RMA_note(win, rank, IB_RMA_IN_NO_EPOCH);
+    MPIDI_IB_RMA_note_epoch(win, rank, IB_RMA_IN_NO_EPOCH);
     return HAS_OUR_LOCKS(win) ? release(win, rank) : MPI_SUCCESS;
 }
 

@@ -128,7 +128,7 @@ static int make_shared_locks(MPIR_Win* win) {
     const int mpi_errno =
         MPIDU_shm_alloc(win->comm_ptr->node_comm, (ranks + 1) * IB_RMA_LOCK_SPACING, &words);
     if (mpi_errno == MPI_SUCCESS) {
-        MPIDI_IB_RMA_must(ib_rma_shared_locks_create(words, &NOTES(win)->locks));
+        MPIDI_IB_RMA_must(ib_rma_shared_locks_create(words, &EPOCHS(win)->locks));
         MPIDI_WIN(win, winattr) |= WINDOW_HAS_SHARED_LOCKS;
     }
     return mpi_errno;
@@ -145,7 +145,7 @@ static int adopt(MPIR_Win* win) {
         !(is_on_one_node && MPIR_Process.num_nodes == 1)) {
         return make_native(win);
     }
-    const int mpi_errno = MPIDI_IB_RMA_begin_notes(win);
+    const int mpi_errno = MPIDI_IB_RMA_track_epochs(win);
     /* Whatever no_locks says, since this is collective and that may differ between ranks. */
     return may_be_ours && is_shared && mpi_errno == MPI_SUCCESS ? make_shared_locks(win)
                                                                 : mpi_errno;
@@ -195,8 +195,8 @@ static int free_core_part(MPIR_Win* win) {
 
 int MPIDI_IB_RMA_mpi_win_free_hook(MPIR_Win* win) {
     const int mpi_errno = HAS_OUR_LOCKS(win) ? free_core_part(win) : MPI_SUCCESS;
-    if ((MPIDI_WIN(win, winattr) & WINDOW_HAS_NOTES) != 0) {
-        MPIDI_IB_RMA_end_notes(win);
+    if ((MPIDI_WIN(win, winattr) & WINDOW_HAS_EPOCHS) != 0) {
+        MPIDI_IB_RMA_untrack_epochs(win);
     }
     return mpi_errno;
 }
