@@ -75,7 +75,7 @@ typedef struct ib_rma_coll_call {
     ib_rma_endpoint* (*peer)(struct ib_rma_coll_call* call, int rank);
     ib_rma_coll_state* state;
     ib_rma_collective collective;
-    uint32_t context; /* below 2^23 */
+    uint32_t context; /* below 2^19 */
     int tag;          /* which no other call under way on the communicator has */
     int rank;
     int ranks;

@@ -7,9 +7,16 @@ namespace {
 
 static_assert(sizeof(CollectiveFrame) + kSlotPayload <= kMaxRingPacket);
 
+// Without the collective, ranks that wrongly call different ones would take each other's data.
+uint32_t label_of(const ib_rma_coll_call& call) {
+    static_assert(IB_RMA_COLLECTIVES <= 16);
+    IB_RMA_ASSERT(call.context < 1U << 19);
+    return call.collective << 19 | call.context;
+}
+
 bool is_for(const FrameHeader& packet, const ib_rma_coll_call& call) {
     return packet.type() == static_cast<uint8_t>(CollectiveFrame::kType) &&
-           packet.word() >> 1 == call.context;
+           packet.word() >> 1 == label_of(call);
 }
 
 inline void deliver(const FrameHeader& message, ib_rma_coll_call& call) {
@@ -25,7 +32,7 @@ inline void deliver(const FrameHeader& message, ib_rma_coll_call& call) {
 bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
     IB_RMA_ASSERT(call.source.buffer.size <= kSlotPayload);
     const CollectiveFrame frame{header_for<CollectiveFrame>(
-        call.source.buffer.size, call.context << 1 | (call.failed ? 1 : 0))};
+        call.source.buffer.size, label_of(call) << 1 | (call.failed ? 1 : 0))};
     const size_t length = frame.header.length;
     const auto write = [&](std::byte* place) {
         copy_bytes(write_frame(place, frame), to_pointer(call.source.buffer.address),
@@ -47,7 +54,7 @@ bool SmallMessages::try_send(Endpoint& to, const ib_rma_coll_call& call) {
     }
     write(place);
     to.commit(Endpoint::Route::kCollective);
-    tally(to, call.source.buffer.size);
+    tally(to, call.source.buffer.size, true);
     return true;
 }
 
@@ -69,7 +76,7 @@ bool SmallMessages::try_receive(Endpoint& from, ib_rma_coll_call& call, int look
 }
 
 [[gnu::noinline]] bool SmallMessages::take_set_aside(Endpoint& from, ib_rma_coll_call& call) {
-    const auto found = set_aside_.find({&from, call.context});
+    const auto found = set_aside_.find({&from, label_of(call)});
     if (found == set_aside_.end()) {
         return false;
     }

@@ -10,7 +10,7 @@ namespace ib_rma::coll {
 
 struct CollectiveFrame {
     static constexpr FrameType kType = FrameType::kCollective;
-    FrameHeader header;  // its word is twice the context, plus 1 if the sender's call has failed
+    FrameHeader header;  // its word: the collective, the context, and if the sender has failed
 };
 
 // The messages of a VCI's small blocking collectives. Each is one frame, with no request and no
@@ -33,7 +33,7 @@ public:
     bool try_receive(Endpoint& from, ib_rma_coll_call& call, int looks);
 
 private:
-    using Origin = std::pair<const Endpoint*, uint32_t>;  // with the context
+    using Origin = std::pair<const Endpoint*, uint32_t>;  // with the collective and context
     using Queues = std::unordered_map<Origin, PacketQueue, boost::hash<Origin>>;
     static constexpr size_t kMostSpares = 32;
 

@@ -315,9 +315,10 @@ private:
     ConnectionManager connections_{*this};
 };
 
-inline void tally(const Endpoint& to, size_t bytes) {
+inline void tally(const Endpoint& to, size_t bytes, bool is_of_small_collective = false) {
     if (SentTally* sent = to.engine().resources.tally.get()) [[unlikely]] {
         sent->count(to.rank(), bytes);
+        sent->of_small_collectives += is_of_small_collective ? 1 : 0;
     }
 }
 

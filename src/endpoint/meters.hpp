@@ -27,6 +27,7 @@ struct SentTally {
     }
 
     int job_size = 1;
+    uint64_t of_small_collectives = 0;
     std::array<uint64_t, 64> by_size{};  // up to each power of two
     std::array<uint64_t, kBins> bytes_to{};
 };
