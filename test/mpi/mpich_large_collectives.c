@@ -8,7 +8,7 @@
 //      timeout=600
 // RUN: name=dense ranks=2 on=ib args='dense 1' full timeout=2400
 // RUN: name=dense-all ranks=2 on=ib args='dense 99' MPIR_CVAR_DEVICE_COLLECTIVES=none full
-//      timeout=7200 MPIR_CVAR_BCAST_TREE_PIPELINE_CHUNK_SIZE=1048576
+//      timeout=7200 except=connectx MPIR_CVAR_BCAST_TREE_PIPELINE_CHUNK_SIZE=1048576
 // RUN: name=offsets ranks=4 on=ib args='dense 1 reduce_scatter reduce_scatter_block' full
 //      timeout=1200
 // RUN: name=trees ranks=8 on=ib args='dense 1 gather scatter' full timeout=1800

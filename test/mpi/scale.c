@@ -183,7 +183,10 @@ static void grow(void) {
         CHECK_COUNTED("connections", ranks - 1);
         describe("%lld bytes for a peer", heap_for_peer);
         CHECK(heap_for_peer > 0 && heap_for_peer <= MOST_HEAP);
-        CHECK_EQ(registered_bytes, pinned_by_formula());
+        /* Six receive buffers for each connection, and up to two slabs of reserve and rounding. */
+        const long long added = counted("receive_buffers_added");
+        CHECK(added == 0 || 256 + added <= 6 * ranks + 128);
+        CHECK_EQ(registered_bytes, pinned_by_formula() + added * (eager_limit() + 64));
         CHECK_EQ(idle_cost(), cost_with_one);
     }
     lap();
