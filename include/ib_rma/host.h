@@ -44,6 +44,7 @@ typedef enum {
     IB_RMA_AWAITS_LOCK,
     IB_RMA_AWAITS_POST,
     IB_RMA_IS_EXPOSED,
+    IB_RMA_AWAITS_FENCE,
 } ib_rma_epoch_state;
 
 /* How this rank stands with one rank of a window, or with several if `rank` is negative. */

@@ -59,6 +59,9 @@ IB_RMA_FUNCTION uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci);
 
 /* Returns 1 if a message matches, 0 if none does, or IB_RMA_ERROR. If `claimed` is not null, the
  * message leaves the queue and waits for ib_rma_receive_claimed. */
+IB_RMA_FUNCTION int ib_rma_search(ib_rma_vci* vci, const ib_rma_envelope* pattern,
+                                  ib_rma_status* status, ib_rma_message** claimed);
+/* The same. It is quicker if the communicator has no message, and then no report shows it. */
 IB_RMA_FUNCTION int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern,
                                  ib_rma_status* status, ib_rma_message** claimed);
 IB_RMA_FUNCTION int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive,

@@ -49,23 +49,6 @@ inline int try_inline(ib_rma_vci* vci, ib_rma_endpoint* peer, const ib_rma_buffe
     });
 }
 
-[[gnu::noinline]] int search(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
-                             ib_rma_message** claimed) {
-    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
-        UnexpectedMessage* message =
-            vci->receiver.probe({pattern->context, pattern->source, pattern->tag});
-        if (message == nullptr) {
-            return 0;
-        }
-        *status = message->status;
-        if (claimed != nullptr) {
-            vci->receiver.claim(*message);
-            *claimed = reinterpret_cast<ib_rma_message*>(message);
-        }
-        return 1;
-    });
-}
-
 }  // namespace
 
 size_t ib_rma_eager_limit() {
@@ -146,13 +129,32 @@ uint64_t* ib_rma_shortcut_counter(ib_rma_vci* vci) {
     return &vci->engine.counters().shortcuts;
 }
 
+[[gnu::noinline]] int ib_rma_search(ib_rma_vci* vci, const ib_rma_envelope* pattern,
+                                    ib_rma_status* status, ib_rma_message** claimed) {
+    return guarded<int>(*vci, IB_RMA_ERROR, [&] {
+        const Envelope wanted{pattern->context, pattern->source, pattern->tag};
+        UnexpectedMessage* message = vci->receiver.probe(wanted);
+        if (message == nullptr) {
+            vci->receiver.failed_probe = {wanted, vci->engine.polls()};
+            return 0;
+        }
+        vci->receiver.failed_probe.reset();
+        *status = message->status;
+        if (claimed != nullptr) {
+            vci->receiver.claim(*message);
+            *claimed = reinterpret_cast<ib_rma_message*>(message);
+        }
+        return 1;
+    });
+}
+
 int ib_rma_probe(ib_rma_vci* vci, const ib_rma_envelope* pattern, ib_rma_status* status,
                  ib_rma_message** claimed) {
     if (const TentativeGuard guard(vci->handover());
         guard.has_engine() && vci->receiver.has_nothing_for(pattern->context)) {
         return 0;
     }
-    return search(vci, pattern, status, claimed);
+    return ib_rma_search(vci, pattern, status, claimed);
 }
 
 int ib_rma_receive_claimed(ib_rma_vci* vci, ib_rma_receive* receive, const ib_rma_buffer* buffer,

@@ -22,14 +22,15 @@ namespace {
 // Of several VCIs, most have nothing to say.
 std::string waits_of(ib_rma_vci& vci, const ib_rma_process& process) {
     const int index = vci.engine.config().vci;
+    const char* otherwise = index != 0 || process.is_finalizing
+                                ? ""
+                                : "  no message, collective or epoch. It computes, probes or waits "
+                                  "for something else.\n";
     std::string lines = describe_waits({process.host, vci.engine, vci.sender, vci.receiver,
                                         vci.collectives ? &*vci.collectives : nullptr,
-                                        vci.rma ? &*vci.rma : nullptr});
+                                        vci.rma ? &*vci.rma : nullptr, otherwise});
     if (index == 0 && process.is_finalizing) {
         lines += "  the other ranks, in MPI_Finalize\n";
-    } else if (index == 0 && lines.empty()) {
-        lines =
-            "  no message, collective or epoch. It computes, probes or waits for something else.\n";
     }
     return lines.empty()
                ? ""

@@ -18,6 +18,7 @@ RankRecord record_of(ib_rma_process& process) {
     Fabric& fabric = process.fabric;
     RankRecord own{.counters = fabric.counters(), .sent = {}};
     own.counters.idle_yields = read_counters(nullptr).idle_yields;
+    own.shares_core = own.counters.idle_yields != 0 && fabric.settings().yield == Yield::kAuto;
     own.seconds = Seconds(Clock::system().now() - process.opened_at).count();
     for (const auto& vci : process.vcis) {
         const EngineGuard guard(vci->handover());
@@ -26,6 +27,7 @@ RankRecord record_of(ib_rma_process& process) {
                                std::plus());
         std::ranges::transform(own.sent.bytes_to, sent.bytes_to, own.sent.bytes_to.begin(),
                                std::plus());
+        own.sent.of_small_collectives += sent.of_small_collectives;
         own.waited = std::max(own.waited, Seconds(vci->engine.wait_meter->waited()).count());
     }
     if (fabric.has_adapter()) {
@@ -76,7 +78,8 @@ private:
     std::atomic<bool> is_over_{false};
 };
 
-void write_files(std::span<const RankRecord> records, const std::string& stem) {
+void write_files(std::span<const RankRecord> records, std::string stem, const char* suffix) {
+    stem += concat(stem.ends_with('/') ? "ib-rma-summary" : "", suffix);
     const std::string page = summary_page(records);
     for (const auto& [ending, text] : {std::pair{".txt", page},
                                        {".json", summary_json(records)},
@@ -126,7 +129,7 @@ int ib_rma_summarize(ib_rma_process* process, const ib_rma_address* addresses, s
         }
         if (job.rank != 0) {
             ship(job.rank - width, records);
-        } else if (guarded([&] { write_files(records, current_settings().summary + suffix); }) !=
+        } else if (guarded([&] { write_files(records, current_settings().summary, suffix); }) !=
                    0) {
             // The job has done its work, and should not fail for this.
             static_cast<void>(std::fprintf(stderr, "ib-rma: warning: %s\n", ib_rma_error()));

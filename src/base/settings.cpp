@@ -5,7 +5,6 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
-#include <numeric>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -121,19 +120,6 @@ std::string format_size(int64_t bytes) {
 }
 
 // The fewest insertions, deletions and replacements that turn one into the other, in any case.
-size_t edit_distance(std::string_view from, std::string_view to) {
-    std::vector<size_t> row(to.size() + 1);
-    std::iota(row.begin(), row.end(), 0);
-    for (const unsigned char letter : from) {
-        size_t diagonal = row[0]++;
-        for (size_t i = 0; i < to.size(); ++i) {
-            const size_t replaced = diagonal + (toupper(letter) == to[i] ? 0 : 1);
-            diagonal = std::exchange(row[i + 1], std::min({replaced, row[i] + 1, row[i + 1] + 1}));
-        }
-    }
-    return row.back();
-}
-
 }  // namespace
 
 void Setting::parse(Settings& settings, std::string_view value) const {
@@ -187,11 +173,6 @@ std::string Setting::valid_values() const {
 
 std::span<const Setting> all_settings() {
     return kSettings;
-}
-
-const Setting& nearest_setting(std::string_view name) {
-    return *std::ranges::min_element(
-        kSettings, {}, [name](const Setting& row) { return edit_distance(name, row.name); });
 }
 
 }  // namespace ib_rma

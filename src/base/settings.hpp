@@ -56,7 +56,5 @@ struct Setting {
 inline constexpr std::string_view kSettingPrefix = "MPIR_CVAR_CH4_IB_RMA_";
 
 std::span<const Setting> all_settings();
-// The one whose whole name is most like this, in any letter case.
-const Setting& nearest_setting(std::string_view name);
 
 }  // namespace ib_rma

@@ -54,8 +54,10 @@ double bytes_sent(const RankRecord& record) {
 // The page and the JSON are two forms of this.
 struct Summary {
     explicit Summary(Records records) : records(records) {
+        uint64_t of_small_collectives = 0;
         for (const RankRecord& record : records) {
             total += record.counters;
+            of_small_collectives += record.sent.of_small_collectives;
             seconds = std::max(seconds, record.seconds);
         }
         for (size_t power = 0; power < SentTally().by_size.size(); ++power) {
@@ -72,7 +74,7 @@ struct Summary {
                      {"inline", total.send_inline},
                      {"eager", total.send_eager},
                      {"rendezvous", total.send_rendezvous},
-                     {"small collective", total.coll_slot_writes + total.coll_slot_bypassed},
+                     {"small collective", of_small_collectives},
                      {"RDMA put or get", total.put_rdma + total.get_rdma},
                      {"adapter atomic", total.rma_adapter_atomics},
                      {"RMA by the target", total.rma_served}};
@@ -81,8 +83,8 @@ struct Summary {
                  {"not cacheable", total.reg_cache_uncached}};
         spreads = {{"percent of time waiting", records,
                     [](const RankRecord& own) { return percent(own.waited, own.seconds); }},
-                   {"MiB sent, put or got", records,
-                    [](const RankRecord& own) { return bytes_sent(own) / (1 << 20); }},
+                   {"KiB sent, put or got", records,
+                    [](const RankRecord& own) { return bytes_sent(own) / 1024; }},
                    {"unexpected messages", records, [](const RankRecord& own) {
                         return static_cast<double>(own.counters.recv_unexpected);
                     }}};
@@ -107,8 +109,7 @@ struct Summary {
         on_ranks([](const RankRecord& own) { return own.has_fallen_back; },
                  "An mlx5 adapter is driven through plain verbs",
                  "Run ib-rma-info there for the cause.");
-        on_ranks([](const RankRecord& own) { return own.counters.idle_yields != 0; },
-                 "Waits gave up the core",
+        on_ranks([](const RankRecord& own) { return own.shares_core; }, "Waits gave up the core",
                  "Start no more ranks than there are cores, and bind each to its own.");
         on_ranks([](const RankRecord& own) { return own.counters.reg_cache_failures != 0; },
                  "Memory could not be registered", "Raise the limit on locked memory (ulimit -l).");
@@ -119,6 +120,13 @@ struct Summary {
             },
             "Most long messages registered their buffer anew",
             "Reuse buffers, or raise REG_CACHE_MAX_BYTES if reg_cache_evictions is high.");
+        on_ranks(
+            [](const RankRecord& own) {
+                return !own.is_uncached && own.counters.reg_cache_uncached >
+                                               std::max<uint64_t>(100, own.counters.reg_cache_hits);
+            },
+            "Most long messages used memory whose registration cannot be cached",
+            "Send from the heap or MPI_Alloc_mem, and not from files, shared or static data.");
         on_ranks([](const RankRecord& own) { return own.counters.send_no_credit != 0; },
                  "Short messages had to wait for their receives",
                  "Post receives earlier, or raise UNEXPECTED_LIMIT.");
@@ -214,8 +222,8 @@ std::string summary_page(Records records) {
     out << "\nBy rank                          least  (rank)      median        most  (rank)\n";
     for (const Spread& each : summary.spreads) {
         out << "  " << std::left << std::setw(24) << each.name << std::right << std::setw(12)
-            << each.least << std::setw(8) << each.least_rank << std::setw(12) << each.median
-            << std::setw(12) << each.most << std::setw(8) << each.most_rank << '\n';
+            << each.least << std::setw(8) << each.least_rank << ' ' << std::setw(11) << each.median
+            << ' ' << std::setw(11) << each.most << std::setw(8) << each.most_rank << '\n';
     }
     out << (summary.findings.empty() ? "\nNothing looks wrong.\n" : "\nWhat looks wrong\n");
     for (const auto& [what, remedy] : summary.findings) {

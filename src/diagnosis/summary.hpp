@@ -15,6 +15,7 @@ struct RankRecord {
     SentTally sent;
     double seconds = 0;  // since MPI_Init
     double waited = 0;
+    bool shares_core = false;
     bool is_uncached = false;
     bool is_far_from_adapter = false;
     bool has_fallen_back = false;  // from the direct path

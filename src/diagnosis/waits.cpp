@@ -35,9 +35,13 @@ public:
     std::string text() {
         collectives();
         receives();
+        probe();
         sends();
-        unexpected();
         windows();
+        if (out_.empty()) {
+            out_ = own_.otherwise;
+        }
+        unexpected();
         peers();
         return out_;
     }
@@ -97,16 +101,26 @@ private:
                 });
             });
         own_.receiver.for_each_posted([&](const Receive& receive) {
-            const Envelope& pattern = receive.envelope;
             listing.add([&] {
-                note_source(pattern);
-                return concat(
-                    "receive from ",
-                    pattern.source == kAnySource ? "any rank" : concat("rank ", pattern.source),
-                    ", ", match(pattern.context, pattern.tag, false), ", up to ",
-                    receive.buffer.size, " bytes");
+                return concat("receive from ", wanted(receive.envelope), ", up to ",
+                              receive.buffer.size, " bytes");
             });
         });
+    }
+
+    void probe() {
+        // After more polls than a loop of probes makes between two, the program has moved on.
+        constexpr uint64_t kRecent = 1000;
+        if (const auto& last = own_.receiver.failed_probe;
+            last && own_.engine.polls() - last->second < kRecent) {
+            out_ += concat("  probe for a message from ", wanted(last->first), "\n");
+        }
+    }
+
+    std::string wanted(const Envelope& pattern) {
+        note_source(pattern);
+        return concat(pattern.source == kAnySource ? "any rank" : concat("rank ", pattern.source),
+                      ", ", match(pattern.context, pattern.tag, false));
     }
 
     void note_source(const Envelope& pattern) {
@@ -149,11 +163,12 @@ private:
                                      "holds the exclusive lock of ",
                                      "awaits the lock of ",
                                      "is in MPI_Win_start, and awaits MPI_Win_post of ",
-                                     "is exposed by MPI_Win_post, and awaits MPI_Win_complete of "};
+                                     "is exposed by MPI_Win_post, and awaits MPI_Win_complete of ",
+                                     "is in MPI_Win_fence, and awaits that of "};
         const bool is_of_locks =
             epoch.state >= IB_RMA_HOLDS_SHARED_LOCK && epoch.state <= IB_RMA_AWAITS_LOCK;
-        return concat("window of ", epoch.window_size, " bytes on ",
-                      communicator(epoch.context, true), ": ", kStates.at(epoch.state),
+        return concat(communicator(epoch.context, true), ", ", epoch.window_size,
+                      " bytes: ", kStates.at(epoch.state),
                       epoch.rank >= 0 ? concat("rank ", epoch.rank)
                       : is_of_locks   ? "all ranks"
                                       : "its group");
@@ -190,7 +205,9 @@ private:
         if (const std::optional<int> rank = window.awaited_post()) {
             add(IB_RMA_AWAITS_POST, *rank);
         }
-        if (window.epoch_of_all() != rma::Epoch::kNone) {
+        if (window.awaits_fence()) {
+            add(IB_RMA_AWAITS_FENCE, 1 - window.spec().rank);
+        } else if (window.epoch_of_all() != rma::Epoch::kNone) {
             add(window.epoch_of_all(), IB_RMA_ALL_RANKS);
         }
         for (int rank = 0; rank < window.spec().ranks; ++rank) {
@@ -215,7 +232,7 @@ private:
             listing.add([&] {
                 return concat("world rank ", entry.first, ": ",
                               entry.second != nullptr ? state_of(*entry.second)
-                                                      : "has never been in contact");
+                                                      : "no message has passed yet");
             });
         }
     }

@@ -6,7 +6,7 @@
 
 namespace ib_rma {
 
-// One VCI's protocols. The last two may be null.
+// One VCI's protocols. The two pointers to protocols may be null.
 struct Protocols {
     const ib_rma_host& host;
     Engine& engine;
@@ -14,6 +14,7 @@ struct Protocols {
     Receiver& receiver;
     const coll::Scheduler* collectives;
     const rma::Origin* rma;
+    const char* otherwise;  // what to say if none of them awaits anything
 };
 
 // Indented lines, or nothing. The caller has the engine.

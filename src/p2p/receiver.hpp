@@ -100,6 +100,9 @@ public:
     void claim(UnexpectedMessage& message) { matcher_.remove_unexpected(message); }
     void deliver(UnexpectedMessage& claimed, Receive& receive);
 
+    // The program's last probe, if it found nothing, and the engine's polls by then.
+    std::optional<std::pair<Envelope, uint64_t>> failed_probe;
+
 private:
     static constexpr uint32_t kReceivesPerPoll = 16;
 

@@ -37,6 +37,8 @@ public:
 
     Task flush(int rank, bool remote);
     Task fence(bool no_precede, bool no_succeed);
+    // Of the only other rank. A larger window's fence waits in a collective.
+    bool awaits_fence() const { return local_.fences < fences_; }
     void expect_rdma(bool expected) { expects_rdma_ = expected; }
     Task post(std::span<const int> origins, bool no_check);
     Task start(std::span<const int> targets, bool no_check);

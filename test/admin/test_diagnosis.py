@@ -63,16 +63,33 @@ class DiagnosisTest(PrefixTest):
                                  "world rank 1: " + ("connected" if layout else "on this node"))
                 self.assertNotIn("waits", output())
 
+    def test_a_probe_is_shown(self):
+        with self.hung(2, "tag", PROBE="1") as (_, ask):
+            self.assertIn("probe for a message from rank 0, tag 8, MPI_COMM_WORLD",
+                          ask(1, "unexpected message from rank 0, tag 7"))
+
+    def test_a_collective_does_not_take_the_data_of_another(self):
+        for layout in NODE_EACH, {}:
+            with self.hung(2, "order", **layout) as (output, ask):
+                ask(1, "allreduce on MPI_COMM_WORLD, held up by world rank 0")
+            self.assertEqual(re.findall(r"sum (\d+)", output()), ["2", "2"])
+
+    def test_a_missing_fence_is_shown(self):
+        for layout in WINDOWS:
+            with self.hung(2, "fence", **layout) as (_, ask):
+                ask(1, "is in MPI_Win_fence, and awaits that of rank 0" if layout is NODE_EACH
+                    else "barrier on window ")
+
     def test_locks_and_collectives_are_shown(self):
         for layout in WINDOWS:
             with self.hung(3, "lock", **layout) as (output, ask):
-                self.assertIn("window of 64 bytes", ask(0, "holds the exclusive lock of rank 2"))
+                ask(0, "of 3 ranks, 64 bytes: holds the exclusive lock of rank 2")
                 ask(1, "awaits the lock of rank 2")
                 ask(2, "bcast on solver, held up by world rank 0")
                 everyone = self.output_of(BIN / "ib-rma-info", "--pid",
                                           *re.findall(r"is process (\d+)", output()))
                 self.assertEqual(sorted(re.findall(r"rank (\d) on", everyone)), ["0", "1", "2"])
-                self.assertEqual(everyone.count("window of"), 2)
+                self.assertEqual(everyone.count("  window "), 2)
 
     def test_a_missing_post_is_shown(self):
         for layout in WINDOWS:
@@ -113,6 +130,7 @@ class DiagnosisTest(PrefixTest):
         page = (self.scratch / "job.txt").read_text()
         self.assertRegex(page, r"rendezvous +1 +0\.5%")
         self.assertIn("The registration cache is off on 1 of the ranks, such as 0", page)
+        self.assertNotIn("gave up the core", page)
         titles = ElementTree.parse(self.scratch / "job.svg").iterfind(".//{*}title")
         self.assertEqual([title.text for title in titles],
                          ["0 to 1: 800 bytes", "0 to 2: 808 bytes", "1 to 2: 1 MiB"])
@@ -121,8 +139,9 @@ class DiagnosisTest(PrefixTest):
         (self.scratch / "go").touch()
         for ranks in 3, 6:
             self.output_of(BIN / "mpiexec", "-n", ranks, "./troubled", "lock",
-                           **{SETTING + "SUMMARY": str(self.scratch / "job")})
-            summary = json.loads((self.scratch / "job.json").read_text())
+                           **{SETTING + "SUMMARY": f"{self.scratch}/"})
+            summary = json.loads((self.scratch / "ib-rma-summary.json").read_text())
+            self.assertEqual(sum(summary["protocols"].values()), sum(summary["sizes"].values()))
             self.assertEqual([sum(row) > 0 for row in summary["bytes_between_bins"]],
                              [True] * ranks)
 

@@ -30,9 +30,27 @@ static void mistake_a_tag(void) {
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     } else {
         introduce();
+        if (getenv("PROBE") != NULL) {
+            MPI_Probe(0, 8, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        }
         MPI_Recv(data, 4, MPI_BYTE, 0, 8, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         MPI_Recv(data, sizeof data, MPI_BYTE, 0, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
+}
+
+/* The two ranks call the same collectives in another order. */
+static void swap_collectives(void) {
+    int word = 40;
+    int sum = 1;
+    if (rank == 0) {
+        MPI_Bcast(&word, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+    rank == 0 ? compute() : introduce();
+    MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    if (rank == 1) {
+        MPI_Bcast(&word, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+    printf("sum %d\n", sum);
 }
 
 static MPI_Win make_window(void) {
@@ -89,6 +107,13 @@ static void post_late(void) {
     MPI_Group_free(&world);
 }
 
+static void fence_late(void) {
+    MPI_Win window = make_window();
+    rank == 0 ? compute() : introduce();
+    MPI_Win_fence(0, window);
+    MPI_Win_free(&window);
+}
+
 static void use_only_rma(void) {
     MPI_Win window = make_window();
     MPI_Win_lock_all(0, window);
@@ -131,11 +156,17 @@ static void be_unbalanced(void) {
 int main(int argc, char** argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    (strcmp(argv[1], "tag") == 0    ? mistake_a_tag
-     : strcmp(argv[1], "lock") == 0 ? keep_a_lock
-     : strcmp(argv[1], "post") == 0 ? post_late
-     : strcmp(argv[1], "rma") == 0  ? use_only_rma
-                                    : be_unbalanced)();
+    const struct {
+        const char* name;
+        void (*run)(void);
+    } jobs[] = {{"tag", mistake_a_tag}, {"order", swap_collectives}, {"lock", keep_a_lock},
+                {"post", post_late},    {"fence", fence_late},       {"rma", use_only_rma},
+                {"slow", be_unbalanced}};
+    for (size_t i = 0; i < sizeof jobs / sizeof *jobs; i++) {
+        if (strcmp(argv[1], jobs[i].name) == 0) {
+            jobs[i].run();
+        }
+    }
     MPI_Finalize();
     return 0;
 }

@@ -249,7 +249,7 @@ static int probe_natively(int source, int tag, MPIR_Comm* comm, int context_offs
     ib_rma_status found;
     ib_rma_message* claimed = NULL;
     *flag = MPIDI_IB_RMA_must(
-        ib_rma_probe(MPIDI_IB_RMA_VCI(vci), &pattern, &found, message != NULL ? &claimed : NULL));
+        ib_rma_search(MPIDI_IB_RMA_VCI(vci), &pattern, &found, message != NULL ? &claimed : NULL));
     if (!*flag) {
         return after_miss(vci, comm, source);
     }

@@ -135,7 +135,10 @@ static int make_shared_locks(MPIR_Win* win) {
 }
 
 static int adopt(MPIR_Win* win) {
-    const MPIR_Comm* comm = win->comm_ptr;
+    MPIR_Comm* comm = win->comm_ptr;
+    /* For the report of what a rank waits for. Users do not know that it has a communicator. */
+    (void)snprintf(comm->name, sizeof(comm->name), "window %d of %d ranks",
+                   MPIR_CONTEXT_READ_FIELD(PREFIX, comm->context_id), comm->local_size);
     const bool is_on_one_node =
         comm->node_comm != NULL && comm->node_comm->local_size == comm->local_size;
     const bool may_be_ours = MPIDI_IB_RMA_global.mode == IB_RMA_MODE_NATIVE &&

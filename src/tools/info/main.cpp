@@ -61,6 +61,9 @@ int run(std::span<char*> arguments) {
             json = true;
         } else if (argument == "--self-test") {
             self_test = true;
+        } else if (argument == "--pid") {
+            std::cerr << "ib-rma-info: --pid goes with no other option\n\n" << kUsage;
+            return kBadUsage;
         } else if (argument == "--version") {
             std::cout << "ib-rma-info " PACKAGE_VERSION "\n";
             return 0;

@@ -152,6 +152,9 @@ std::string as_text(const Survey& survey) {
             << plain(check["text"]) << '\n';
     }
     out << '\n' << host_name() << (survey.is_usable() ? " can" : " cannot") << " run ib-rma.\n";
+    if (survey.inventory.ports.empty()) {
+        out << "A job on one node needs no adapter.\n";
+    }
     return out.str();
 }
 

@@ -53,8 +53,9 @@ std::pair<Verdict, std::string> check_adapter_list(const Survey& survey, const P
     if (survey.rails.empty() && survey.settings.rails > 1) {
         if (const auto others = choose_rails(survey.inventory, config, choice, 1);
             !others.empty()) {
-            return {Verdict::kWarning, concat("nothing is striped. Let ADAPTER allow ",
-                                              others.front().port.adapter, " too, or set RAILS=1")};
+            return {Verdict::kWarning,
+                    concat("nothing is striped, since ADAPTER leaves out ",
+                           others.front().port.adapter, ". If you want that, set RAILS=1")};
         }
     }
     return good(concat("large transfers use ", survey.rails.size() + 1,

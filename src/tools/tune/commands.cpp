@@ -233,8 +233,8 @@ void check(const Options& options) {
 void choose(const Options& options) {
     const Selector selector(options.input.empty() ? Trees() : load(options.input, parse_trees));
     std::ostringstream out;
-    const std::vector<Subject> among_nodes(kCollectives.begin(), kCollectives.end());
-    for (const Subject subject : axis(options.plan.subjects, among_nodes, "--collectives")) {
+    const std::vector<Subject> all(kSubjects.begin(), kSubjects.end());
+    for (const Subject subject : axis(options.plan.subjects, all, "--collectives")) {
         const Collective collective = subject.collective;
         for (const int ranks : options.plan.grid.ranks) {
             for (const size_t given : options.plan.grid.bytes) {

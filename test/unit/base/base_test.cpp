@@ -43,9 +43,32 @@ TEST_CASE("a bad line of a settings file is named", "[base]") {
          {"#\n\nRINGS = many", "site, line 3: MPIR_CVAR_CH4_IB_RMA_RINGS=many is not valid"},
          {"RINGS=1\nrings=2",
           "line 2: MPIR_CVAR_CH4_IB_RMA_RINGS has another value in site, line 1"},
+         {"RINGS=x\nPORT=1\nPORT", "256.\nsite, line 3: expected"},
          {"ADAPTER=\"a", "line 1: a value in quotes must end"},
          {std::string("R\0I\0", 4), "site: is not UTF-8"}}));
     CHECK_THROWS_WITH(LoadedSettings().read_text(text, "site"), Catch::Contains(message));
+}
+
+TEST_CASE("only a path in a settings file may contain a #", "[base]") {
+    LoadedSettings loaded;
+    loaded.read_text("rings=3#c\nadapter=a#c\nsummary=run#1 #c\ntuning_file=t.json", "/etc/site");
+    CHECK(loaded.settings.rings == 3);
+    CHECK(loaded.settings.adapter == "a");
+    CHECK(loaded.settings.summary == "run#1");
+    CHECK(loaded.settings.tuning_file == "/etc/t.json");
+}
+
+TEST_CASE("a name that is no setting gets advice that fits", "[base]") {
+    const auto [name, advice] = GENERATE(table<std::string, std::string>(
+        {{"eager_limt", "Did you mean MPIR_CVAR_CH4_IB_RMA_EAGER_LIMIT?"},
+         {"SETTING_FILE", "Did you mean MPIR_CVAR_CH4_IB_RMA_SETTINGS_FILE?"},
+         {"SETTINGS_FILE", "It belongs in the environment."},
+         {"MPIR_CVAR_CH4_NETMOD", "It belongs in the environment."},
+         {"UCX_NET_DEVICES", "ib-rma-info lists the settings."}}));
+    LoadedSettings loaded;
+    loaded.read_text(name + "=1", "site");
+    CHECK(loaded.warnings == std::vector{concat("site, line 1: ", name,
+                                                " is not a setting, and is ignored. ", advice)});
 }
 
 TEST_CASE("settings take the usual spellings", "[base][settings]") {
