@@ -1,10 +1,12 @@
 // A probe or a test that takes a shortcut and finds nothing still serves shared memory and MPICH's
-// non-blocking collectives at once. Ranks that yield always do, so these must not.
+// non-blocking collectives at once. Ranks that yield always do, so these must not. That holds
+// within one VCI; shortcut_vcis.c has the others.
 //
 // RUN: ranks=3 on=ib layout=cliques needs=ch4 ours MPIR_CVAR_CH4_IB_RMA_YIELD=never
-//      MPIR_CVAR_ISCAN_DEVICE_COLLECTIVE=0
+//      MPIR_CVAR_ISCAN_DEVICE_COLLECTIVE=0 MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=threads ranks=3 on=ib layout=cliques needs=ch4 ours MPIR_CVAR_CH4_IB_RMA_YIELD=never
 //      MPIR_CVAR_DEFAULT_THREAD_LEVEL=MPI_THREAD_MULTIPLE MPIR_CVAR_ISCAN_DEVICE_COLLECTIVE=0
+//      MPIR_CVAR_CH4_NUM_VCIS=1
 #include "check.h"
 
 #include <sched.h>
