@@ -69,8 +69,8 @@ void ib_rma_settings_load() {
 
 int ib_rma_settings_check(bool warns) {
     return guarded([&] {
-        for (const std::string& warning : warnings) {
-            if (warns) {
+        if (warns) {
+            for (const std::string& warning : warnings) {
                 static_cast<void>(std::fprintf(stderr, "ib-rma: %s\n", warning.c_str()));
             }
         }

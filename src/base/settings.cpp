@@ -119,7 +119,6 @@ std::string format_size(int64_t bytes) {
     return unit == 0 ? concat(bytes) : concat(bytes, kUnits[unit - 1]);
 }
 
-// The fewest insertions, deletions and replacements that turn one into the other, in any case.
 }  // namespace
 
 void Setting::parse(Settings& settings, std::string_view value) const {

@@ -25,6 +25,7 @@ std::string_view variable(const std::string& name) {
     return value != nullptr ? value : "";
 }
 
+// The fewest insertions, deletions and replacements that turn one into the other, in any case.
 size_t edit_distance(std::string_view from, std::string_view to) {
     std::vector<size_t> row(to.size() + 1);
     std::iota(row.begin(), row.end(), 0);

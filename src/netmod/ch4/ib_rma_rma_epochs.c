@@ -43,7 +43,10 @@ static size_t list_epochs(int vci, ib_rma_epoch* epochs, size_t room) {
     for (const MPIDI_IB_RMA_epochs_t* tracked = all_windows; tracked != NULL;
          tracked = tracked->next) {
         const MPIR_Win* win = tracked->win;
-        const int ranks = MPIDI_WIN(win, am_vci) == vci ? win->comm_ptr->local_size : -2;
+        if (MPIDI_WIN(win, am_vci) != vci) {
+            continue;
+        }
+        const int ranks = win->comm_ptr->local_size;
         /* The round after the last rank is the exposure's. */
         for (int rank = IB_RMA_ALL_RANKS; rank <= ranks; rank++) {
             const uint8_t state = rank < ranks ? tracked->states[rank + 1] : tracked->exposure;

@@ -106,7 +106,7 @@ static int make_native(MPIR_Win* win) {
     WINDOW(win) = window;
     /* Shared memory's accumulates would exclude neither the adapter nor the service thread. */
     MPIDI_WIN(win, winattr) |= WINDOW_IS_NATIVE | MPIDI_WINATTR_ACCU_NO_SHM;
-    /* They would not count their bytes. */
+    /* Shortcuts would not count their bytes for the summary. */
     MPIDI_WIN(win, winattr) |= MPIDI_IB_RMA_job.summarizes ? 0 : WINDOW_TAKES_SHORTCUTS;
 #ifdef MPIDI_CH4_LOCAL_RMA_VIA_NETMOD
     MPIDI_WIN(win, winattr) |= MPIDI_CH4_LOCAL_RMA_VIA_NETMOD;
