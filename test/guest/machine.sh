@@ -16,6 +16,9 @@ start_machine() {
     [[ $* != *id=link,* ]] || card+=,netdev=link
     local processor=(-accel "tcg,thread=multi" -cpu Haswell)
     [[ $accelerator == kvm ]] && processor=(-accel kvm -cpu host)
+    # Where no second processor can be added, QEMU 7 drops the guest's memory barriers. virtio can
+    # then lose a notification, which stalls the link for good.
+    processor+=(-smp "$cpus,maxcpus=$((cpus > 1 ? cpus : 2))")
 
     mkdir -p "$session/job" "$session/empty"
     for channel in stdout stderr {control,monitor}.{in,out}; do
@@ -31,7 +34,7 @@ start_machine() {
     local at=${session//,/,,} writable=${scratch:-$session/empty}
     local share=local,security_model=none,multidevs=remap
     # QEMU holds every channel open, so its death, which follows ours, ends their readers.
-    setpriv --pdeathsig KILL qemu-system-x86_64 "${processor[@]}" -smp "$cpus" -m "$memory" \
+    setpriv --pdeathsig KILL qemu-system-x86_64 "${processor[@]}" -m "$memory" \
         -nodefaults -no-user-config -no-reboot -display none -nic none \
         -kernel "$image/vmlinuz" -initrd "$image/initramfs" \
         -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable" \

@@ -27,7 +27,13 @@ static void flood(void) {
     give_turn(0);
     MPI_Waitall(messages, requests, MPI_STATUSES_IGNORE);
     CHECK_COUNTED_AT_LEAST("send_inline+send_eager", 1);
-    CHECK_COUNTED_AT_LEAST("send_no_credit", 1);
+}
+
+/* Together the senders exceed the limit. One that runs ahead of the others may stay within it. */
+static void check_that_some_were_refused(void) {
+    long long refused = counted("send_no_credit");
+    MPI_Allreduce(MPI_IN_PLACE, &refused, 1, MPI_LONG_LONG, MPI_SUM, MPI_COMM_WORLD);
+    CHECK(refused > 0);
 }
 
 static void receive(int sender, int i, int tag, void* buffer) {
@@ -73,5 +79,6 @@ int main(int argc, char** argv) {
         await_turn(0);
         flood();
     }
+    check_that_some_were_refused();
     return test_end();
 }

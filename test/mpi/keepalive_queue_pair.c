@@ -4,6 +4,8 @@
 // RUN: name=given-up on=pair args=given-up ours fails needs=ch4 timeout=15
 //      expect='rank 0: .* to rank 1 .*has not answered for 1 s'
 //      expect='rank 1: .* to rank 0 .*has not answered for 1 s'
+// RUN: name=outage on=pair args=outage ours needs=ch4 timeout=15 full
+//      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=30
 // RUN: name=service on=rxe except=pair,lossy args=service ours fails needs=ch4 timeout=15
 //      full launcher=-disable-auto-cleanup expect='^asked, and gave up$'
 #include "absence.h"
@@ -32,6 +34,29 @@ static void come_back_too_late(void) {
     for (;;) {
         pause();
     }
+}
+
+/* A link that returns in time stalls the connection, and loses nothing. */
+static void outlast_an_outage(void) {
+    if (rank == 1) {
+        give_turn(0);
+        MPI_Recv(buffer, KIB, MPI_BYTE, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        CHECK_PATTERN(buffer, KIB, 1);
+    } else {
+        MPI_Request request;
+        fill(buffer, KIB, 1);
+        await_turn(1);
+        change_link("loss 100");
+        mark_counters();
+        MPI_Issend(buffer, KIB, MPI_BYTE, 1, 1, MPI_COMM_WORLD, &request);
+        for (int done; counted("roll_calls") == 0;) {
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+            CHECK(!done);
+        }
+        change_link("restore");
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    CHECK_COUNTED("peers_lost", 0);
 }
 
 /* The target's service thread finds a request whose origin has died, and cannot read its data. */
@@ -69,8 +94,15 @@ static void pull_from_the_dead(void) {
 
 int main(int argc, char** argv) {
     CHECK_EQ(argc, 2);
-    setenv(CVAR("PEER_TIMEOUT"), "1", true);
+    setenv(CVAR("PEER_TIMEOUT"), "1", false);
     setenv(CVAR("PROBE_INTERVAL"), "1", true);
     test_start_with_absences();
-    (strcmp(argv[1], "service") == 0 ? pull_from_the_dead : come_back_too_late)();
+    if (strcmp(argv[1], "outage") == 0) {
+        outlast_an_outage();
+    } else if (strcmp(argv[1], "service") == 0) {
+        pull_from_the_dead();
+    } else {
+        come_back_too_late();
+    }
+    return test_end();
 }

@@ -31,8 +31,8 @@ int main(int argc, char** argv) {
         await_turn(1);
         CHECK_COUNTED_AT_LEAST("probes", 1);
         flood();
-        if (getenv(CVAR("RECEIVE_BUFFERS")) != NULL) { /* which is on Soft-RoCE */
-            CHECK_COUNTED_AT_LEAST("roll_calls", 1);
+        if (getenv(CVAR("RECEIVE_BUFFERS")) != NULL) {
+            CHECK_COUNTED_AT_LEAST("credit_waits", 1);
         }
     } else {
         sleep(strtol(argv[1], NULL, 10));

@@ -1,8 +1,9 @@
 // Rank 1 reads two long messages from rank 0, for which many of its own short ones are waiting.
 // Rank 0 computes meanwhile, or is stopped, so that not even its service thread takes them.
+// Under CH3 a probe sees a message before its offer has left, which a stop would then hold back.
 //
 // RUN: on=ib,rxe ours args=computing
-// RUN: name=stopped on=ib,adversarial ours args=stopped
+// RUN: name=stopped on=ib,adversarial ours args=stopped needs=ch4
 #include "absence.h"
 
 enum { SHORT_ONES = 300, SHORT = 4 * KIB, LONG_ONES = 2 };
