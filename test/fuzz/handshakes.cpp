@@ -1,6 +1,7 @@
 // The input is a series of handshakes for a connector, each as its XOR with a correct one. So it
 // needs to know no key or address.
 #include <algorithm>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "endpoint/engine.hpp"
@@ -51,7 +52,9 @@ public:
             }
             engine_.attend();
         } catch (const Error&) {
-            insist(message.target_key == correct_.target_key, "another job's causes no error");
+            // An error is raised again by each later poll, until the job ends.
+            insist(std::exchange(has_failed_, true) || message.target_key == correct_.target_key,
+                   "another job's causes no error");
             return false;
         }
         const Counters after = counters();
@@ -79,6 +82,7 @@ private:
     Engine rail_;
     std::unique_ptr<DatagramPort> stranger_;
     Handshake correct_{};
+    bool has_failed_ = false;
 };
 
 size_t run_handshakes(Input input) {
@@ -106,6 +110,11 @@ Handshake differing(void (*change)(Handshake&)) {
 std::vector<Example> handshake_examples() {
     const Handshake correct{};
     const Handshake ready = differing([](Handshake& message) { message.wants_reply = 1; });
+    const Handshake foreign = differing([](Handshake& message) { message.target_key = 2; });
+    const Handshake unreachable = differing([](Handshake& message) {
+        message.source.key = 2;
+        message.source.port.link_layer = LinkLayer::kEthernet;
+    });
     const auto after_ready = [&](void (*change)(Handshake&)) {
         return bytes_of(ready, differing(change), ready);
     };
@@ -119,7 +128,8 @@ std::vector<Example> handshake_examples() {
          after_ready([](Handshake& message) { message.kind = Handshake::Kind::kLookUp; })},
         {"unasked-decline",
          after_ready([](Handshake& message) { message.kind = Handshake::Kind::kDeclined; }), 1},
-        {"another-job", after_ready([](Handshake& message) { message.target_key = 2; }), 1},
+        {"another-job", bytes_of(ready, foreign, ready), 1},
+        {"another-network", bytes_of(unreachable, foreign), 2},
         {"another-version", after_ready([](Handshake& message) { message.magic = 1; }), 1},
         {"stale-queue-pair", after_ready([](Handshake& message) { message.queue_pair.qpn = 1; }),
          1},

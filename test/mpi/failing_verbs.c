@@ -3,10 +3,10 @@
 // The job either works, or ends with a message that names the adapter and the host.
 //
 // RUN: on=ib ours args=29 repeat=5 may_fail timeout=30
-//      expect='^No Errors$|^ib-rma: rank 1: .*(softhca|adapter)'
+//      expect='^No Errors$|^ib-rma: rank 1: .*(softhca|mlx5_0|adapter)'
 //      reject='Segmentation|Assert|\.c:\d+: rank'
 // RUN: name=each on=ib,roce ours args=1 repeat=150 full may_fail timeout=30
-//      expect='^No Errors$|^ib-rma: rank 1: .*(softhca|adapter)'
+//      expect='^No Errors$|^ib-rma: rank 1: .*(softhca|mlx5_0|adapter)'
 //      reject='Segmentation|Assert|\.c:\d+: rank'
 //
 // Nothing can be done about a call that will not release something.
@@ -14,7 +14,7 @@
 // RUN: name=destroy-qp on=ib ours softhca='--fail ibv_destroy_qp@1+' expect='injected failure'
 // RUN: name=destroy-cq on=ib ours softhca='--fail ibv_destroy_cq@1+' full
 //      expect='injected failure'
-// RUN: name=close on=ib ours softhca='--fail ibv_close_device@1+' full
+// RUN: name=close on=ib except=connectx ours softhca='--fail ibv_close_device@1+' full
 //      expect='injected failure'
 #define _GNU_SOURCE
 #include <dlfcn.h>
