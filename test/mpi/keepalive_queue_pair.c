@@ -4,7 +4,7 @@
 // RUN: name=given-up on=pair args=given-up ours fails needs=ch4 timeout=15
 //      expect='rank 0: .* to rank 1 .*has not answered for 1 s'
 //      expect='rank 1: .* to rank 0 .*has not answered for 1 s'
-// RUN: name=outage on=pair args=outage ours needs=ch4 timeout=15 full
+// RUN: name=outage on=pair args=outage ours needs=ch4 timeout=15
 //      MPIR_CVAR_CH4_IB_RMA_PEER_TIMEOUT=30
 // RUN: name=service on=rxe except=pair,lossy args=service ours fails needs=ch4 timeout=15
 //      full launcher=-disable-auto-cleanup expect='^asked, and gave up$'
