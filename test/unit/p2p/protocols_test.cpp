@@ -216,16 +216,18 @@ TEST_CASE("any of many waiting sends can be cancelled, and later ones too", "[p2
     }
 }
 
-// Rank 1 never polls its further VCIs, which stand for ranks that compute.
+// Rank 1's further VCIs stand for stopped ranks, so its service thread is kept out of them too.
 TEST_CASE("peers that sleep on full queues do not stall one that is awake", "[p2p]") {
     Settings settings;
     settings.send_queue_depth = 4096;  // so that the completion queue has few quotas
     settings.receive_buffers = 32;
     settings.unexpected_limit = kGiB;
     FakeJob job(2, settings, 5);
+    std::array<std::optional<EngineGuard>, 5> stopped;
     const auto fill_queue = [&](int vci) {
         ib_rma_endpoint* peer = job.peer(0, 1, 0, vci);
         job.overdraw(peer, 0);
+        stopped.at(vci).emplace(endpoint_of(job.peer(1, 0, vci, 0)).engine().handover());
         const ib_rma_buffer nothing{};
         const ib_rma_envelope envelope{};
         int sent = 0;
