@@ -199,6 +199,8 @@ TEST_CASE("puts in any order wait only for a put to the same word", "[rma]") {
     FakeWindows windows(kWords * 8, 0);
     FakeJob job(2, Settings{});
     Model model(windows, job);
+    // In a pause, the service thread would complete the put that the last must wait for.
+    const EngineGuard unserved(job.vci(0)->handover());
     std::vector<int64_t> words(kWords);
     std::iota(words.begin(), words.end(), 0);
     std::ranges::shuffle(words, std::minstd_rand(1));
@@ -241,6 +243,8 @@ TEST_CASE("a short run is posted call by call, and a long one shares doorbells",
     FakeWindows windows(8192, 0);
     FakeJob job(2, Settings{});
     Model model(windows, job);
+    // In a pause, the service thread would post part of a run.
+    const EngineGuard unserved(job.vci(0)->handover());
     model.start(kind, 0);
     CHECK(model.agrees());
     const auto run = [&](int count) {
@@ -250,11 +254,7 @@ TEST_CASE("a short run is posted call by call, and a long one shares doorbells",
         }
         const Counters after = job.counters(0);
         CHECK(model.agrees());
-        // The service thread steps in if this one loses the CPU.
-        return after.backlog_served == before.backlog_served
-                   ? std::optional(after.doorbells - before.doorbells -
-                                   (after.credit_packets - before.credit_packets))
-                   : std::nullopt;
+        return after.doorbells - before.doorbells - (after.credit_packets - before.credit_packets);
     };
     for (int round = 0; round < 4; ++round) {
         run(16);  // which widens the target's window
@@ -262,11 +262,7 @@ TEST_CASE("a short run is posted call by call, and a long one shares doorbells",
     CHECK(run(1) == 1);
     CHECK(run(16) == 16);
     run(30);
-    std::optional<uint64_t> doorbells;
-    for (int tries = 0; tries < 100 && !doorbells; ++tries) {
-        doorbells = run(30);
-    }
-    CHECK(doorbells == 1);
+    CHECK(run(30) == 1);
     CHECK(run(1) == 1);
     windows.free();
 }
