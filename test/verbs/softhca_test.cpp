@@ -459,12 +459,12 @@ TEST_CASE("a forked child that destroys its copies leaves the parent's objects a
 }
 
 TEST_CASE("closing a device leaves no thread or descriptor", "[.softhca]") {
-    const auto census = [] {
-        return std::pair(entries_of("/proc/self/fd"), entries_of("/proc/self/task"));
-    };
-    const auto before = census();
+    const long descriptors = entries_of("/proc/self/fd");
+    const long threads = entries_of("/proc/self/task");
     Pair().near.run(Work(IBV_WR_RDMA_WRITE, {}));
-    CHECK(eventually([&] { return census() == before; }));
+    CHECK(entries_of("/proc/self/fd") == descriptors);
+    // A thread stays listed for a while after its join, so an earlier test's may have been counted.
+    CHECK(eventually([&] { return entries_of("/proc/self/task") <= threads; }));
 }
 
 TEST_CASE("a context holds thousands of queue pairs and regions", "[.softhca]") {

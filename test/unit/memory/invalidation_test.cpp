@@ -6,6 +6,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
 #include "memory/address_space_monitor.hpp"
 #include "memory/fake_registrar.hpp"
@@ -23,6 +24,20 @@ int exit_status(pid_t child) {
 
 std::vector<std::filesystem::path> listing(const char* directory) {
     return {std::filesystem::directory_iterator(directory), {}};
+}
+
+// A thread that has been joined stays listed until it has had a core for the rest of its exit.
+bool is_live(const std::filesystem::path& task) {
+    constexpr unsigned kExiting = 4;  // the kernel's PF_EXITING
+    std::string line;
+    std::getline(std::ifstream(task / "stat"), line);
+    std::istringstream fields(line.substr(line.rfind(')') + 1));
+    std::string skipped;
+    for (int field = 0; field < 6; ++field) {
+        fields >> skipped;
+    }
+    unsigned flags = 0;
+    return fields >> flags && (flags & kExiting) == 0;
 }
 
 TEST_CASE("every way to release pages invalidates the regions on them, and no other", "[memory]") {
@@ -187,7 +202,7 @@ TEST_CASE("more releases than the log holds invalidate everything", "[memory]") 
 }
 
 TEST_CASE("threads of the program are told from the library's", "[memory]") {
-    const unsigned others = listing("/proc/self/task").size() - 1;
+    const auto others = std::ranges::count_if(listing("/proc/self/task"), is_live) - 1;
     bool seen = false;
     std::thread([&] { seen = LibraryThread::program_has_threads(); }).join();
     CHECK(seen);
