@@ -116,14 +116,18 @@ class Running(WithScratch):
             self.assertEqual(bool(section.rows), kept)
 
     def test_another_process_counts_as_load(self):
+        # A compiler that ends during the scan would take its time out of the sum.
+        def only_other(path, pattern, glob=Path.glob):
+            return [stat for stat in glob(path, pattern) if stat.parent.name == str(other.pid)]
+
         spin = ("import time\nwhile time.process_time() < 0.3: pass\nprint(flush=True)\ninput()")
-        before = timing.others_cpu_seconds()
         with subprocess.Popen(["python3", "-c", spin], stdin=subprocess.PIPE,
                               stdout=subprocess.PIPE) as other:
             other.stdout.readline()
-            after = timing.others_cpu_seconds()
+            with mock.patch.object(Path, "glob", only_other):
+                seconds = timing.others_cpu_seconds()
             other.communicate(b"\n")
-        self.assertGreater(after - before, 0.2)
+        self.assertGreater(seconds, 0.2)
 
     def test_patterns_choose_programs(self):
         self.assertEqual(plan.narrowed(plan.TIMED, ["put/8", "halo/*", "nonsense"]),
