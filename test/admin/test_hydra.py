@@ -1,8 +1,6 @@
 """The launcher, where maint/patches mends it."""
 
-import subprocess
-
-from support import BIN, PrefixTest
+from support import BIN, PrefixTest, process
 
 MPIEXEC = BIN / "mpiexec"
 
@@ -64,8 +62,8 @@ class HydraTest(PrefixTest):
 
     def test_the_status_is_that_of_a_rank(self) -> None:
         command = [str(MPIEXEC), "-n", "2", "sh", "-c", "exit $((PMI_RANK + 1))"]
-        self.assertEqual(subprocess.run(command, timeout=120).returncode, 1)
+        self.assertEqual(process.run(command, {}, self.scratch, 120).status, 1)
 
     def test_the_status_is_kept_when_ranks_fail_together(self) -> None:
         command = [str(MPIEXEC), "-n", "2", "bash", "-c", FAIL_TOGETHER]
-        self.assertNotEqual(subprocess.run(command, timeout=120).returncode, 0)
+        self.assertNotIn(process.run(command, {}, self.scratch, 120).status, (0, None))
