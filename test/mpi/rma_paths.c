@@ -40,6 +40,12 @@ static void check_chains(const struct window* window) {
     check_gathered("doorbells", 3);
     CHECK_COUNTED("rma_key_lookups+rma_packets+rma_lock_steps", 0);
 
+    /* A change from DC to a queue pair holds puts back, and a local flush does not await them. */
+    while (has_used_dc()) {
+        mark_counters();
+        put_words(window, 64, 3);
+        MPI_Win_flush(1, window->win);
+    }
     mark_counters();
     put_words(window, 64, 1);
     MPI_Win_flush_local(1, window->win);
@@ -136,10 +142,16 @@ static void check_ordering(const char* ordering, bool waits) {
     struct window window = open_hinted_window(ALLOCATED, BYTES, "accumulate_ordering", ordering);
     if (rank == 0) {
         MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window.win);
-        mark_counters();
-        for (int i = 0; i < 2; i++) {
-            MPI_Accumulate(local, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, MPI_BXOR, window.win);
-        }
+        /* If this rank loses its CPU between the two, the service thread may end the first. */
+        int tries = 0;
+        do {
+            MPI_Win_flush(1, window.win);
+            mark_counters();
+            for (int i = 0; i < 2; i++) {
+                MPI_Accumulate(local, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, MPI_BXOR, window.win);
+            }
+        } while (counted("rma_overlap_waits") == 0 && counted("service_takeovers") != 0 &&
+                 ++tries < 100);
         CHECK_COUNTED("rma_overlap_waits", waits);
         MPI_Win_unlock(1, window.win);
     }

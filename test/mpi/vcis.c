@@ -18,10 +18,11 @@
 #include "check.h"
 #include "next.h"
 
-enum { THREADS = 6, ROUNDS = 20, LARGE = 100 * KIB, MOST_QUEUE_PAIRS = 64 };
+enum { THREADS = 6, ROUNDS = 20, LARGE = 100 * KIB, MOST_QUEUE_PAIRS = 64, MOST_PASSES = 5 };
 
 static MPI_Comm comms[THREADS];
 static MPI_Win windows[THREADS];
+static int passes; /* of ROUNDS each, that have ended */
 
 static struct ibv_cq* completion_queues[MOST_QUEUE_PAIRS]; /* of each RC queue pair */
 static atomic_int queue_pairs;
@@ -90,7 +91,7 @@ static void* access_window(void* argument) {
         MPI_Get(erase(data, LARGE), LARGE, MPI_BYTE, 1 - rank, sizeof one, LARGE, MPI_BYTE,
                 windows[thread]);
         MPI_Win_unlock(1 - rank, windows[thread]);
-        CHECK_EQ(before, round);
+        CHECK_EQ(before, 1L * passes * ROUNDS + round);
         CHECK_PATTERN(data, LARGE, seed);
     }
     free(data);
@@ -108,11 +109,20 @@ static void run_threads(void* (*work)(void*)) {
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* With DC, a VCI gets an RC queue pair only once it has been busy enough within one second. */
+static void run_until_connected(void* (*work)(void*), int queues) {
+    for (int lacks_some = true; lacks_some && passes < MOST_PASSES; passes++) {
+        run_threads(work);
+        lacks_some = has_used_dc() && completion_queues_in_use() < queues;
+        MPI_Allreduce(MPI_IN_PLACE, &lacks_some, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+    }
+}
+
 static void check_messages(int vcis) {
     for (int i = 0; i < THREADS; i++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
     }
-    run_threads(exchange_messages);
+    run_until_connected(exchange_messages, vcis);
     CHECK_COUNTED_WITHIN("connections", has_used_dc() ? 0 : vcis, vcis);
     CHECK_EQ(completion_queues_in_use(), vcis);
     for (int i = 0; i < THREADS; i++) {
@@ -128,13 +138,13 @@ static void check_windows(int vcis) {
         *counter = 0;
     }
     MPI_Barrier(MPI_COMM_WORLD);
-    run_threads(access_window);
+    run_until_connected(access_window, vcis + 1);
     /* Each VCI has one for messages and one to the peer's service VCI, and the service VCI has
      * one from each of the peer's. Two more are the loop on which the adapter's atomics are tried.
      */
     CHECK_COUNTED_WITHIN("connections", has_used_dc() ? 0 : 3L * vcis + 2, 3L * vcis + 2);
     CHECK_EQ(completion_queues_in_use(), vcis + 1);
-    CHECK_COUNTED("put_rdma", 1L * THREADS * ROUNDS);
+    CHECK_COUNTED("put_rdma", 1L * passes * THREADS * ROUNDS);
     CHECK_COUNTED("rma_am_fallback", 0);
     for (int i = 0; i < THREADS; i++) {
         MPI_Win_free(&windows[i]);
