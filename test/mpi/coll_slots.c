@@ -44,13 +44,14 @@ static void slots_are_the_default(void) {
     describe("rings are granted lazily");
     MPI_Barrier(MPI_COMM_WORLD);
     CHECK_COUNTED("coll_slot_grants", 0);
-    /* A rank learns of a grant only when it polls, so it may take any number of rounds. */
+    /* A grant waits for a poll, and under DC for a handshake, while rounds go on without it. */
+    const double deadline = MPI_Wtime() + 30;
     for (int round = 0, settled = 0; !settled; round++) {
         each_collective(round);
         const int wanted = all_have_slots() ? ranks - 1 : most_grants;
         int granted = on_peer() || counted("coll_slot_grants") == wanted;
         MPI_Allreduce(&granted, &settled, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
-        CHECK(round < 100);
+        CHECK(settled || MPI_Wtime() < deadline);
     }
     /* Messages follow the grants on the same connections. */
     for (int offset = 1; offset < ranks; offset++) {

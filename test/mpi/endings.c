@@ -3,11 +3,11 @@
 // RUN: name=signal ranks=3 on=ib args=signal ours
 // RUN: name=silent-host ranks=4 on=ib args=silent-host fails ours needs=ch4
 //      expect='^0 is through' expect='^1 is through' expect='^3 is through'
-//      expect='from rank 1 .* to rank 2'
+//      expect='from rank [13] .* to rank 2'
 // RUN: name=unreceived ranks=4 on=ib args=unreceived fails ours needs=ch4 full
 //      expect='^0 is through' expect='^1 is through' expect='^3 is through'
 // RUN: name=silent-host-fatal ranks=4 on=ib args=silent-host-fatal fails ours full
-//      expect='from rank 1 .* to rank 2' reject='is through'
+//      expect='from rank [13] .* to rank 2' reject='is through'
 // RUN: name=far-stranger ranks=7 on=ib args=far-stranger fails ours
 //      expect='from rank [05] .* to rank 6'
 // RUN: name=dead-stranger ranks=4 on=ib launcher=-disable-auto-cleanup args=dead-stranger fails ours
@@ -40,7 +40,8 @@ static int signal_during_finalize(void) {
     return test_end();
 }
 
-/* No rank has talked with rank 2, and the launcher takes it for alive. */
+/* No rank has talked with rank 2, and the launcher takes it for alive. Only the first of its
+ * neighbours to give up need say why. */
 static void finalize_beside_silent_host(MPI_Errhandler handler) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
     if (rank == 2) {

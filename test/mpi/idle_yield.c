@@ -11,25 +11,34 @@
 
 #include "check.h"
 
+/* A rank that is descheduled for all of one wait finds its message there, and is never idle. */
+enum { WAITS = 3 };
+
+static void wait_for_rank_0(void) {
+    if (rank != 0) {
+        give_turn(0);
+        await_turn(0);
+        return;
+    }
+    for (int other = 1; other < ranks; other++) {
+        await_turn(other);
+    }
+    usleep(100000);
+    for (int other = 1; other < ranks; other++) {
+        give_turn(other);
+    }
+}
+
 int main(int argc, char** argv) {
     test_start(2);
     CHECK_EQ(argc, 2);
-    if (rank == 0) {
-        for (int other = 1; other < ranks; other++) {
-            await_turn(other);
-        }
-        usleep(100000);
-        for (int other = 1; other < ranks; other++) {
-            give_turn(other);
-        }
+    for (int i = 0; i < WAITS; i++) {
+        wait_for_rank_0();
+    }
+    if (strcmp(argv[1], "yields") == 0) {
+        CHECK_COUNTED_AT_LEAST("idle_yields", rank != 0);
     } else {
-        give_turn(0);
-        await_turn(0);
-        if (strcmp(argv[1], "yields") == 0) {
-            CHECK_COUNTED_AT_LEAST("idle_yields", 1);
-        } else {
-            CHECK_COUNTED("idle_yields", 0);
-        }
+        CHECK_COUNTED("idle_yields", 0);
     }
     return test_end();
 }
