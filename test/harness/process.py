@@ -51,8 +51,8 @@ class Running:
         self._start = time.monotonic()
         with contextlib.ExitStack() as stack:
             self._output = stack.enter_context(tempfile.TemporaryFile())
-            # mpiexec can die of SIGPIPE when it forwards an end of file to ranks that have exited,
-            # so its input is a pipe that stays open.
+            # A peer's mpiexec can die of SIGPIPE when it forwards an end of file to ranks that have
+            # exited, so the input is a pipe that stays open.
             self._process = stack.enter_context(subprocess.Popen(
                 command, env={**os.environ, **env}, cwd=cwd, stdin=subprocess.PIPE,
                 stdout=self._output, stderr=self._output))
