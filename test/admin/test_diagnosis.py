@@ -55,6 +55,7 @@ class DiagnosisTest(PrefixTest):
     def test_a_wrong_tag_is_plain(self):
         for layout in NODE_EACH, {}, {**NODE_EACH, "MPIR_CVAR_CH4_NUM_VCIS": "2"}:
             with self.hung(2, "tag", **layout) as (output, ask):
+                ask(1, "receive from rank 0")
                 self.assertRegex(
                     ask(1, "unexpected message from rank 0, tag 7, MPI_COMM_WORLD, 1048576 bytes"),
                     "receive from rank 0, tag 8, MPI_COMM_WORLD, up to 4 bytes(?s:.*)world rank 0:")
@@ -65,6 +66,7 @@ class DiagnosisTest(PrefixTest):
 
     def test_a_probe_is_shown(self):
         with self.hung(2, "tag", PROBE="1") as (_, ask):
+            ask(1, "probe for")
             self.assertIn("probe for a message from rank 0, tag 8, MPI_COMM_WORLD",
                           ask(1, "unexpected message from rank 0, tag 7"))
 
@@ -152,6 +154,12 @@ class DiagnosisTest(PrefixTest):
         # The rest is what makes the window.
         self.assertEqual([[size // 1000 for size in row] for row in sent],
                          [[0, 8, 20], [0, 0, 0], [0, 0, 0]])
+
+    def test_a_summary_names_the_rank_whose_buffer_cannot_be_cached(self):
+        self.output_of(BIN / "softhca", BIN / "mpiexec", "-n", 2, "./troubled", "shared",
+                       **NODE_EACH, **{SETTING + "SUMMARY": str(self.scratch / "job")})
+        self.assertIn("cannot be cached on 1 of the ranks, such as 1",
+                      (self.scratch / "job.txt").read_text())
 
     def test_a_summary_that_cannot_be_written_is_printed(self):
         self.assertRegex(self.summarize("absent/job"),

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static int rank;
@@ -127,6 +128,20 @@ static void use_only_rma(void) {
     MPI_Win_free(&window);
 }
 
+static void send_from_shared_memory(void) {
+    void* heap = malloc(sizeof data);
+    void* shared =
+        mmap(NULL, sizeof data, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    for (int i = 0; i < 120; i++) {
+        if (rank == 0) {
+            MPI_Recv(heap, sizeof data, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Send(shared, sizeof data, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+        }
+    }
+    free(heap);
+}
+
 static int release_last(MPI_Comm comm, int key, void* value, void* state) {
     return MPI_Send(data, 8, MPI_BYTE, 2, 1, MPI_COMM_WORLD);
 }
@@ -159,9 +174,10 @@ int main(int argc, char** argv) {
     const struct {
         const char* name;
         void (*run)(void);
-    } jobs[] = {{"tag", mistake_a_tag}, {"order", swap_collectives}, {"lock", keep_a_lock},
-                {"post", post_late},    {"fence", fence_late},       {"rma", use_only_rma},
-                {"slow", be_unbalanced}};
+    } jobs[] = {{"tag", mistake_a_tag},  {"order", swap_collectives},
+                {"lock", keep_a_lock},   {"post", post_late},
+                {"fence", fence_late},   {"rma", use_only_rma},
+                {"slow", be_unbalanced}, {"shared", send_from_shared_memory}};
     for (size_t i = 0; i < sizeof jobs / sizeof *jobs; i++) {
         if (strcmp(argv[1], jobs[i].name) == 0) {
             jobs[i].run();
