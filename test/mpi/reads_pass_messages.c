@@ -4,35 +4,10 @@
 //
 // RUN: on=ib,rxe ours args=computing
 // RUN: name=stopped on=ib,adversarial ours args=stopped needs=ch4
-#include <glob.h>
-
 #include "absence.h"
+#include "process_state.h"
 
 enum { SHORT_ONES = 300, SHORT = 4 * KIB, LONG_ONES = 2 };
-
-static bool is_asleep(const char* stat_path) {
-    char line[400] = "";
-    FILE* file = fopen(stat_path, "r");
-    CHECK(file != NULL);
-    CHECK(fgets(line, sizeof line, file) != NULL);
-    fclose(file);
-    return strstr(line, ") S ") != NULL;
-}
-
-/* A thread that is stopped before it has finished a delivery keeps softhca's locks on this rank. */
-static void stop_partner(void) {
-    char pattern[40];
-    glob_t threads;
-    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/stat", partner_process.id);
-    CHECK_EQ(glob(pattern, 0, NULL, &threads), 0);
-    for (size_t i = 0; i < threads.gl_pathc; i++) {
-        while (!is_asleep(threads.gl_pathv[i])) {
-            usleep(1000);
-        }
-    }
-    globfree(&threads);
-    CHECK_EQ(kill(partner_process.id, SIGSTOP), 0);
-}
 
 int main(int argc, char** argv) {
     static char shorts[SHORT_ONES][SHORT], longs[LONG_ONES][MIB];
@@ -58,7 +33,7 @@ int main(int argc, char** argv) {
     }
     MPI_Probe(0, LONG_ONES - 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (stops) {
-        stop_partner();
+        stop_process(partner_process.id);
     }
     for (int i = 0; i < SHORT_ONES; i++) {
         fill(shorts[i], SHORT, i);

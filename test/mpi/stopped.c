@@ -8,48 +8,16 @@
 // RUN: name=breakpoint-dc ranks=4 on=connectx args=breakpoint ours expect='^No Errors$'
 // RUN: name=others-go-on ranks=8 on=ib args=others ours MPIR_CVAR_CH4_NUM_VCIS=1
 //      MPIR_CVAR_CH4_IB_RMA_MAX_QUEUE_PAIRS=5 MPIR_CVAR_CH4_IB_RMA_DC=0
+//      MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=0
 // RUN: name=suspended ranks=4 on=ib args=suspended ours MPIR_CVAR_CH4_IB_RMA_CONNECT_TIMEOUT=2
 //      MPIR_CVAR_CH4_IB_RMA_PROBE_INTERVAL=0 expect='^No Errors$'
-#include <glob.h>
-#include <unistd.h>
-
-#include "check.h"
+#include "process_state.h"
 
 /* The stranger is no neighbour of the stopped rank, so the two have not met. */
 enum { STRANGER = 0, RELAY = 1, STOPPED = 2, FLOODER = 3 };
 enum { MESSAGES = 200 };
 
 static char buffer[KIB];
-
-static bool has_state(const char* stat_path, const char* state) {
-    char line[400] = "";
-    FILE* file = fopen(stat_path, "r");
-    CHECK(file != NULL);
-    CHECK(fgets(line, sizeof line, file) != NULL);
-    fclose(file);
-    return strstr(line, state) != NULL;
-}
-
-static bool is_stopped(int pid) {
-    char path[40];
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    return has_state(path, ") T ");
-}
-
-/* A thread that is stopped before it has finished a delivery keeps softhca's locks on the peer. */
-static void stop_self(void) {
-    char own[40];
-    glob_t threads;
-    snprintf(own, sizeof own, "/proc/self/task/%d/stat", getpid());
-    CHECK_EQ(glob("/proc/self/task/*/stat", 0, NULL, &threads), 0);
-    for (size_t i = 0; i < threads.gl_pathc; i++) {
-        while (strcmp(threads.gl_pathv[i], own) != 0 && !has_state(threads.gl_pathv[i], ") S ")) {
-            usleep(1000);
-        }
-    }
-    globfree(&threads);
-    raise(SIGSTOP);
-}
 
 static int await_stop(void) {
     int pid;
@@ -88,7 +56,7 @@ static void others_go_on(void) {
     int pid = getpid();
     if (rank == STOPPED) {
         MPI_Ssend(&pid, 1, MPI_INT, RELAY, 1, MPI_COMM_WORLD);
-        stop_self();
+        stop_process(pid);
     } else if (rank == RELAY) {
         pid = await_stop();
         MPI_Send(&pid, 1, MPI_INT, STRANGER, 1, MPI_COMM_WORLD);
@@ -128,7 +96,7 @@ int main(int argc, char** argv) {
     } else {
         MPI_Ssend(&pid, 1, MPI_INT, RELAY, 1, MPI_COMM_WORLD);
         MPI_Ssend(&pid, 1, MPI_INT, FLOODER, 1, MPI_COMM_WORLD);
-        stop_self();
+        stop_process(pid);
         MPI_Recv(buffer, KIB, MPI_BYTE, STRANGER, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         for (int i = 0; i < MESSAGES; i++) {
             MPI_Recv(buffer, KIB, MPI_BYTE, FLOODER, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
