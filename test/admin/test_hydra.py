@@ -48,21 +48,36 @@ fi
 exit 3
 """
 
-SPAWN_AND_READ = """
+# Each rank spawns a child argv[1] times, and echoes a word of input if there is an argv[2].
+SPAWN = """
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 int main(int argc, char** argv) {
     MPI_Comm other;
+    MPI_Info info;
     char word[8] = "";
     MPI_Init(&argc, &argv);
+    MPI_Info_create(&info);
+    if (getenv("CHILDS_HOST")) MPI_Info_set(info, "host", getenv("CHILDS_HOST"));
     MPI_Comm_get_parent(&other);
-    if (other == MPI_COMM_NULL) {
-        MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other,
-                       MPI_ERRCODES_IGNORE);
-        scanf("%7s", word);
+    if (other != MPI_COMM_NULL) {
+        MPI_Comm_disconnect(&other);
+        if (getenv("CHILD_DIES")) raise(SIGTERM);
+    } else {
+        for (int i = 0; i < atoi(argv[1]); i++) {
+            MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, info, 0, MPI_COMM_SELF, &other,
+                           MPI_ERRCODES_IGNORE);
+            MPI_Comm_disconnect(&other);
+            usleep(i * i * 1000); /* the next spawn meets each stage of the child's end */
+        }
+        if (getenv("CHILD_DIES")) pause();
+        if (argc > 2) scanf("%7s", word);
         puts(word);
     }
-    MPI_Comm_disconnect(&other);
+    MPI_Info_free(&info);
     return MPI_Finalize();
 }
 """
@@ -132,7 +147,37 @@ class HydraTest(PrefixTest):
             "sleep 0.3; kill -USR1 $LAUNCHER; while :; do :; done\n")
         self.assertEqual(self.shell(f"LAUNCHER=$$ exec mpiexec {TWO_HOSTS} sh rank"), "signalled\n")
 
+    def test_a_rank_that_has_closed_its_output_gets_its_input(self):
+        (self.scratch / "rank.py").write_text(
+            "import os, sys\nos.closerange(1, 1024)\n"
+            "sys.exit(len(sys.stdin.buffer.read()) != 1000000)\n")
+        self.shell("head -c 1000000 /dev/zero | mpiexec -n 1 python3 rank.py")
+
+    def spawning(self, script):
+        (self.scratch / "spawn.c").write_text(SPAWN)
+        return self.shell(f"mpicc spawn.c -o spawn && {script}")
+
+    def test_ranks_spawn_again_and_again_onto_a_host_that_has_none(self):
+        for ranks in 1, 2:
+            self.assertEqual(self.spawning(
+                "CHILDS_HOST=127.0.0.2 softhca mpiexec -launcher fork "
+                f"-hosts 127.0.0.1:2,127.0.0.2 -n {ranks} ./spawn 8"), "\n" * ranks)
+
+    def test_a_spawned_rank_that_dies_fails_the_job(self):
+        for host in "127.0.0.1", "127.0.0.2":
+            self.assertRegex(self.spawning(
+                f"CHILD_DIES=1 CHILDS_HOST={host} softhca mpiexec -launcher fork "
+                "-hosts 127.0.0.1,127.0.0.2 -n 1 ./spawn 1; echo status $?"), "status (9|15)\n")
+
+    def test_the_status_is_kept_when_other_hosts_are_ended(self):
+        output = self.shell(f"mpiexec {TWO_HOSTS} sh -c 'test $PMI_RANK = 0 || {{ touch up; exec "
+                            "sleep 60; }; until test -e up; do :; done; kill $$'; echo status $?")
+        self.assertIn("status 15\n", output)
+        self.assertNotIn("assert", output)
+
+    def test_a_job_that_times_out_fails(self):
+        self.assertRegex(self.shell(f"MPIEXEC_TIMEOUT=1 mpiexec {TWO_HOSTS} sleep 60; echo $?"),
+                         "(?s)TIMED OUT.*\n255\n")
+
     def test_a_singleton_that_spawns_keeps_its_input(self):
-        (self.scratch / "spawn.c").write_text(SPAWN_AND_READ)
-        self.assertEqual(self.shell("mpicc spawn.c -o spawn && echo mine | softhca ./spawn"),
-                         "mine\n")
+        self.assertEqual(self.spawning("echo mine | softhca ./spawn 1 read"), "mine\n")
