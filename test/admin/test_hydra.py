@@ -175,6 +175,12 @@ class HydraTest(PrefixTest):
         self.assertIn("status 15\n", output)
         self.assertNotIn("assert", output)
 
+    def test_the_soft_limit_on_open_files_binds_only_the_ranks(self):
+        hosts = ",".join(f"127.0.0.{each}" for each in range(1, 25))
+        for layout in "-n 24", f"-launcher fork -hosts {hosts}":
+            output = self.shell(f"ulimit -Sn 32; mpiexec {layout} sh -c 'ulimit -Sn'")
+            self.assertEqual(output, "32\n" * 24)
+
     def test_a_job_that_times_out_fails(self):
         self.assertRegex(self.shell(f"MPIEXEC_TIMEOUT=1 mpiexec {TWO_HOSTS} sleep 60; echo $?"),
                          "(?s)TIMED OUT.*\n255\n")
