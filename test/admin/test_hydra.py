@@ -11,10 +11,16 @@ from support import BIN, PrefixTest, process
 
 MPIEXEC = BIN / "mpiexec"
 
-# Like srun on another node, with SLURM_EXPORT_ENV=NONE.
+# Like srun on other nodes, with SLURM_EXPORT_ENV=NONE.
+# While the file "hold" exists, a node waits for the one before it to end.
 SRUN = """#!/bin/sh
-while [ "${1#/}" = "$1" ]; do shift; done
-exec env -u CHOICE SLURM_NODEID=0 SLURMD_NODENAME=far "$@"
+while [ "${1#/}" = "$1" ]; do [ "$1" != -N ] || nodes=$2; shift; done
+for node in $(seq 0 $((nodes - 1))); do
+    while [ "$node" != 0 ] && [ -e hold ] && [ -e /proc/$! ]; do sleep 0.02; done
+    env -u CHOICE SLURM_NODEID="$node" SLURMD_NODENAME=far "$@" &
+done
+wait
+touch srun-ended
 """
 
 MANY_ADDRESSES = """
@@ -48,7 +54,7 @@ fi
 exit 3
 """
 
-# Each rank spawns a child argv[1] times, and echoes a word of input if there is an argv[2].
+# Each rank spawns CHILDREN argv[1] times, and echoes a word of input if there is an argv[2].
 SPAWN = """
 #include <mpi.h>
 #include <signal.h>
@@ -65,10 +71,13 @@ int main(int argc, char** argv) {
     MPI_Comm_get_parent(&other);
     if (other != MPI_COMM_NULL) {
         MPI_Comm_disconnect(&other);
-        if (getenv("CHILD_DIES")) raise(SIGTERM);
+        const char* death = getenv("CHILD_DIES");
+        if (death && *death == 'e') exit(3);
+        if (death) raise(SIGTERM);
     } else {
+        int children = getenv("CHILDREN") ? atoi(getenv("CHILDREN")) : 1;
         for (int i = 0; i < atoi(argv[1]); i++) {
-            MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, info, 0, MPI_COMM_SELF, &other,
+            MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, children, info, 0, MPI_COMM_SELF, &other,
                            MPI_ERRCODES_IGNORE);
             MPI_Comm_disconnect(&other);
             usleep(i * i * 1000); /* the next spawn meets each stage of the child's end */
@@ -83,15 +92,17 @@ int main(int argc, char** argv) {
 """
 
 ONE_HOST, TWO_HOSTS = "-n 2", "-launcher fork -hosts 127.0.0.1,127.0.0.2 -n 2"
+BY_SRUN = "-launcher slurm -launcher-exec ./srun"
 
 
 class HydraTest(PrefixTest):
+    def setUp(self):
+        super().setUp()
+        (self.scratch / "srun").write_text(SRUN)
+        (self.scratch / "srun").chmod(0o755)
+
     def test_under_slurm_ranks_get_the_users_variables_and_their_own_nodes(self) -> None:
-        srun = self.scratch / "srun"
-        srun.write_text(SRUN)
-        srun.chmod(0o755)
-        output = self.output_of(MPIEXEC, "-launcher", "slurm", "-launcher-exec", srun,
-                                "-hosts", "localhost", "-n", 1,
+        output = self.output_of(MPIEXEC, *BY_SRUN.split(), "-hosts", "localhost", "-n", 1,
                                 "sh", "-c", "echo $CHOICE $SLURMD_NODENAME",
                                 CHOICE="mine", SLURMD_NODENAME="near")
         self.assertEqual(output, "mine far\n")
@@ -163,11 +174,50 @@ class HydraTest(PrefixTest):
                 "CHILDS_HOST=127.0.0.2 softhca mpiexec -launcher fork "
                 f"-hosts 127.0.0.1:2,127.0.0.2 -n {ranks} ./spawn 8"), "\n" * ranks)
 
+    def test_spawns_share_the_proxy_of_a_spare_host(self):
+        self.assertEqual(self.spawning("softhca mpiexec -launcher fork "
+                                       "-hosts 127.0.0.1:2,127.0.0.2:16 -n 2 ./spawn 8"), "\n\n")
+
+    def test_under_slurm_a_spawn_may_span_hosts_with_and_without_ranks(self):
+        self.assertEqual(self.spawning(f"CHILDREN=3 softhca mpiexec {BY_SRUN} -hosts "
+                                       "127.0.0.1:2,127.0.0.2,127.0.0.3 -n 1 ./spawn 1"), "\n")
+
+    def test_a_spawn_fills_hosts_that_are_partly_full(self):
+        # Parents take the first slots, and children the rest, once over or more.
+        for idlers, children in (1, 3), (2, 2), (2, 4), (2, 9):
+            self.assertEqual(self.spawning(
+                f"CHILDREN={children} softhca mpiexec -launcher fork -hosts "
+                f"127.0.0.1:2,127.0.0.2:2,127.0.0.3 -n 1 ./spawn 1 : -n {idlers} ./spawn 0"),
+                "\n" * (idlers + 1))
+
     def test_a_spawned_rank_that_dies_fails_the_job(self):
         for host in "127.0.0.1", "127.0.0.2":
-            self.assertRegex(self.spawning(
-                f"CHILD_DIES=1 CHILDS_HOST={host} softhca mpiexec -launcher fork "
-                "-hosts 127.0.0.1,127.0.0.2 -n 1 ./spawn 1; echo status $?"), "status (9|15)\n")
+            for death, status in ("signal", 15), ("exit", 3):
+                self.assertRegex(self.spawning(
+                    f"CHILD_DIES={death} CHILDS_HOST={host} softhca mpiexec -launcher fork -hosts "
+                    "127.0.0.1,127.0.0.2 -n 1 ./spawn 1; echo status $?"), f"status (9|{status})\n")
+
+    def with_a_late_host(self, first_rank):
+        (self.scratch / "hold").touch()
+        (self.scratch / "rank").write_text(f"test $PMI_RANK = 0 || exec echo late\n{first_rank}\n")
+        return self.shell(f"sh -c 'LAUNCHER=$$ exec mpiexec {BY_SRUN} -hosts 127.0.0.1,127.0.0.2 "
+                          "sh rank'; echo status $?")
+
+    def test_a_host_that_connects_after_a_failure_starts_no_ranks(self):
+        output = self.with_a_late_host("kill $$")
+        self.assertIn("status 15\n", output)
+        self.assertNotIn("late\n", output)
+
+    def test_a_host_that_connects_after_mpiexec_is_killed_gives_up(self):
+        self.assertIn("status 137\n", self.with_a_late_host("kill -KILL $LAUNCHER; exec sleep 60"))
+        self.shell("until test -e srun-ended; do sleep 0.02; done")
+
+    def test_a_signal_may_come_before_a_host_has_connected(self):
+        rank = "trap 'rm hold; exit 0' {0}; kill -{0} $LAUNCHER; while :; do :; done"
+        self.assertEqual(self.with_a_late_host(rank.format("USR1")), "late\nstatus 0\n")
+        output = self.with_a_late_host(rank.format("TERM"))
+        self.assertRegex(output, "status (9|15)\n")
+        self.assertNotIn("late\n", output)
 
     def test_the_status_is_kept_when_other_hosts_are_ended(self):
         output = self.shell(f"mpiexec {TWO_HOSTS} sh -c 'test $PMI_RANK = 0 || {{ touch up; exec "
@@ -180,6 +230,10 @@ class HydraTest(PrefixTest):
         for layout in "-n 24", f"-launcher fork -hosts {hosts}":
             output = self.shell(f"ulimit -Sn 32; mpiexec {layout} sh -c 'ulimit -Sn'")
             self.assertEqual(output, "32\n" * 24)
+
+    def test_select_refuses_more_files_than_it_can_watch(self):
+        self.assertRegex(self.shell("mpiexec -demux select -n 400 true 2>&1; echo status $?"),
+                         "(?s)too large for select; use -demux poll.*status [1-9]")
 
     def test_a_job_that_times_out_fails(self):
         self.assertRegex(self.shell(f"MPIEXEC_TIMEOUT=1 mpiexec {TWO_HOSTS} sleep 60; echo $?"),
