@@ -57,8 +57,8 @@ def netpipe() -> Iterator[Case]:
 
 def scalapack() -> Iterator[Case]:
     directory = LIB / "scalapack/mpich-tests"
-    # Drivers in double precision.
-    drivers = """xdlu xddblu xddtlu xdgblu xdllt xdpbllt xdptllt xdinv xdqr xdls xdbrd xdhrd xdtrd
+    # Drivers in double precision. In xdllt, ScaLAPACK's PDLACON deadlocks, on other MPIs too.
+    drivers = """xdlu xddblu xddtlu xdgblu xdpbllt xdptllt xdinv xdqr xdls xdbrd xdhrd xdtrd
         xdsvd xdsep xdgsep xdnep""".split()
     for driver in drivers:
         yield Case(f"scalapack/{driver}", 4, [str(directory / driver)], directory=directory,
