@@ -1,9 +1,10 @@
 // Small collectives use unpolled rings, with no request and no matching, on any number of
 // communicators and with any data. With too few rings for all peers, they still give exact results.
+// Each VCI has rings of its own, so the counts are for one.
 //
 // RUN: ranks=4 on=ib MANY_COMMUNICATORS=1 needs=ch4 MPIR_CVAR_CH4_NUM_VCIS=1
-// RUN: name=brief ranks=3 on=adversarial,rxe needs=ch4
-// RUN: name=few ranks=5 on=adversarial MPIR_CVAR_CH4_IB_RMA_COLL_SLOT_PEERS=1 needs=ch4
+// RUN: name=brief ranks=3 on=adversarial,rxe needs=ch4 MPIR_CVAR_CH4_NUM_VCIS=1
+// RUN: name=few ranks=5 on=adversarial MPIR_CVAR_CH4_IB_RMA_COLL_SLOT_PEERS=1 needs=ch4 MPIR_CVAR_CH4_NUM_VCIS=1
 // RUN: name=none ranks=3 on=ib MPIR_CVAR_CH4_IB_RMA_COLL_SLOT_PEERS=0 needs=ch4
 #include <unistd.h>
 
