@@ -66,6 +66,32 @@ class FileCommands(ToolTest):
         self.assertEqual(rows["in the file"], rows["--depth 2"])
         self.assertEqual(rows["always mpich"][4:], ["100.0"] * 6)
 
+    def with_a_second_collective(self):
+        """Writes both.json, where node_bcast is bcast, but knomial wins the held-out point."""
+        both = self.load(SAMPLE)
+        second = both["measurements"]["node_bcast"] = self.load(SAMPLE)["measurements"]["bcast"]
+        for point in second["points"]:
+            if point["ranks"] not in second["ranks"] or point["bytes"] not in second["bytes"]:
+                point["nanoseconds"] = {name: [100 if name == "knomial" else 300]
+                                        for name in point["nanoseconds"]}
+        self.store("both.json", both)
+
+    def test_report_names_the_best_depth_over_all_collectives(self):
+        self.assertIn("--depth 0 has the least held-out penalty: 0.0%", self.tune("report", SAMPLE))
+        self.with_a_second_collective()
+        # Depth 2 takes knomial there and loses 25 and 0 percent; the others lose 0 and 200.
+        self.assertIn("--depth 2 has the least held-out penalty: 12.5%",
+                      self.tune("report", "both.json"))
+
+    def test_build_gives_trees_only_to_the_named_collectives(self):
+        self.with_a_second_collective()
+        self.tune("build", "both.json", "--collectives", "node_bcast", "-o", "one.json")
+        self.assertEqual(list(self.load("one.json")["trees"]), ["node_bcast"])
+        self.assertEqual(self.load("one.json")["measurements"],
+                         self.load("both.json")["measurements"])
+        self.assertIn("scan is not completely measured",
+                      self.tune("build", "both.json", "--collectives", "bcast,scan", status=1))
+
     def test_build(self):
         sample = self.load(SAMPLE)
         self.tune("build", SAMPLE, "-o", "exact.json")

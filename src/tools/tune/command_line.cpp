@@ -23,6 +23,7 @@ public:
         CLI::App& rebuild = command("build", "Build new trees from a file's measurements", build);
         add_input(rebuild);
         add_tree_options(rebuild);
+        add_collectives(rebuild);
         add_input(command("report", "Show size and penalty of trees under each limit", report));
         add_output(add_input(command("svg", "Draw the decision maps", draw)));
         add_output(add_input(command("c", "Write the trees as a C header", emit_c)));
@@ -114,21 +115,28 @@ private:
             ->type_name("SIZE");
     }
 
-    void add_size_options(CLI::App& app, size_t most_bytes) {
+    template <class T>
+    static CLI::Option* add_list(CLI::App& app, const char* name, std::vector<T>& values,
+                                 const char* description) {
+        return app.add_option(name, values, description)->delimiter(',')->allow_extra_args(false);
+    }
+
+    void add_collectives(CLI::App& app) {
         std::vector<std::string> names;
         std::ranges::transform(kSubjects, std::back_inserter(names),
                                [](Subject each) { return name_of(each); });
-        const auto add_list = [&](const char* name, auto& values, const char* description) {
-            return app.add_option(name, values, description)
-                ->delimiter(',')
-                ->allow_extra_args(false);
-        };
-        add_list("--collectives", collectives_, "Separated by commas; by default all")
+        add_list(app, "--collectives", collectives_, "Separated by commas; by default all")
             ->check(CLI::IsMember(names));
-        add_list("--ranks", options_.plan.grid.ranks, "Communicator sizes, separated by commas")
+    }
+
+    void add_size_options(CLI::App& app, size_t most_bytes) {
+        add_collectives(app);
+        add_list(app, "--ranks", options_.plan.grid.ranks,
+                 "Communicator sizes, separated by commas")
             ->check(CLI::Range(2, INT_MAX).description(""));
-        as_size(add_list("--bytes", options_.plan.grid.bytes, "Message sizes, such as 8,4K,1M"),
-                &app == &app_ ? sizeof(double) : 0, most_bytes);
+        as_size(
+            add_list(app, "--bytes", options_.plan.grid.bytes, "Message sizes, such as 8,4K,1M"),
+            &app == &app_ ? sizeof(double) : 0, most_bytes);
     }
 
     void add_measuring_options() {

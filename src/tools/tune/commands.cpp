@@ -154,9 +154,18 @@ int lead_sweep(const Options& options, const tune_job& job, int nodes, int ranks
 }
 
 void deliver_tuning_file(const Options& options, Measurements measurements) {
-    const Trees trees = measurements.build_trees(options.limits);
-    measurements.series.for_each([&](Subject subject, const Series& /*series*/) {
+    Trees trees = measurements.build_trees(options.limits);
+    const std::vector<Subject>& named = options.plan.subjects;
+    for (const Subject subject : named) {
         if (!trees[subject]) {
+            fail(options.input, ": ", name_of(subject),
+                 " is not completely measured. Measure it, or leave it out of --collectives.");
+        }
+    }
+    measurements.series.for_each([&](Subject subject, const Series& /*series*/) {
+        if (!named.empty() && std::ranges::count(named, subject) == 0) {
+            trees[subject].reset();
+        } else if (!trees[subject]) {
             std::cerr << "ib-rma-tune: " << name_of(subject)
                       << " gets no tree, since some of its points have no sample.\n";
         }
