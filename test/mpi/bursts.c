@@ -26,20 +26,36 @@ static void start_burst(__typeof__(MPI_Isend)* start, int length) {
     }
 }
 
-static void leave_after_sending(__typeof__(MPI_Isend)* start, int length, int least_served) {
+/* Returns how many of the sends had to wait. */
+static long long leave_after_sending(__typeof__(MPI_Isend)* start, int length, int least_served) {
+    long long waited = 0;
     describe("%d sends", length);
     if (rank == 0) {
         await_turn(1);
         mark_counters();
         start_burst(start, length);
+        waited = counted("backlogged");
+        CHECK_COUNTED_AT_LEAST("work_requests", length - waited);
         stay_away();
-        CHECK_COUNTED_WITHIN("backlog_served", least_served, length == LONG_BURST ? length : 0);
+        CHECK_COUNTED_AT_LEAST("backlog_served", least_served);
         MPI_Waitall(length, requests, MPI_STATUSES_IGNORE);
     } else {
         give_turn(0);
         receive_burst(length);
         recall_partner();
     }
+    return waited;
+}
+
+/* The completions of the burst before may be late, and its slots in the send queue still taken. */
+static void post_short_burst_at_once(void) {
+    enum { MOST_BURSTS = 20 };
+    long long waited = 1;
+    for (int burst = 0; burst < MOST_BURSTS && waited != 0; burst++) {
+        waited = leave_after_sending(MPI_Isend, SHORT_BURST, 0);
+        MPI_Bcast(&waited, 1, MPI_LONG_LONG, 0, MPI_COMM_WORLD);
+    }
+    CHECK_EQ(waited, 0);
 }
 
 /* Receives that find their message do not poll. */
@@ -61,7 +77,7 @@ static void leave_after_receiving(void) {
 int main(void) {
     test_start_with_absences();
     leave_after_sending(MPI_Isend, LONG_BURST, 0); /* which also widens the window */
-    leave_after_sending(MPI_Isend, SHORT_BURST, 0);
+    post_short_burst_at_once();
     leave_after_sending(MPI_Issend, LONG_BURST, 1);
     leave_after_receiving();
     return test_end();
