@@ -40,6 +40,24 @@ int getifaddrs(struct ifaddrs** first) {
 void freeifaddrs(struct ifaddrs* list) {}
 """
 
+# A rank has mpiexec signalled while it is still a copy of its proxy.
+SIGNAL_AT_FORK = """
+#define _GNU_SOURCE
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+pid_t setsid(void) {
+    if (strcmp(program_invocation_short_name, "hydra_pmi_proxy") == 0) {
+        kill(atoi(getenv("LAUNCHER")), SIGTERM);
+        sleep(60);
+    }
+    return syscall(SYS_setsid);
+}
+"""
+
 # Both ranks fail after they have greeted the proxy, which then learns of both at once.
 FAIL_TOGETHER = """
 for command in "init pmi_version=1 pmi_subversion=1" barrier_in; do
@@ -91,15 +109,76 @@ int main(int argc, char** argv) {
 }
 """
 
+# Spawns two ranks for each argument, on the hosts that it names unless it is "-".
+SPAWN_MULTIPLE = """
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+int main(int argc, char** argv) {
+    MPI_Comm other, node;
+    MPI_Info infos[argc];
+    char* commands[argc];
+    int counts[argc], rank, neighbours;
+    MPI_Init(&argc, &argv);
+    for (int i = 1; i < argc; i++) {
+        commands[i] = argv[0], counts[i] = 2, infos[i] = MPI_INFO_NULL;
+        if (*argv[i] == '-') continue;
+        MPI_Info_create(&infos[i]);
+        MPI_Info_set(infos[i], "host", argv[i]);
+    }
+    if (argc > 1) {
+        MPI_Comm_spawn_multiple(argc - 1, commands + 1, MPI_ARGVS_NULL, counts + 1, infos + 1, 0,
+                                MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE);
+    } else {
+        MPI_Comm_get_parent(&other);
+        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+        MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+        MPI_Comm_size(node, &neighbours);
+        printf("%d %s %d\\n", rank, getenv("MPIR_CVAR_CH3_INTERFACE_HOSTNAME"), neighbours);
+    }
+    MPI_Comm_disconnect(&other);
+    return MPI_Finalize();
+}
+"""
+
+# Each rank prints how many share its host.
+NEIGHBOURS = """
+#include <mpi.h>
+#include <stdio.h>
+int main(void) {
+    MPI_Comm node;
+    int rank, neighbours;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_size(node, &neighbours);
+    printf("%d %d\\n", rank, neighbours);
+    return MPI_Finalize();
+}
+"""
+
 ONE_HOST, TWO_HOSTS = "-n 2", "-launcher fork -hosts 127.0.0.1,127.0.0.2 -n 2"
 BY_SRUN = "-launcher slurm -launcher-exec ./srun"
+FOUR_HOSTS = "-launcher fork -hosts 127.0.0.1,127.0.0.2,127.0.0.3,127.0.0.4"
+BY_EACH_LAUNCHER = [f"mpiexec -launcher {name} -launcher-exec ./launcher -hosts 127.0.0.2"
+                    for name in ("slurm", "rsh")]
+
+
+def rows(output):
+    """Lines that begin with a rank, in that order and without it."""
+    lines = sorted((line.split() for line in output.splitlines()), key=lambda line: int(line[0]))
+    assert [int(line[0]) for line in lines] == list(range(len(lines))), output
+    return [" ".join(line[1:]) for line in lines]
 
 
 class HydraTest(PrefixTest):
     def setUp(self):
         super().setUp()
-        (self.scratch / "srun").write_text(SRUN)
-        (self.scratch / "srun").chmod(0o755)
+        self.write_script("srun", SRUN)
+
+    def write_script(self, name, text):
+        (self.scratch / name).write_text(text)
+        (self.scratch / name).chmod(0o755)
 
     def test_under_slurm_ranks_get_the_users_variables_and_their_own_nodes(self) -> None:
         output = self.output_of(MPIEXEC, *BY_SRUN.split(), "-hosts", "localhost", "-n", 1,
@@ -190,6 +269,47 @@ class HydraTest(PrefixTest):
                 f"127.0.0.1:2,127.0.0.2:2,127.0.0.3 -n 1 ./spawn 1 : -n {idlers} ./spawn 0"),
                 "\n" * (idlers + 1))
 
+    def test_a_spawn_may_skip_the_first_hosts(self):
+        hosts = ",".join(f"127.0.0.{each}" for each in range(1, 8))
+        self.assertEqual(self.spawning(f"softhca mpiexec -launcher fork -hosts {hosts} "
+                                       "-n 1 ./spawn 1 : -n 5 ./spawn 0"), "\n" * 6)
+
+    def test_each_command_of_a_spawn_runs_on_its_own_hosts(self):
+        (self.scratch / "multiple.c").write_text(SPAWN_MULTIPLE)
+        self.shell("mpicc multiple.c -o multiple")
+        for named, hosts in (("127.0.0.3 127.0.0.2 127.0.0.3", "332233"),
+                             ("- 127.0.0.4", "2344"),
+                             ("127.0.0.2:2,127.0.0.3:2 " * 2, "2233")):
+            output = self.shell(f"softhca mpiexec {FOUR_HOSTS} -n 1 ./multiple {named}")
+            self.assertEqual(rows(output), [f"127.0.0.{n} {hosts.count(n)}" for n in hosts])
+
+    def test_ranks_run_where_the_rankmap_says(self):
+        chance = random.Random(1)
+        # The last is too irregular for PMI_process_mapping to describe.
+        for count in 4, 5, 12, 500:
+            hosts = chance.choices(range(4), k=count)
+            output = self.shell(
+                f"mpiexec {FOUR_HOSTS} -rankmap {','.join(map(str, hosts))} -n {count} "
+                "sh -c 'echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME'")
+            self.assertEqual(rows(output), [f"127.0.0.{host + 1}" for host in hosts])
+
+    def test_ranks_know_who_shares_their_host(self):
+        (self.scratch / "neighbours.c").write_text(NEIGHBOURS)
+        self.shell("mpicc neighbours.c -o neighbours")
+        for hosts in "01011", "2221", "020213132":
+            output = self.shell(f"softhca mpiexec {FOUR_HOSTS} -rankmap {','.join(hosts)} "
+                                f"-n {len(hosts)} ./neighbours")
+            self.assertEqual(rows(output), [str(hosts.count(host)) for host in hosts])
+
+    def test_input_reaches_rank_0_on_any_host(self):
+        self.assertEqual(self.shell(f"echo mine | mpiexec {TWO_HOSTS} -rankmap 1,0 "
+                                    "sh -c 'test $PMI_RANK = 1 || cat'"), "mine\n")
+
+    def test_a_rankmap_must_place_every_rank(self):
+        for rankmap in "0,2", "1", "0,-1", "a,b":
+            output = self.shell(f"mpiexec {TWO_HOSTS} -rankmap {rankmap} true 2>&1; echo $?")
+            self.assertRegex(output, "(?s)must give each rank a host from 0 to 1.*\n255\n")
+
     def test_a_spawned_rank_that_dies_fails_the_job(self):
         for host in "127.0.0.1", "127.0.0.2":
             for death, status in ("signal", 15), ("exit", 3):
@@ -218,6 +338,54 @@ class HydraTest(PrefixTest):
         output = self.with_a_late_host(rank.format("TERM"))
         self.assertRegex(output, "status (9|15)\n")
         self.assertNotIn("late\n", output)
+
+    def with_launcher(self, script, command):
+        self.write_script("launcher", f"#!/bin/sh\n{script}\n")
+        # Hydra would otherwise fork for a loopback address.
+        return self.shell(f"HYDRA_LAUNCHER_AUTOFORK=0 sh -c 'LAUNCHER=$$ exec env {command} true' "
+                          "2>&1; echo status $?")
+
+    def test_a_launcher_that_fails_ends_the_job(self):
+        for command in BY_EACH_LAUNCHER:
+            output = self.with_launcher("echo no such node >&2; exit 1", command)
+            self.assertIn("no such node", output)
+            self.assertRegex(output, "(?s)started on 127.0.0.2, and its launcher.*status 255\n")
+
+    def test_a_signal_or_the_timeout_ends_a_launcher_that_is_stuck(self):
+        stuck = "echo $$ >pid; {}; exec sleep 600"
+        for command in BY_EACH_LAUNCHER:
+            for action, limit, status in (("kill $LAUNCHER", "", 15),
+                                          (":", "MPIEXEC_TIMEOUT=1", 255)):
+                self.assertIn(f"status {status}\n",
+                              self.with_launcher(stuck.format(action), f"{limit} {command}"))
+                self.shell("while grep -qs . /proc/$(cat pid)/task/*/cmdline; do sleep 0.02; done")
+
+    def test_a_signal_may_come_before_the_local_proxy_has_answered(self):
+        self.write_script("strace", '#!/bin/sh\nkill $PPID; sleep 0.5\n'
+                          'while [ "${1%hydra_pmi_proxy}" = "$1" ]; do shift; done; exec "$@"\n')
+        output = self.shell("PATH=.:$PATH HYDRA_USE_STRACE=1 mpiexec -n 1 "
+                            "sh -c 'sleep 5; echo ran' 2>&1; echo status $?")
+        self.assertRegex(output, "status (9|15)\n")
+        self.assertNotIn("ran\n", output)
+
+    def test_a_signal_reaches_a_rank_that_has_only_been_forked(self):
+        (self.scratch / "fork.c").write_text(SIGNAL_AT_FORK)
+        output = self.shell("cc -shared -fPIC fork.c -o fork.so; LD_PRELOAD=$PWD/fork.so sh -c "
+                            f"'LAUNCHER=$$ exec mpiexec {BY_SRUN} -hosts 127.0.0.1 echo ran' 2>&1; "
+                            "echo status $?")
+        self.assertIn("status 15\n", output)
+        self.assertNotIn("ran\n", output)
+        self.assertTrue((self.scratch / "srun-ended").exists())
+
+    def test_a_host_that_connects_after_a_death_does_not_await_the_dead(self):
+        (self.scratch / "hold").touch()
+        (self.scratch / "rank").write_text(
+            "trap '' USR1; ask() { echo cmd=$1 >&$PMI_FD; read -r <&$PMI_FD; }\n"
+            "ask 'init pmi_version=1 pmi_subversion=1'; test $PMI_RANK = 1 || kill -KILL $$\n"
+            "ask barrier_in\n")
+        output = self.shell(f"mpiexec {BY_SRUN} -disable-auto-cleanup -hosts 127.0.0.1,127.0.0.2 "
+                            "bash rank; echo status $?")
+        self.assertRegex(output, "status (9|10)\n")  # SIGUSR1 may come before the trap
 
     def test_the_status_is_kept_when_other_hosts_are_ended(self):
         output = self.shell(f"mpiexec {TWO_HOSTS} sh -c 'test $PMI_RANK = 0 || {{ touch up; exec "
