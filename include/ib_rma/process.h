@@ -28,6 +28,7 @@ typedef struct {
     bool (*is_member)(const ib_rma_address* address, int rank);
     const ib_rma_address* next; /* of the member that follows this one in a ring of all */
     int next_rank;
+    void (*ask_launcher)(void); /* for deaths, until `wait` is called; may be null */
 } ib_rma_barrier;
 
 typedef enum {
@@ -89,13 +90,13 @@ IB_RMA_FUNCTION bool ib_rma_find_loss(ib_rma_vci* vci, const ib_rma_address* add
                                       ib_rma_loss* loss);
 
 /* The end. These three poll all VCIs, and the host hears of no more losses.
- * Returns 1 once the barrier has returned `result` on another thread, or 0 if it was cancelled
- * since `absentee` is lost or has given up. */
+ * Enters the barrier, on another thread, once its members have this process's messages. Returns 1
+ * when it has returned `result`, or 0 if `absentee` is lost or has given up. */
 IB_RMA_FUNCTION int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier,
                                        int* result, ib_rma_loss* absentee);
-/* For peers that may go on after this process. Waits until they have received the long messages
- * whose requests were freed, or are at their own end, and then until their adapters have all that
- * it has sent. `between_polls` may be null, or declare peers lost. */
+/* For peers that may go on after this process. Waits until the long messages whose requests were
+ * freed are received, or never will be, and then until the peers' adapters have all that it has
+ * sent. `between_polls` may be null, or declare peers lost. */
 IB_RMA_FUNCTION int ib_rma_say_goodbye(ib_rma_process* process,
                                        bool (*concerns)(const ib_rma_address* address, int rank),
                                        void (*between_polls)(void));

@@ -91,7 +91,8 @@ private:
 // So each rank probes the next, and the goodbyes of those who give up spread along that ring.
 class BarrierKeepalive {
 public:
-    BarrierKeepalive(Fabric& fabric, const ib_rma_barrier& barrier) : fabric_(fabric) {
+    BarrierKeepalive(Fabric& fabric, const ib_rma_barrier& barrier, FinalizingNotices& notices)
+        : fabric_(fabric), notices_(notices) {
         stop_watching(fabric);
         for (int vci = 0; vci < fabric.vcis(); ++vci) {
             Keepalive& keepalive = fabric.engine(vci).keepalive();
@@ -120,12 +121,6 @@ private:
             notices_.send(fabric_.engine(0).connect(std::bit_cast<ProcessAddress>(*barrier.next),
                                                     barrier.next_rank, 0));
         }
-        // One that has given up may be waiting for this rank to receive, and hold up the ring.
-        for (Endpoint* peer : endpoints_to_close(fabric_, [](const Endpoint&) { return true; })) {
-            if (const EngineGuard guard(peer->engine().handover()); peer->peer_is_finalizing) {
-                notices_.send(*peer);
-            }
-        }
     }
 
     void note(const LostPeer& loss) {
@@ -139,31 +134,94 @@ private:
     }
 
     Fabric& fabric_;
-    FinalizingNotices notices_;
+    FinalizingNotices& notices_;
     Clock::time_point greet_at_ = Clock::system().now() + kLongWait;
     const LostPeer* absentee_ = nullptr;
     Clock::time_point sure_at_ = Clock::time_point::max();
 };
 
-// Watches each of these peers that has yet to take something, and tells whether there is one.
-bool watch_receivers(ib_rma_process& process, const PeerTest& concerns) {
-    bool found = false;
-    const auto watch = [&](Endpoint& to) {
-        if (!to.has_failed() && !to.peer_is_finalizing && concerns(to)) {
-            to.watch();
-            found = true;
+bool may_take_more(const Endpoint& peer) {
+    return !peer.has_failed() && !peer.peer_has_taken_all;
+}
+
+// Those of these peers that have yet to take something.
+std::set<Endpoint*> awaited_receivers(ib_rma_process& process, const PeerTest& concerns) {
+    std::set<Endpoint*> found;
+    const auto note = [&](Endpoint& to) {
+        if (may_take_more(to) && concerns(to)) {
+            found.insert(&to);
         }
     };
     for (const auto& vci : process.vcis) {
         const EngineGuard guard(vci->engine.handover());
-        vci->sender.for_each_awaited(watch);
+        vci->sender.for_each_awaited(note);
         for (Endpoint& endpoint : vci->engine.endpoints()) {
             if (!endpoint.is_clear()) {
-                watch(endpoint);
+                note(endpoint);
             }
         }
     }
     return found;
+}
+
+// Watches the peers of unfinished messages, and tells whether there is one.
+bool watch_messages(ib_rma_process& process, const PeerTest& concerns) {
+    bool found = false;
+    for (Endpoint* to : awaited_receivers(process, concerns)) {
+        const EngineGuard guard(to->engine().handover());
+        to->watch();
+        found = true;
+    }
+    for (const auto& vci : process.vcis) {
+        const EngineGuard guard(vci->engine.handover());
+        vci->receiver.fetcher().for_each_awaited([](Endpoint& from, const auto&) { from.watch(); });
+        found |= !vci->receiver.fetcher().is_idle();
+    }
+    return found;
+}
+
+// Requests may have been freed at both ends, and ranks close their adapters right after the
+// barrier. So each enters it only when its messages are with their receivers, or are unwanted.
+class LastSends {
+public:
+    LastSends(ib_rma_process& process, const PeerTest& is_member, FinalizingNotices& notices)
+        : fabric_(process.fabric),
+          is_member_(is_member),
+          receivers_(awaited_receivers(process, is_member)) {
+        // The service VCI serves RMA, and answers no notice.
+        std::erase_if(receivers_, [](Endpoint* to) { return to->remote_vci() == kServiceVci; });
+        for (Endpoint* to : receivers_) {
+            notices.send(*to);
+        }
+    }
+
+    bool have_arrived() {
+        std::erase_if(receivers_, [](Endpoint* to) {
+            const EngineGuard guard(to->engine().handover());
+            return !may_take_more(*to);
+        });
+        if (receivers_.empty() && !unflushed_) {
+            unflushed_ = endpoints_to_close(fabric_, is_member_);
+        }
+        return unflushed_ && try_flush(*unflushed_, &Counters::final_flushes);
+    }
+
+private:
+    Fabric& fabric_;
+    PeerTest is_member_;
+    std::set<Endpoint*> receivers_;
+    std::optional<std::vector<Endpoint*>> unflushed_;
+};
+
+void answer_finalizing_peers(ib_rma_process& process) {
+    for (const auto& vci : process.vcis) {
+        const EngineGuard guard(vci->engine.handover());
+        if (vci->receiver.fetcher().is_idle()) {
+            for (Endpoint* peer : std::exchange(vci->engine.resources.finalizing, {})) {
+                peer->send_frame(FinalizingFrame{header_for<FinalizingFrame>(0, 1)});
+            }
+        }
+    }
 }
 
 }  // namespace
@@ -172,16 +230,27 @@ int ib_rma_poll_during(ib_rma_process* process, const ib_rma_barrier* barrier, i
                        ib_rma_loss* absentee) {
     return guarded<int>(IB_RMA_ERROR, [&] {
         process->is_finalizing = true;
-        const BarrierKeepalive ring(process->fabric, *barrier);
-        const BlockingCall call(barrier->wait);
-        while (!call.has_returned()) {
+        FinalizingNotices notices;
+        const BarrierKeepalive ring(process->fabric, *barrier, notices);
+        LastSends sends(*process, std::bind_front(is_among, barrier->is_member), notices);
+        std::optional<BlockingCall> call;
+        while (!call || !call->has_returned()) {
             if (const LostPeer* loss = ring.absentee()) {
                 *absentee = to_loss(*loss);
                 return 0;
             }
+            answer_finalizing_peers(*process);
+            if (!call && sends.have_arrived()) {
+                call.emplace(barrier->wait);
+            } else if (!call && barrier->ask_launcher != nullptr) {
+                barrier->ask_launcher();
+            }
             process->fabric.poll_all(200us);
         }
-        *result = call.result();
+        *result = call->result();
+        if (*result == 0) {
+            take_all_arrived(process->fabric, [&] { process->fabric.poll_all(10us); });
+        }
         return 1;
     });
 }
@@ -198,11 +267,12 @@ int ib_rma_say_goodbye(ib_rma_process* process, bool (*concerns)(const ib_rma_ad
             process->fabric.poll_all(pause);
         };
         FinalizingNotices notices;
-        while (watch_receivers(*process, test)) {
+        while (watch_messages(*process, test)) {
             // Processes that have given up on each other's messages must not wait in a circle.
             for (Endpoint* endpoint : endpoints_to_close(process->fabric, test)) {
                 notices.send(*endpoint);
             }
+            answer_finalizing_peers(*process);
             poll(200us);
         }
         say_goodbye(process->fabric, test, [&] { poll(10us); });

@@ -3,22 +3,40 @@
 namespace ib_rma {
 namespace {
 
-// All at once, so that the time limits of dead peers do not add up.
 void flush(std::vector<Endpoint*> endpoints, const std::function<void()>& poll) {
-    const auto is_flushed = [](Endpoint* endpoint) {
-        const EngineGuard guard(endpoint->engine().handover());
-        // With no queue pair, nothing else would ever show that the peer has gone.
-        if (!endpoint->is_clear() && !endpoint->is_idle()) {
-            endpoint->connection().rc.must_answer |= endpoint->has_answered;
-        }
-        return endpoint->flush();
-    };
-    while (std::erase_if(endpoints, is_flushed), !endpoints.empty()) {
+    while (!try_flush(endpoints, &Counters::probes)) {
         poll();
     }
 }
 
 }  // namespace
+
+// All at once, so that the time limits of dead peers do not add up.
+bool try_flush(std::vector<Endpoint*>& endpoints, Endpoint::Counter counter) {
+    std::erase_if(endpoints, [counter](Endpoint* endpoint) {
+        const EngineGuard guard(endpoint->engine().handover());
+        // With no queue pair, nothing else would ever show that the peer has gone.
+        if (!endpoint->is_clear() && !endpoint->is_idle()) {
+            endpoint->connection().rc.must_answer |= endpoint->has_answered;
+        }
+        return endpoint->flush(counter);
+    });
+    return endpoints.empty();
+}
+
+void take_all_arrived(Fabric& fabric, const std::function<void()>& poll) {
+    for (int vci = 0; vci < fabric.vcis(); ++vci) {
+        Engine& engine = fabric.engine(vci);
+        const EngineGuard guard(engine.handover());
+        engine.handover().catch_up();
+        engine.mark_inbox();
+        engine.poll_all_arrived();
+        while (!engine.drain_inbox_to_mark()) {
+            poll();
+        }
+        engine.drain_rings();
+    }
+}
 
 std::vector<Endpoint*> endpoints_to_close(Fabric& fabric, const PeerTest& concerns) {
     std::vector<Endpoint*> endpoints;

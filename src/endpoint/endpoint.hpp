@@ -24,6 +24,8 @@ using EndpointHook = boost::intrusive::unordered_set_base_hook<
 // its engine may touch it.
 class Endpoint : public EndpointHook {
 public:
+    using Counter = uint64_t Counters::*;
+
     // That of a VCI which a process's address does not cover.
     static constexpr uint32_t kUnknownDcTarget = UINT32_MAX;
 
@@ -161,7 +163,7 @@ public:
     // Gives up the RC queue pair at both ends. The backlog then goes on by DC, or opens another.
     void close();
     // True once the peer's adapter has all that was sent, or never will. Call it between polls.
-    bool flush();
+    bool flush(Counter counter = &Counters::probes);
     // Whether the peer may take silence from this end for a death.
     bool was_used() const { return is_watched_by_peer || was_used_ || has_traffic(); }
     // Probes the peer, at most once a review, if all has been silent since the last call that did.
@@ -215,7 +217,7 @@ public:
     // Whether it waits for a poll at the peer.
     bool awaits_peer() const;
     // Posts an empty write, unless a completion is to come anyway.
-    void probe();
+    void probe(Counter counter = &Counters::probes);
     // These change with what arrives, and the second also with what an RC queue pair sends.
     uint64_t arrivals() const;
     uint64_t activity() const;
@@ -338,6 +340,7 @@ private:
 public:
     bool is_watched_by_peer : 1 = false;  // even if it carries nothing
     bool peer_is_finalizing : 1 = false;  // it will post no more receives, but awaits its own sends
+    bool peer_has_taken_all : 1 = false;  // that it will ever take of this end's messages
     bool has_answered : 1 = false;        // a handshake
     bool has_request_queued : 1 = false;  // the peer's, for a queue pair
     bool has_nudge_queued : 1 = false;    // that is due soon

@@ -252,7 +252,7 @@ bool Endpoint::awaits_peer() const {
 }
 
 // The peer's adapter answers an empty write by itself, whatever its process is doing.
-void Endpoint::probe() {
+void Endpoint::probe(Counter counter) {
     if (is_local_) {
         probe_local();
         return;
@@ -271,7 +271,7 @@ void Endpoint::probe() {
         refuse(error);
     }
     own.last_probe = static_cast<uint32_t>(own.sends.posted());
-    ++counters().probes;
+    ++(counters().*counter);
     update_quick_limit();
 }
 
@@ -303,11 +303,11 @@ void Endpoint::watch() {
     watched_activity_ = static_cast<uint16_t>(activity());
 }
 
-bool Endpoint::flush() {
+bool Endpoint::flush(Counter counter) {
     if (!is_clear() || connection_->sends.is_empty()) {
         return is_clear();
     }
-    probe();
+    probe(counter);
     return has_failed_;
 }
 

@@ -84,8 +84,14 @@ Engine::Engine(Connector& connector, const EngineConfig& config, Engine* first)
     const auto accept = [](void*, Endpoint& from, const auto& frame) { from.accept(frame); };
     set_handler<CreditFrame>(nullptr, accept);
     set_handler<CloseFrame>(nullptr, accept);
-    set_handler<FinalizingFrame>(
-        nullptr, [](void*, Endpoint& from, const auto&) { from.peer_is_finalizing = true; });
+    set_handler<FinalizingFrame>(nullptr, [](void*, Endpoint& from, const auto& frame) {
+        from.peer_is_finalizing = true;
+        if (frame.header.word() != 0) {
+            from.peer_has_taken_all = true;
+        } else {
+            from.engine().resources.finalizing.push_back(&from);
+        }
+    });
     handle<BatchFrame, &Engine::on_batch>(*this);
     handle<GoodbyeFrame, &Keepalive::on_goodbye>(keepalive_);
     handle<RingOfferFrame, &RingSet::on_offer>(rings_);

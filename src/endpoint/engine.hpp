@@ -68,9 +68,10 @@ public:
     Connection idle;
     size_t unexpected_bytes = 0;
     std::vector<Endpoint*> enlisted;
-    Clock::time_point stalled_at;      // when a sender last came to a full inbox
-    int local_offers = 0;              // messages that await a receiver on this node
-    std::unique_ptr<SentTally> tally;  // if so, nothing is sent quickly
+    std::vector<Endpoint*> finalizing;  // whose FinalizingFrame awaits an answer
+    Clock::time_point stalled_at;       // when a sender last came to a full inbox
+    int local_offers = 0;               // messages that await a receiver on this node
+    std::unique_ptr<SentTally> tally;   // if so, nothing is sent quickly
     ReservedPacket packet{};
 
 private:
@@ -186,6 +187,8 @@ public:
     bool poll_completions();
     // And that which takes from the inbox.
     bool drain_inbox(size_t most = Interface::kCompletionsPerPoll);
+    // Takes all that any ring holds.
+    bool drain_rings();
     // Their packets raise events too, unlike those from the adapter.
     void drain_local_rings();
     void connect_to_node();
@@ -266,7 +269,6 @@ private:
     std::optional<Clock::time_point> next_local_retry() const;
     Endpoint* look_up(uint32_t qpn);
     bool attend_slowly(bool has_mail);
-    bool drain_rings();
     bool resume_enlisted();
     bool review_rings();
     bool drain_ring(Ring& ring, size_t most);

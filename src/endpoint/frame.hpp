@@ -101,6 +101,8 @@ struct BareFrame {
 using BatchFrame = BareFrame<FrameType::kBatch>;
 using RingRevokeFrame = BareFrame<FrameType::kRingRevoke>;
 using CloseFrame = BareFrame<FrameType::kClose>;  // its word is as CreditFrame::throttles
+// Its sender will post no more receives. With a word of 1 it answers such a frame, and says that
+// every message before that one has been received or never will be.
 using FinalizingFrame = BareFrame<FrameType::kFinalizing>;
 using GoodbyeFrame = BareFrame<FrameType::kGoodbye>;
 using RingReleaseFrame = BareFrame<FrameType::kRingRelease>;

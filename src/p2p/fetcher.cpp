@@ -229,6 +229,7 @@ void Fetcher::Incoming::release() noexcept {
         from_.end_answer();
     }
     from_.engine().handover().end_work();
+    --fetcher_.under_way_;
     fetcher_.pool_.put(this);
 }
 

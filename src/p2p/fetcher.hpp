@@ -24,6 +24,7 @@ public:
 
     void fetch(Endpoint& from, Receive& receive, const ib_rma_status& status, uint64_t sender,
                const RendezvousSource& offer);
+    bool is_idle() const { return under_way_ == 0; }
     // Calls visit(endpoint, status) for each message whose sender has yet to move some of it.
     template <class Visit>
     void for_each_awaited(Visit visit) const {
@@ -44,6 +45,7 @@ private:
               sender_(sender),
               offer_(offer),
               wanted_(receive.buffer.first(status.size)) {
+            ++fetcher.under_way_;
             from.engine().handover().begin_work();
         }
 
@@ -96,6 +98,7 @@ private:
     ObjectPool<Incoming> pool_;
     HandleTable<Incoming> handles_;
     uint64_t tickets_ = 0;
+    size_t under_way_ = 0;
 };
 
 inline void send_done(Endpoint& to, uint64_t sender, uint32_t offer_flags = 0) {

@@ -105,6 +105,7 @@ std::vector<Example> messages() {
         {"busy-sender", repeated(eager, 40)},
         {"close", packet(CloseFrame{})},
         {"finalizing", packet(FinalizingFrame{})},
+        {"finalizing-answer", packet(FinalizingFrame{}, 1)},
         {"goodbye", packet(GoodbyeFrame{}), 1},
         {"active", join(packet(ActiveMessageFrame{{}, 8}, 3 << 16 | 5, kWord, kWord),
                         packet(ActiveMessageFrame{{}, 16}, 3 << 16, kWord),

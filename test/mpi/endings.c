@@ -20,8 +20,13 @@
 // RUN: name=death-on-another-host ranks=4 on=ib args=death-in-barrier fails ours needs=ch4
 //      launcher='-disable-auto-cleanup -launcher fork -hosts one:2,two:2' reject=ib-rma:
 //      expect='^0 is through' expect='^1 is through' expect='^3 is through'
+// RUN: name=dead-receiver ranks=4 on=ib launcher=-disable-auto-cleanup args=dead-receiver fails ours
+//      needs=ch4 timeout=20 MPIR_CVAR_CH4_IB_RMA_DC=0
+//      expect='^0 is through' expect='^1 is through' expect='^3 is through'
 // RUN: name=one-node layout=node on=ib,none launcher=-disable-auto-cleanup args=one-node fails ours
 //      needs=ch4 timeout=20 expect='rank 1 is lost: .* A job on one node'
+#include <time.h>
+
 #include "faults.h"
 
 /* Schedulers send SIGUSR1 as a warning. Hydra sends the same when a rank has died. */
@@ -54,11 +59,11 @@ static void finalize_beside_silent_host(MPI_Errhandler handler) {
     strike("kill"); /* or the launcher would wait for rank 2 */
 }
 
-/* Rank 1 is the first to give up, and rank 3 can hear of that only through it. */
-static void leave_a_send_unreceived(void) {
+static void leave_a_send_unreceived(int from, int to) {
     static char buffer[MIB];
     MPI_Request request;
-    MPI_Isend(buffer, MIB, MPI_BYTE, rank == 1 ? 3 : MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);
+    MPI_Isend(buffer, MIB, MPI_BYTE, rank == from ? to : MPI_PROC_NULL, 0, MPI_COMM_WORLD,
+              &request);
     MPI_Request_free(&request);
 }  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
 
@@ -93,6 +98,21 @@ static void die_while_others_finalize(void) {
     exit(0);
 }
 
+/* Rank 0 stays out of the barrier for its send, and only the launcher knows that to be in vain. */
+static void die_before_first_contact(void) {
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    if (rank == 2) {
+        timer_t timer;
+        struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+        CHECK_EQ(timer_create(CLOCK_MONOTONIC, &death, &timer), 0);
+        CHECK_EQ(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = 1}, NULL), 0);
+        raise(SIGSTOP);
+    }
+    usleep(300 * 1000);
+    leave_a_send_unreceived(0, 2);
+    die_while_others_finalize();
+}
+
 int main(int argc, char** argv) {
     CHECK_EQ(argc, 2);
     setenv(CVAR("PEER_TIMEOUT"), "1", 1);
@@ -104,7 +124,8 @@ int main(int argc, char** argv) {
     if (strcmp(argv[1], "silent-host") == 0) {
         finalize_beside_silent_host(MPI_ERRORS_RETURN);
     } else if (strcmp(argv[1], "unreceived") == 0) {
-        leave_a_send_unreceived();
+        /* Rank 1 is the first to give up, and rank 3 can hear of that only through it. */
+        leave_a_send_unreceived(1, 3);
         finalize_beside_silent_host(MPI_ERRORS_RETURN);
     } else if (strcmp(argv[1], "silent-host-fatal") == 0) {
         finalize_beside_silent_host(MPI_ERRORS_ARE_FATAL);
@@ -114,6 +135,8 @@ int main(int argc, char** argv) {
         send_to_dead_stranger();
     } else if (strcmp(argv[1], "death-in-barrier") == 0) {
         die_while_others_finalize();
+    } else if (strcmp(argv[1], "dead-receiver") == 0) {
+        die_before_first_contact();
     } else if (rank == 1) {
         strike("kill");
     } else {

@@ -237,7 +237,7 @@ static bool await_all_ranks(void (*ask_launcher)(void)) {
     const MPIDI_IB_RMA_job_t* job = &MPIDI_IB_RMA_job;
     const int next = (MPIR_Process.rank + 1) % MPIR_Process.size;
     const ib_rma_barrier barrier = {MPIR_pmi_barrier, MPIDI_IB_RMA_is_of_this_job,
-                                    &job->ranks[next].address, next};
+                                    &job->ranks[next].address, next, ask_launcher};
     ib_rma_loss absentee;
     int mpi_errno = MPI_SUCCESS;
     if (MPIDI_IB_RMA_must(ib_rma_poll_during(job->process, &barrier, &mpi_errno, &absentee))) {
