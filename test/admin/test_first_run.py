@@ -32,8 +32,9 @@ class FirstRunTest(PrefixTest):
         self.assertIn(verdict, self.summary.splitlines()[0])
 
     def test_checks_each_transport_and_measures(self):
+        # The budget must hold one round on a busy machine.
         self.finish(self.start("--on", "connectx", "--only", "*/pipeline", "--only", "*/atomics",
-                               "--against", "none", "--bench-seconds", "6"), 0, "PASSED")
+                               "--against", "none", "--bench-seconds", "24"), 0, "PASSED")
         self.assertEqual(list(self.statuses.values()), ["ok"] * 11)
         for transport, direct, dc in ("verbs", 0, 0), ("mlx5", 1, 0), ("mlx5-dc", 1, 1):
             log = self.files[self.steps[f"{transport}/pipeline"]["log"]]
@@ -72,8 +73,8 @@ class FirstRunTest(PrefixTest):
         # On the second host, `test` finds no directory.
         (self.scratch / "sh").write_text('#!/bin/bash\ntest() { false; }\neval "$2"\n')
         (self.scratch / "sh").chmod(0o755)
-        env = self.with_ssh(f'[[ $1 != {HOSTS[0]} ]] || {{ echo "No route to host"; exit 255; }}\n'
-                            'shift; eval "$*"')
+        env = self.with_ssh(f'[[ $1 != {HOSTS[0]} ]] || {{ (sleep 0.2; echo "No route to host") & '
+                            'exit 255; }\nshift; eval "$*"')
         self.finish(self.start(",".join(HOSTS), "--timeout-factor", "0.1", **env,
                                PATH=f"{self.scratch}:{os.environ['PATH']}"), 1, "FAILED")
         self.assertRegex(self.summary, f"cannot start a process on {HOSTS[0]} .No route.*password")

@@ -106,7 +106,9 @@ def launch_problem(host: str, outcome: process.Outcome, prefix: Path) -> Optiona
                 "every host mounts at the same path, and name it with --prefix")
     if library := re.search(r"error while loading shared libraries: ([^:]+)", outcome.output):
         return f"{host} lacks {library[1]}. Install it there"
-    said = next(iter(outcome.output.strip().splitlines()), "no answer in time")
+    # The remote shell knows the cause, and mpiexec's own lines may overtake it.
+    said = min(outcome.output.strip().splitlines(), key=lambda line: line.startswith("[mpiexec@"),
+               default="no answer in time")
     return (f"cannot start a process on {host} ({said}). Check the name, that `ssh {host} true` "
             "needs no password, and that no firewall keeps it from connecting back to this "
             "machine; under a batch system, run inside an allocation that has it")
