@@ -37,7 +37,8 @@ static long long leave_after_sending(__typeof__(MPI_Isend)* start, int length, i
         waited = counted("backlogged");
         CHECK_COUNTED_AT_LEAST("work_requests", length - waited);
         stay_away();
-        CHECK_COUNTED_AT_LEAST("backlog_served", least_served);
+        CHECK_COUNTED_WITHIN("backlog_served", least_served,
+                             length == LONG_BURST || waited != 0 ? length : 0);
         MPI_Waitall(length, requests, MPI_STATUSES_IGNORE);
     } else {
         give_turn(0);
